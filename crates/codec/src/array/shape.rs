@@ -1,0 +1,55 @@
+//! Shapes, and the arithmetic on them that a bad file could overflow.
+
+use std::fmt::{self, Display};
+
+use smallvec::SmallVec;
+
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+
+pub(crate) type Shape = SmallVec<[usize; 4]>;
+
+/// Displays as `[2, 3]`, on one line whatever the formatter's flags.
+pub(crate) struct ShapeText<'a>(pub &'a [usize]);
+
+impl Display for ShapeText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+/// The bytes that an array takes. Like NumPy, it refuses a shape that only a zero keeps from overflowing.
+#[inline]
+pub(crate) fn byte_len(shape: &[usize], item_size: usize) -> Result<usize> {
+    let bytes = shape.iter().try_fold(item_size.max(1), |bytes, &len| bytes.checked_mul(len.max(1)));
+    match bytes.filter(|&bytes| isize::try_from(bytes).is_ok()) {
+        Some(_) if item_size == 0 || shape.contains(&0) => Ok(0),
+        Some(bytes) => Ok(bytes),
+        None => {
+            Err(Error::invalid(format_args!("the shape {} is too large for any array", ShapeText(shape))))
+        }
+    }
+}
+
+pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
+    byte_len(shape, 1)
+}
+
+/// Checks that `len` bytes are an array of this dtype and shape.
+#[inline]
+pub(crate) fn check_length(dtype: &DType, shape: &[usize], len: usize) -> Result<()> {
+    let needs = match dtype.item_size() {
+        Some(item_size) => match byte_len(shape, item_size)? {
+            expected if expected == len => return Ok(()),
+            expected => format!("{expected} bytes"),
+        },
+        None => match element_count(shape)? {
+            count if len.is_multiple_of(count) => return Ok(()),
+            count => format!("a multiple of {count} bytes"),
+        },
+    };
+    let shape = ShapeText(shape);
+    Err(Error::invalid(format_args!(
+        "{dtype} of shape {shape} needs {needs}, but the data's length is {len}"
+    )))
+}

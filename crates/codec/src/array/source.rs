@@ -1,0 +1,118 @@
+//! Where an array's bytes come from, and how the work on them is divided.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use crc32fast::Hasher;
+
+use crate::error::{Error, Result};
+use crate::memory::with_scratch;
+
+/// The C-order bytes of one array. Any range may be asked for, by several threads at once.
+pub(crate) trait Source: Send + Sync {
+    fn len(&self) -> usize;
+
+    /// All the bytes, if they can be had with no copy.
+    fn in_memory(&self) -> Option<&[u8]> {
+        None
+    }
+
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()>;
+
+    /// Whether whoever reads it all must call [`check`](Self::check).
+    fn has_checksum(&self) -> bool {
+        false
+    }
+
+    /// Compares the CRC-32 of all the bytes with the stored one.
+    fn check(&self, _crc: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds the file and the place that the bytes come from.
+    fn place_error(&self, error: Error) -> Error {
+        error
+    }
+}
+
+impl Source for &[u8] {
+    fn len(&self) -> usize {
+        <[u8]>::len(self)
+    }
+
+    fn in_memory(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        out.copy_from_slice(&self[offset..offset + out.len()]);
+        Ok(())
+    }
+}
+
+/// Shows `f` a range of the source: in place if it is in memory, else in this thread's buffer.
+pub(crate) fn with_bytes<R>(
+    source: &dyn Source,
+    range: Range<usize>,
+    f: impl FnOnce(&[u8]) -> R,
+) -> Result<R> {
+    thread_local!(static BYTES: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    match source.in_memory() {
+        Some(bytes) => Ok(f(&bytes[range])),
+        None => {
+            with_scratch(&BYTES, range.len(), |bytes| source.read_at(range.start, bytes).map(|()| f(bytes)))
+        }
+    }
+}
+
+/// Joins the checksums of an array's pieces, which arrive in order.
+#[derive(Default)]
+pub(crate) struct RunningChecksum(Option<Hasher>);
+
+impl RunningChecksum {
+    /// After the array's last piece, checks the whole against the source and returns it.
+    pub fn add(&mut self, piece: Hasher, source: &dyn Source, end: usize) -> Result<Option<u32>> {
+        match &mut self.0 {
+            Some(so_far) => so_far.combine(&piece),
+            None => self.0 = Some(piece),
+        }
+        let whole = self.0.take_if(|_| end == source.len()).map(Hasher::finalize);
+        whole.map_or(Ok(()), |crc| source.check(crc))?;
+        Ok(whole)
+    }
+}
+
+/// A range of one of several arrays.
+pub(crate) struct Piece {
+    pub array: usize,
+    pub range: Range<usize>,
+}
+
+/// Divides arrays into jobs of about `size` bytes: small ones share a job, large ones take several.
+///
+/// Each array comes as its length and an address. It is cut where address plus offset is a multiple
+/// of `size`.
+pub(crate) fn jobs(
+    extents: impl Iterator<Item = (usize, usize)> + Send,
+    size: usize,
+) -> impl Iterator<Item = Vec<Piece>> + Send {
+    /// What an array costs besides its bytes, so that a million empty ones are not one job.
+    const OVERHEAD: usize = 256;
+
+    let mut pieces = extents.enumerate().flat_map(move |(array, (len, address))| {
+        let phase = address % size;
+        let cut = move |index: usize| (index * size).saturating_sub(phase).min(len);
+        (0..(phase + len).div_ceil(size).max(1))
+            .map(move |index| Piece { array, range: cut(index)..cut(index + 1) })
+    });
+    std::iter::from_fn(move || {
+        let (mut job, mut cost) = (Vec::new(), 0);
+        while cost < size / 2
+            && let Some(piece) = pieces.next()
+        {
+            cost += piece.range.len() + OVERHEAD;
+            job.push(piece);
+        }
+        (!job.is_empty()).then_some(job)
+    })
+}

@@ -1,0 +1,72 @@
+//! Reading an array as bytes or as Rust elements. Nothing here casts.
+
+use std::borrow::Cow;
+
+use super::{Array, Element, ShapeText, to_native};
+use crate::error::{Error, Result};
+use crate::memory::Buffer;
+
+impl Array {
+    /// The data exactly as stored, borrowed if it is in memory.
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>> {
+        match self.source().in_memory() {
+            Some(bytes) => Ok(Cow::Borrowed(bytes)),
+            None => Ok(Cow::Owned(Buffer::read(self.source(), 1)?.into_vec())),
+        }
+    }
+
+    /// The elements in C order, borrowed if they are in memory in the form that Rust needs.
+    ///
+    /// `T` must be the array's dtype. Big-endian data is converted, and any bool byte but 0 is `true`.
+    pub fn elements<T: Element>(&self) -> Result<Cow<'_, [T]>> {
+        self.check_element::<T>()?;
+        match self.source().in_memory().filter(|_| !self.dtype().is_big_endian()).and_then(T::view) {
+            Some(elements) => Ok(Cow::Borrowed(elements)),
+            None => self.to_vec().map(Cow::Owned),
+        }
+    }
+
+    /// A copy of the [`elements`](Self::elements).
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.check_element::<T>()?;
+        Ok(self.typed(self.to_buffer()?))
+    }
+
+    /// The [`elements`](Self::elements), with no copy unless a clone shares them.
+    pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
+        self.check_element::<T>()?;
+        let buffer = self.take_buffer()?;
+        Ok(self.typed(buffer))
+    }
+
+    /// The one element of a 0-d array.
+    pub fn to_scalar<T: Element>(&self) -> Result<T> {
+        self.check_rank(0)?;
+        Ok(self.elements()?[0])
+    }
+
+    fn typed<T: Element>(&self, mut buffer: Buffer) -> Vec<T> {
+        to_native(self.dtype(), buffer.bytes_mut());
+        T::from_buffer(buffer)
+    }
+
+    #[inline]
+    fn check_element<T: Element>(&self) -> Result<()> {
+        if self.dtype().is_any_order_of(&T::DTYPE) {
+            return Ok(());
+        }
+        Err(self.misfit(format_args!("expected dtype {}, found {}", T::DTYPE, self.dtype())))
+    }
+
+    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+        if self.shape().len() == rank {
+            return Ok(());
+        }
+        let (found, shape) = (self.shape().len(), ShapeText(self.shape()));
+        Err(self.misfit(format_args!("expected a {rank}-d array, found a {found}-d one of shape {shape}")))
+    }
+
+    fn misfit(&self, message: std::fmt::Arguments<'_>) -> Error {
+        self.source().place_error(Error::mismatch(message))
+    }
+}

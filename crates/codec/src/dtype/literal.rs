@@ -1,0 +1,139 @@
+//! The Python literals that describe structured dtypes. Nothing in them is evaluated.
+
+use crate::error::{Error, ErrorKind, Excerpt, Result};
+
+/// A dtype's description, from Python text or from JSON.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Literal {
+    None,
+    Bool(bool),
+    Int(usize),
+    /// A string, or a bare name such as `bfloat16` or `numpy.record` less its module.
+    Text(String),
+    Tuple(Vec<Literal>),
+    List(Vec<Literal>),
+    Dict(Vec<(String, Literal)>),
+}
+
+impl Literal {
+    /// Reads `text`, whose brackets may nest `max_depth` deep.
+    pub fn parse(text: &str, max_depth: usize) -> Result<Self> {
+        let mut parser = Parser { text, rest: text };
+        let literal = parser.literal(max_depth)?;
+        if parser.rest.trim().is_empty() { Ok(literal) } else { Err(parser.expected("the end")) }
+    }
+
+    pub fn items(&self) -> Option<&[Literal]> {
+        match self {
+            Self::Tuple(items) | Self::List(items) => Some(items),
+            _ => None,
+        }
+    }
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    fn expected(&self, what: &str) -> Error {
+        let (text, rest) = (Excerpt(self.text), Excerpt(self.rest));
+        Error::invalid(format_args!("{text} is not a dtype: expected {what} at {rest}"))
+    }
+
+    fn eat(&mut self, symbol: char) -> bool {
+        self.rest = self.rest.trim_start();
+        self.rest.strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn take(&mut self, len: usize) -> Option<&'a str> {
+        let taken;
+        (taken, self.rest) = self.rest.split_at_checked(len)?;
+        Some(taken)
+    }
+
+    fn next_char(&mut self) -> Option<char> {
+        let character = self.rest.chars().next()?;
+        self.take(character.len_utf8()).and(Some(character))
+    }
+
+    fn literal(&mut self, levels_left: usize) -> Result<Literal> {
+        let Some(close) =
+            [('(', ')'), ('[', ']'), ('{', '}')].iter().find(|pair| self.eat(pair.0)).map(|pair| pair.1)
+        else {
+            return self.atom();
+        };
+        let levels_left = levels_left
+            .checked_sub(1)
+            .ok_or_else(|| Error::new(ErrorKind::Limit, "the dtype is nested deeper than the limit"))?;
+        let (mut keys, mut items, mut comma) = (Vec::new(), Vec::new(), true);
+        while !self.eat(close) {
+            if !comma {
+                return Err(self.expected("a comma"));
+            }
+            if close == '}' {
+                keys.push(self.key()?);
+            }
+            items.push(self.literal(levels_left)?);
+            comma = self.eat(',');
+        }
+        Ok(match close {
+            '}' => Literal::Dict(keys.into_iter().zip(items).collect()),
+            ']' => Literal::List(items),
+            _ if items.len() == 1 && !comma => items.remove(0),
+            _ => Literal::Tuple(items),
+        })
+    }
+
+    fn key(&mut self) -> Result<String> {
+        match self.atom()? {
+            Literal::Text(key) if self.eat(':') => Ok(key),
+            _ => Err(self.expected("a string and a colon")),
+        }
+    }
+
+    fn atom(&mut self) -> Result<Literal> {
+        let len = self.rest.find(|c: char| !(c.is_ascii_alphanumeric() || c == '_' || c == '.'));
+        let word = self.take(len.unwrap_or(self.rest.len())).unwrap_or_default();
+        Ok(match word {
+            "" | "u" if self.rest.starts_with(['\'', '"']) => {
+                Literal::Text(self.string().ok_or_else(|| self.expected("a whole, valid string"))?)
+            }
+            "" => return Err(self.expected("a value")),
+            "None" => Literal::None,
+            "True" | "False" => Literal::Bool(word == "True"),
+            _ if word.starts_with(|c: char| c.is_ascii_digit()) => {
+                Literal::Int(word.trim_end_matches('L').parse().map_err(|_| self.expected("a length"))?)
+            }
+            _ => Literal::Text(word.rsplit('.').next().unwrap_or(word).to_owned()),
+        })
+    }
+
+    fn string(&mut self) -> Option<String> {
+        let quote = self.next_char()?;
+        let mut string = String::new();
+        loop {
+            match self.next_char()? {
+                '\\' => string.push(self.escape()?),
+                character if character == quote => return Some(string),
+                character => string.push(character),
+            }
+        }
+    }
+
+    /// The escapes that Python's `repr` writes.
+    fn escape(&mut self) -> Option<char> {
+        let digits = match self.next_char()? {
+            'n' => return Some('\n'),
+            'r' => return Some('\r'),
+            't' => return Some('\t'),
+            literal @ ('\\' | '\'' | '"') => return Some(literal),
+            'x' => 2,
+            'u' => 4,
+            'U' => 8,
+            _ => return None,
+        };
+        char::from_u32(u32::from_str_radix(self.take(digits)?, 16).ok()?)
+    }
+}

@@ -1,0 +1,252 @@
+//! The one error type.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::path::{Printable, Step};
+use crate::value::Difference;
+
+/// A result whose error is treepack's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in terms that a program can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The operating system, a reader or a writer failed: see [`Error::io_error`].
+    Io,
+    /// The file is empty, is cut off, or shrank while it was open.
+    Truncated,
+    /// The file breaks the format.
+    Malformed,
+    /// An array's data does not match its checksum.
+    Checksum,
+    /// The file or the tree needs a format, feature or dialect that is not available.
+    Unsupported,
+    /// One of the [`Limits`](crate::Limits) was passed, or memory ran out.
+    Limit,
+    /// The tree is sound but does not fit the type, path or buffer that was asked for.
+    Mismatch,
+    /// An argument, or a value to be saved, is not valid.
+    Invalid,
+}
+
+/// A failure, with its cause and as much of its place as is known.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    file: Option<PathBuf>,
+    path: Option<String>,
+    /// The path starts at the root, so callers further up must not add to it.
+    rooted: bool,
+    /// The error came from a document, so `file` is that document's even when it is `None`.
+    attributed: bool,
+    offset: Option<u64>,
+    line_and_column: Option<(u64, u64)>,
+    io: Option<io::Error>,
+    differences: Vec<Difference>,
+}
+
+impl Error {
+    /// The class of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file that was being read or written.
+    pub fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
+    }
+
+    /// The place in the tree, such as `/params/kernel`. The root is `""`.
+    pub fn path(&self) -> Option<&str> {
+        self.0.path.as_deref()
+    }
+
+    /// The line in the document, from 1.
+    pub fn line(&self) -> Option<u64> {
+        self.0.line_and_column.map(|(line, _)| line)
+    }
+
+    /// The column in the document, in characters, from 1.
+    pub fn column(&self) -> Option<u64> {
+        self.0.line_and_column.map(|(_, column)| column)
+    }
+
+    /// The I/O error that caused this one, unchanged.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        self.0.io.as_ref()
+    }
+
+    /// Every mismatch that stopped a `restore_into`. Empty for other errors.
+    pub fn mismatches(&self) -> &[Difference] {
+        &self.0.differences
+    }
+
+    #[doc(hidden)]
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self(Box::new(Details {
+            kind,
+            message: message.to_string(),
+            file: None,
+            path: None,
+            rooted: false,
+            attributed: false,
+            offset: None,
+            line_and_column: None,
+            io: None,
+            differences: Vec::new(),
+        }))
+    }
+
+    #[doc(hidden)]
+    pub fn io(action: impl Display, cause: io::Error) -> Self {
+        Self::new(ErrorKind::Io, action).caused_by(cause)
+    }
+
+    #[doc(hidden)]
+    pub fn caused_by(mut self, cause: io::Error) -> Self {
+        self.0.io = Some(cause);
+        self
+    }
+
+    /// Names the file. The first caller wins, so a bad source is not blamed on the file being written.
+    #[doc(hidden)]
+    pub fn in_file(mut self, file: Option<&Path>) -> Self {
+        if !self.0.attributed {
+            self.0.attributed = true;
+            self.0.file = file.map(Path::to_path_buf);
+        }
+        self
+    }
+
+    pub(crate) fn malformed(message: impl Display) -> Self {
+        Self::new(ErrorKind::Malformed, message)
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn mismatch(message: impl Display) -> Self {
+        Self::new(ErrorKind::Mismatch, message)
+    }
+
+    pub(crate) fn listing(message: impl Display, differences: Vec<Difference>) -> Self {
+        let mut error = Self::mismatch(message);
+        error.0.differences = differences;
+        error
+    }
+
+    /// What is an invalid argument from a caller is a malformed file when a file said it.
+    pub(crate) fn blame_file(mut self) -> Self {
+        if self.0.kind == ErrorKind::Invalid {
+            self.0.kind = ErrorKind::Malformed;
+        }
+        self
+    }
+
+    /// Sets the whole path, unless a deeper caller has.
+    #[cold]
+    pub(crate) fn at(mut self, path: impl Display) -> Self {
+        if !self.0.rooted {
+            self.0.rooted = true;
+            self.0.path = Some(path.to_string());
+        }
+        self
+    }
+
+    /// Adds one step to the front of the path, on the way up from a child.
+    #[cold]
+    pub(crate) fn within(mut self, step: Step<'_>) -> Self {
+        if !self.0.rooted {
+            self.0.path = Some(format!("{step}{}", self.path().unwrap_or_default()));
+        }
+        self
+    }
+
+    /// Sets the byte offset in the document, unless a deeper caller has.
+    pub(crate) fn at_offset(mut self, offset: u64) -> Self {
+        self.0.offset.get_or_insert(offset);
+        self
+    }
+
+    /// Turns the byte offset into a line and a column.
+    pub(crate) fn locate(mut self, find: impl FnOnce(u64) -> Option<(u64, u64)>) -> Self {
+        if let Some(offset) = self.0.offset.take().filter(|_| !self.0.attributed) {
+            self.0.line_and_column = find(offset);
+        }
+        self
+    }
+
+    /// Drops the position, which means nothing when the text was an internal copy.
+    pub(crate) fn without_position(mut self) -> Self {
+        self.0.line_and_column = None;
+        self.0.attributed = false;
+        self.0.rooted = false;
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = self.file() {
+            write!(f, "{}: ", Printable(&file.to_string_lossy()))?;
+        }
+        match (self.path().filter(|path| !path.is_empty()), self.0.line_and_column) {
+            (Some(path), Some((line, column))) => {
+                write!(f, "at {} (line {line}, column {column}): ", Printable(path))?;
+            }
+            (Some(path), None) => write!(f, "at {}: ", Printable(path))?,
+            (None, Some((line, column))) => write!(f, "at line {line}, column {column}: ")?,
+            (None, None) => {}
+        }
+        Printable(&self.0.message).fmt(f)?;
+        if let Some(cause) = self.io_error() {
+            write!(f, ": {cause}")?;
+        }
+        self.mismatches().iter().try_for_each(|mismatch| write!(f, "\n  {mismatch}"))
+    }
+}
+
+// `fn main() -> Result` and `unwrap` print this form, so it reads like the message.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.io_error().map(|cause| cause as _)
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Io => error.io_error().map_or(io::ErrorKind::Other, io::Error::kind),
+            ErrorKind::Truncated => io::ErrorKind::UnexpectedEof,
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+            ErrorKind::Invalid => io::ErrorKind::InvalidInput,
+            _ => io::ErrorKind::InvalidData,
+        };
+        io::Error::new(kind, error)
+    }
+}
+
+/// Text from a file, quoted and cut short enough for a message.
+pub(crate) struct Excerpt<'a>(pub &'a str);
+
+impl Display for Excerpt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.char_indices().nth(80) {
+            Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
+            None => write!(f, "{:?}", self.0),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The tree, the dtypes and the tagged JSON format behind `treepack`.
+//!
+//! Depend on `treepack`, which re-exports everything documented here. This crate knows no file
+//! system: it reads from an `Input` and writes to a `Sink`.
+
+#[cfg(target_endian = "big")]
+compile_error!("treepack supports little-endian targets only");
+
+mod array;
+mod base64;
+mod borrow;
+mod dtype;
+mod error;
+mod limits;
+mod memory;
+#[cfg(feature = "ndarray")]
+pub mod ndarray;
+mod parallel;
+mod path;
+mod progress;
+mod read;
+mod restore;
+mod serde;
+mod value;
+mod write;
+
+pub use crate::array::{Array, Element, Placement, Stats};
+pub use crate::dtype::{DType, DTypeKind, Field};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::limits::Limits;
+pub use crate::restore::{Target, Targets};
+pub use crate::serde::{from_json, from_value, to_json, to_value};
+pub use crate::value::{
+    Callable, Comparison, Dict, Difference, DifferenceKind, Int, Objects, Record, Tuple, Value,
+};
+pub use crate::write::Dialect;
+
+/// What the sibling crates need of this one. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::borrow::lease;
+    pub use crate::path::Printable;
+    pub use crate::progress::ProgressFn;
+    pub use crate::read::{Document, Input, ReadSettings, Utf16Reader};
+    pub use crate::write::{Sink, WriteSettings, WriterSink, Written, write_document};
+}

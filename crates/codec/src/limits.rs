@@ -1,0 +1,108 @@
+//! The bounds on what a file may ask of its reader.
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Bounds that stop a bad file from exhausting the stack or the memory.
+///
+/// A save checks the depth and the dimensions too, so that it writes nothing that a load with the
+/// same limits would refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub(crate) depth: usize,
+    pub(crate) dimensions: usize,
+    bytes: Option<u64>,
+}
+
+impl Limits {
+    /// The defaults: 256 levels, 64 dimensions and the machine's memory.
+    pub const fn new() -> Self {
+        Self { depth: 256, dimensions: 64, bytes: None }
+    }
+
+    /// How deep containers, or structured dtypes, may nest.
+    ///
+    /// Each level takes a few KiB of stack. The default fits a 2 MiB thread; for a much higher
+    /// limit, use a thread with a larger stack.
+    #[must_use]
+    pub const fn max_depth(mut self, levels: usize) -> Self {
+        self.depth = levels;
+        self
+    }
+
+    /// How many dimensions an array may have.
+    #[must_use]
+    pub const fn max_dimensions(mut self, dimensions: usize) -> Self {
+        self.dimensions = dimensions;
+        self
+    }
+
+    /// How many bytes one load may allocate for the tree and its arrays.
+    ///
+    /// For `open` it bounds the structure alone; an array's size is known before it is read.
+    #[must_use]
+    pub const fn max_bytes(mut self, bytes: u64) -> Self {
+        self.bytes = Some(bytes);
+        self
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        let limit = self.bytes.unwrap_or_else(crate::memory::machine_bytes);
+        Budget { limit, left: limit }
+    }
+
+    /// Limits for JSON text that spells a tree within these: a record or a dtype takes two levels.
+    pub(crate) fn for_raw_json(self) -> Self {
+        self.max_depth(self.depth.saturating_mul(4).saturating_add(4))
+    }
+
+    /// Checks a container that has `ancestors` containers around it.
+    #[inline]
+    pub(crate) fn check_depth(&self, ancestors: usize) -> Result<()> {
+        if ancestors < self.depth { Ok(()) } else { Err(self.too_deep()) }
+    }
+
+    #[cold]
+    pub(crate) fn too_deep(&self) -> Error {
+        Error::new(ErrorKind::Limit, format_args!("nested deeper than the limit of {} levels", self.depth))
+    }
+
+    pub(crate) fn check_dimensions(&self, dimensions: usize) -> Result<()> {
+        if dimensions <= self.dimensions {
+            return Ok(());
+        }
+        let message = format!("the shape has more than the limit of {} dimensions", self.dimensions);
+        Err(Error::new(ErrorKind::Limit, message))
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// What one load may still allocate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    limit: u64,
+    left: u64,
+}
+
+impl Budget {
+    pub fn left(&self) -> u64 {
+        self.left
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.left = self.left.checked_sub(bytes as u64).ok_or_else(|| self.exceeded(bytes))?;
+        Ok(())
+    }
+
+    #[cold]
+    fn exceeded(&self, bytes: usize) -> Error {
+        let needed = (self.limit - self.left).saturating_add(bytes as u64);
+        let message = format!("loading needs at least {needed} bytes, over the limit of {}", self.limit);
+        Error::new(ErrorKind::Limit, message)
+    }
+}

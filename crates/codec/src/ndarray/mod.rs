@@ -1,0 +1,25 @@
+//! ndarray's arrays as serde fields: `#[serde(with = "treepack::ndarray")]`.
+//!
+//! The attribute takes an array of any layout and any [`Element`](crate::Element), and also an `Option`,
+//! `Box`, `Vec`, `[_; N]`, `BTreeMap` or `HashMap` of them, nested at will. Views can be saved. A loaded
+//! array is in C order.
+//!
+//! Without the attribute, ndarray's own serde writes a list of numbers with no dtype.
+
+mod convert;
+mod field;
+mod strided;
+
+use ::serde::{Deserializer, Serializer};
+
+pub use self::field::{LoadField, SaveField};
+
+/// Writes a field. Other serializers get the tagged node, or a tuple if they are binary.
+pub fn serialize<T: SaveField + ?Sized, S: Serializer>(field: &T, serializer: S) -> Result<S::Ok, S::Error> {
+    field.save(serializer)
+}
+
+/// Reads a field. Another dtype or number of dimensions than the field's is an error.
+pub fn deserialize<'de, T: LoadField, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+    T::load(deserializer)
+}

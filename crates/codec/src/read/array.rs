@@ -1,0 +1,238 @@
+//! Array nodes: their dtype and shape are read and checked, and their data is only located.
+
+use compact_str::CompactString;
+
+use super::cursor::Cursor;
+use super::listed::{Listed, read_objects};
+use super::lookahead::skip_value;
+use super::members::{Member, Members, OpenShape, read_text, whole_number};
+use super::payload::Payload;
+use super::stored::{Encoding, Stored};
+use super::tokens::parse_hex;
+use super::tree::Parser;
+use crate::array::{Array, Data, Placement, Shape, byte_len, check_length, hint};
+use crate::dtype::{DType, Literal};
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::memory::Buffer;
+use crate::path::Trail;
+use crate::value::{Summary, Value};
+
+/// In a load, arrays up to this size are decoded as they are met.
+const EAGER_ARRAY: usize = 8 << 10;
+/// Up to this total, since the caller's type may not take them. The smallest cost no more than a node.
+const EAGER_TOTAL: u64 = 8 << 20;
+const EAGER_ALWAYS: usize = 512;
+
+#[derive(Default)]
+struct Parts {
+    dtype: Option<DType>,
+    /// Why an `object` array is refused, should its data be base64.
+    object_dtype: Option<Error>,
+    shape: Option<OpenShape>,
+    hint: Option<CompactString>,
+    crc: Option<u32>,
+    data_offset: Option<u64>,
+    payload: Option<Payload>,
+}
+
+impl Parts {
+    /// The data's length, if the keys so far settle it.
+    #[inline]
+    fn expected_len(&self) -> Option<usize> {
+        let shape = self.shape.as_ref().filter(|shape| shape.open.is_none())?;
+        byte_len(&shape.lens, self.dtype.as_ref()?.item_size()?).ok()
+    }
+
+    #[inline]
+    fn read_dtype(&mut self, cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
+        let (first, offset) = (cursor.peek()?, cursor.offset());
+        let literal = if first == b'"' {
+            let text = cursor.string()?;
+            self.dtype = DType::from_plain_name(text.as_bytes());
+            if self.dtype.is_some() {
+                return Ok(());
+            }
+            Literal::Text(text.into_owned())
+        } else {
+            read_literal(cursor, limits, 0)?
+        };
+        match DType::from_literal(&literal, limits).map_err(|error| error.at_offset(offset)) {
+            Err(error) if DType::is_object(&literal) => self.object_dtype = Some(error),
+            dtype => self.dtype = Some(element_of(dtype?)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read_data(&mut self, cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
+        let is_string = cursor.peek()? == b'"';
+        self.data_offset = Some(cursor.offset());
+        if is_string {
+            self.payload = Some(Payload::locate(cursor, self.expected_len())?);
+            return Ok(());
+        }
+        skip_value(cursor, limits)
+    }
+}
+
+/// In jaxns's reader a subarray dtype gives its elements, which the shape then counts.
+fn element_of(mut dtype: DType) -> DType {
+    while let Some((base, _)) = dtype.subarray() {
+        dtype = base.clone();
+    }
+    dtype
+}
+
+impl Parser<'_> {
+    pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
+        let (cursor, limits) = (&mut self.cursor, &self.limits);
+        let mut parts = Parts::default();
+        while let Some(member) = members.next(cursor, limits)? {
+            match member {
+                Member::DType => parts.read_dtype(cursor, limits)?,
+                Member::Shape => parts.shape = Some(OpenShape::read(cursor, limits)?),
+                Member::Hint => parts.hint = Some(read_text(cursor, "a hint in a string")?),
+                Member::Data => parts.read_data(cursor, limits)?,
+                Member::Crc => parts.crc = Some(read_crc(cursor)?),
+                _ => skip_value(cursor, limits)?,
+            }
+        }
+
+        let data_offset = parts.data_offset.ok_or_else(|| members.missing("__data__"))?;
+        let (dtype, shape, encoding) = match (parts.dtype, parts.object_dtype, parts.shape, parts.payload) {
+            (None, None, ..) => return Err(members.missing("__dtype__")),
+            (None, Some(_), None, None) => {
+                limits.check_depth(trail.depth)?;
+                return revisit(cursor, data_offset, |cursor| read_objects(cursor, limits));
+            }
+            (None, Some(refusal), ..) => return Err(refusal),
+            (Some(dtype), _, Some(shape), Some(payload)) => {
+                let shape = fit(&dtype, shape, &payload)
+                    .map_err(|error| payload.explain(error, &*self.origin.input))?;
+                (dtype, shape, Encoding::Base64(payload))
+            }
+            (Some(_), _, Some(_), None) => {
+                return Err(Error::malformed("\"__data__\" is not a base64 string").at_offset(data_offset));
+            }
+            (Some(dtype), _, None, Some(_)) if !Listed::takes_strings(&dtype) => {
+                return Err(members.missing("__shape__"));
+            }
+            (Some(dtype), _, None, _) => {
+                let (listed, shape) =
+                    revisit(cursor, data_offset, |cursor| Listed::index(cursor, &dtype, limits))?;
+                (dtype, shape, Encoding::Listed(listed))
+            }
+        };
+
+        let hint = parts.hint.as_deref();
+        hint.map_or(Ok(()), |hint| hint::check(hint, &dtype, &shape))?;
+        let data = self.data(encoding, &dtype, parts.crc, members.start, trail)?;
+        let array = Array::new(dtype, shape, data);
+        if hint == Some(hint::FLOAT) {
+            return array.to_scalar().map(Value::Float);
+        }
+        Ok(Value::Array(array.with_placement(placement).with_suitable_hint(hint)))
+    }
+
+    #[inline]
+    fn data(
+        &mut self,
+        encoding: Encoding,
+        dtype: &DType,
+        crc: Option<u32>,
+        start: u64,
+        trail: &Trail<'_>,
+    ) -> Result<Data> {
+        let (len, crc) = (encoding.len(), crc.filter(|_| self.origin.checks));
+        self.array_bytes = self.array_bytes.saturating_add(len as u64);
+        if self.eager
+            && (len <= EAGER_ALWAYS || (len <= EAGER_ARRAY && self.decoded_bytes < EAGER_TOTAL))
+            && let Encoding::Base64(payload) = &encoding
+        {
+            // What fails here is left to the lazy source, which reports it if the array is wanted.
+            let mut buffer = Buffer::zeroed(len, dtype.word_size())?;
+            if payload.decode_held(&self.cursor, buffer.bytes_mut())
+                && crc.is_none_or(|crc| crc == crc32fast::hash(buffer.bytes()))
+            {
+                self.cursor.budget.spend(len)?;
+                self.decoded_bytes += len as u64;
+                return Ok(Data::Memory(buffer));
+            }
+        }
+        Ok(Data::Lazy(Box::new(Stored {
+            origin: self.origin.clone(),
+            place: trail.place(),
+            start,
+            crc,
+            encoding,
+        })))
+    }
+}
+
+/// Checks the data's length against the dtype and the shape.
+#[inline]
+fn fit(dtype: &DType, shape: OpenShape, payload: &Payload) -> Result<Shape> {
+    let len = payload.checked_len()?;
+    if shape.open.is_some() && dtype.item_size().is_none() {
+        return Err(Error::malformed(format_args!("the unknown dtype {dtype} needs a shape with no -1")));
+    }
+    let shape = shape.close(dtype.item_size().unwrap_or_default(), len)?;
+    check_length(dtype, &shape, len).map(|()| shape)
+}
+
+fn revisit<T>(
+    cursor: &mut Cursor<'_>,
+    offset: u64,
+    read: impl FnOnce(&mut Cursor<'_>) -> Result<T>,
+) -> Result<T> {
+    let resume = cursor.offset();
+    cursor.seek(offset);
+    let found = read(cursor)?;
+    cursor.seek(resume);
+    Ok(found)
+}
+
+#[inline]
+fn read_crc(cursor: &mut Cursor<'_>) -> Result<u32> {
+    cursor.expect(b'"', "a checksum in a string")?;
+    let (offset, digits) = (cursor.offset(), cursor.string()?);
+    let crc = parse_hex(digits.as_bytes()).filter(|_| digits.len() == 8);
+    crc.ok_or_else(|| Error::malformed("the checksum is not 8 hex digits").at_offset(offset))
+}
+
+/// Reads a dtype's description from JSON.
+fn read_literal(cursor: &mut Cursor<'_>, limits: &Limits, depth: usize) -> Result<Literal> {
+    cursor.budget.spend(super::tree::NODE_BYTES)?;
+    match cursor.peek()? {
+        _ if depth > limits.for_raw_json().depth => Err(limits.too_deep()),
+        b'[' => {
+            let (mut items, mut position) = (Vec::new(), cursor.enter());
+            while cursor.next_item(&mut position)? {
+                items.push(read_literal(cursor, limits, depth + 1)?);
+            }
+            Ok(Literal::List(items))
+        }
+        b'{' => {
+            let (mut entries, mut position) = (Vec::new(), cursor.enter());
+            while let Some(key) = cursor.next_key(&mut position)? {
+                entries.push((key.into(), read_literal(cursor, limits, depth + 1)?));
+            }
+            Ok(Literal::Dict(entries))
+        }
+        _ => scalar_literal(cursor.scalar()?),
+    }
+}
+
+fn scalar_literal(value: Value) -> Result<Literal> {
+    match value {
+        Value::Null => Ok(Literal::None),
+        Value::Bool(boolean) => Ok(Literal::Bool(boolean)),
+        Value::String(text) => Ok(Literal::Text(text)),
+        number => {
+            whole_number(&number).and_then(|whole| whole.try_into().ok()).map(Literal::Int).ok_or_else(|| {
+                Error::malformed(format_args!("a dtype cannot have {} as a size", Summary(&number)))
+            })
+        }
+    }
+}

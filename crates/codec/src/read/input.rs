@@ -1,0 +1,59 @@
+//! Where a document's bytes come from.
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Bytes of a known size, any range of which may be read by several threads at once.
+pub trait Input: Send + Sync {
+    /// The size when it was opened.
+    fn size(&self) -> u64;
+
+    /// Fills `out`, or fails.
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()>;
+}
+
+impl Input for [u8] {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let bytes = usize::try_from(offset).ok().and_then(|offset| self.get(offset..)?.get(..out.len()));
+        out.copy_from_slice(
+            bytes.ok_or_else(|| Error::new(ErrorKind::Truncated, "a read went past the end"))?,
+        );
+        Ok(())
+    }
+}
+
+impl Input for Vec<u8> {
+    fn size(&self) -> u64 {
+        self[..].size()
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self[..].read_at(offset, out)
+    }
+}
+
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Counts from the start, which only an error has to pay for.
+pub(super) fn line_and_column(input: &dyn Input, offset: u64) -> Option<(u64, u64)> {
+    let mut buffer = vec![0; offset.min(256 << 10) as usize];
+    let (mut line, mut column) = (1, 1);
+    for start in (0..offset).step_by(buffer.len().max(1)) {
+        let len = (offset - start).min(buffer.len() as u64) as usize;
+        input.read_at(start, &mut buffer[..len]).ok()?;
+        let mut block = &buffer[..len];
+        if let Some(last_break) = memchr::memrchr(b'\n', block) {
+            line += memchr::memchr_iter(b'\n', block).count() as u64;
+            (column, block) = (1, &block[last_break + 1..]);
+        } else if start == 0 {
+            block = block.strip_prefix(BYTE_ORDER_MARK).unwrap_or(block);
+        }
+        let starts_a_character = |byte: &&u8| **byte & 0xc0 != 0x80;
+        column += if block.is_ascii() { block.len() } else { block.iter().filter(starts_a_character).count() }
+            as u64;
+    }
+    Some((line, column))
+}

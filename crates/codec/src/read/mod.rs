@@ -1,0 +1,121 @@
+//! Reading a document: its structure now, and each array's data when it is wanted.
+
+mod array;
+mod cursor;
+mod input;
+mod listed;
+mod lookahead;
+mod members;
+mod payload;
+mod sniff;
+mod stored;
+mod tokens;
+mod tree;
+mod utf16;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ::serde::de::DeserializeOwned;
+
+use self::cursor::Cursor;
+pub use self::input::Input;
+pub(crate) use self::members::first_need;
+use self::stored::Origin;
+use self::tree::Parser;
+pub use self::utf16::Utf16Reader;
+use crate::borrow::lease;
+use crate::error::{Error, Result};
+use crate::limits::{Budget, Limits};
+use crate::progress::{Meter, ProgressFn};
+use crate::restore::Targets;
+use crate::value::Value;
+
+/// How to read.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct ReadSettings {
+    /// Patterns for [`Value::select`]. `None` keeps everything.
+    pub selection: Option<Vec<String>>,
+    pub limits: Limits,
+    pub skip_checksums: bool,
+    pub progress: Option<ProgressFn>,
+}
+
+/// A parsed document, whose larger arrays are still in the input.
+#[allow(missing_debug_implementations)]
+pub struct Document {
+    tree: Value,
+    origin: Arc<Origin>,
+    budget: Budget,
+    array_bytes: u64,
+    has_lazy_arrays: bool,
+}
+
+impl Document {
+    /// Parses `input`, which is UTF-8 with no compression.
+    ///
+    /// `in_memory` is the same bytes, if the caller has them. With `will_load`, small arrays are decoded
+    /// while the parser has their text.
+    pub fn parse(
+        input: Arc<dyn Input>,
+        in_memory: Option<&[u8]>,
+        file: Option<&Path>,
+        settings: &ReadSettings,
+        will_load: bool,
+    ) -> Result<Self> {
+        let origin = Arc::new(Origin {
+            input,
+            file: file.map(Path::to_path_buf),
+            checks: !settings.skip_checksums,
+            meter: settings.progress.clone().map(Meter::new),
+        });
+        let cursor = Cursor::new(&*origin.input, in_memory, settings.limits.budget());
+        let mut parser =
+            Parser::new(cursor, &origin, settings.limits, will_load && settings.selection.is_none());
+        let mut tree = parser.document().map_err(|error| origin.attribute(error))?;
+        let (budget, decoded, mut array_bytes) =
+            (parser.cursor.budget, parser.decoded_bytes, parser.array_bytes);
+
+        if let Some(patterns) = &settings.selection {
+            tree = tree.select(patterns).map_err(|error| origin.attribute(error))?;
+            array_bytes = 0;
+            tree.for_each_array(&mut |array| {
+                array_bytes = array_bytes.saturating_add(array.byte_len() as u64)
+            });
+        }
+        origin.meter.iter().for_each(|meter| meter.start(decoded, array_bytes));
+        // Each lazy array holds the origin.
+        let has_lazy_arrays = Arc::strong_count(&origin) > 1;
+        Ok(Self { tree, origin, budget, array_bytes, has_lazy_arrays })
+    }
+
+    /// The size of the selected arrays.
+    pub fn array_bytes(&self) -> u64 {
+        self.array_bytes
+    }
+
+    /// The tree, with its arrays unread.
+    pub fn into_tree(self) -> Value {
+        self.tree
+    }
+
+    /// Reads the arrays that `T` takes.
+    pub fn deserialize<T: DeserializeOwned>(self) -> Result<T> {
+        self.origin.conclude(crate::serde::deserialize(self.tree, self.budget, self.has_lazy_arrays))
+    }
+
+    /// Reads the arrays that have a buffer.
+    pub fn restore_into(self, targets: Targets<'_>) -> Result<()> {
+        self.origin.conclude(self.tree.restore_into(targets))
+    }
+}
+
+/// Reads text that this crate made from someone else's JSON, so positions in it would only mislead.
+pub(crate) fn parse_copy(text: &[u8]) -> Result<Value> {
+    lease(text, |input| {
+        let mut tree = Document::parse(input, Some(text), None, &ReadSettings::default(), true)?.tree;
+        tree.load().map(|()| tree)
+    })
+    .map_err(Error::without_position)
+}

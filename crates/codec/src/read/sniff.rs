@@ -1,0 +1,53 @@
+//! Saying what a file is when it is not a document.
+
+use super::cursor::Cursor;
+use super::input::BYTE_ORDER_MARK;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Moves to the document's first token.
+#[inline]
+pub(super) fn start_of_document(cursor: &mut Cursor<'_>) -> Result<()> {
+    if cursor.ensure(BYTE_ORDER_MARK.len())?.starts_with(BYTE_ORDER_MARK) {
+        cursor.advance(BYTE_ORDER_MARK.len());
+    }
+    let first = cursor.peek_or_end()?.ok_or_else(|| Error::new(ErrorKind::Truncated, "the file is empty"))?;
+    let (offset, head) = (cursor.offset(), cursor.ensure(64)?);
+    // No document has a zero byte, and the length that starts a safetensors file has several.
+    if matches!(first, b'{' | b'[') && head.get(4) != Some(&0) {
+        return Ok(());
+    }
+    recognise(head).map_or(Ok(()), |error| Err(error.at_offset(offset)))
+}
+
+#[cold]
+fn recognise(head: &[u8]) -> Option<Error> {
+    let starts_with =
+        |start: &str| head.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes()));
+    let damaged = |what| Some(Error::malformed(what));
+    let other_format = |what| {
+        Some(Error::new(
+            ErrorKind::Unsupported,
+            format_args!("this is {what}, which this version cannot read"),
+        ))
+    };
+    match head {
+        _ if starts_with("version https://git-lfs") => {
+            damaged("this is a Git LFS pointer, not the file itself; `git lfs pull` fetches that")
+        }
+        _ if starts_with("<?xml") => damaged("this is an XML or HTML page, probably from a failed download"),
+        [b'<', b'!' | b'a'..=b'z' | b'A'..=b'Z', ..] => {
+            damaged("this is an HTML page, probably from a failed download")
+        }
+        [0, 0, 0, 0, ..] => {
+            damaged("the file starts with zero bytes, as after a crash before it reached the disk")
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => other_format("a NumPy .npy file"),
+        [b'P', b'K', 3, 4, ..] => other_format("a zip archive, such as an .npz or a torch file"),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => other_format("a safetensors file"),
+        [0x80, 2..=5, ..] => other_format("a pickle"),
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] | [_, 0, 0, 0, _, 0, 0, 0, ..] => {
+            other_format("UTF-32 text")
+        }
+        _ => None,
+    }
+}

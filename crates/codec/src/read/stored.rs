@@ -1,0 +1,91 @@
+//! An array that is still in its document.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::input::{Input, line_and_column};
+use super::listed::Listed;
+use super::payload::Payload;
+use crate::array::Source;
+use crate::error::{Error, ErrorKind, Result};
+use crate::path::Place;
+use crate::progress::Meter;
+
+/// What all the arrays of one document share.
+pub(super) struct Origin {
+    pub input: Arc<dyn Input>,
+    pub file: Option<PathBuf>,
+    pub checks: bool,
+    pub meter: Option<Meter>,
+}
+
+impl Origin {
+    #[cold]
+    pub fn attribute(&self, error: Error) -> Error {
+        error.locate(|offset| line_and_column(&*self.input, offset)).in_file(self.file.as_deref())
+    }
+
+    /// Ends a load, which may have had no use for some of the arrays.
+    #[inline]
+    pub fn conclude<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect(|_| self.meter.iter().for_each(Meter::finish)).map_err(|error| self.attribute(error))
+    }
+}
+
+pub(super) enum Encoding {
+    Base64(Payload),
+    Listed(Listed),
+}
+
+impl Encoding {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Base64(payload) => payload.len(),
+            Self::Listed(listed) => listed.len,
+        }
+    }
+}
+
+pub(super) struct Stored {
+    pub origin: Arc<Origin>,
+    pub place: Place,
+    /// Where the node opens.
+    pub start: u64,
+    pub crc: Option<u32>,
+    pub encoding: Encoding,
+}
+
+impl Source for Stored {
+    fn len(&self) -> usize {
+        self.encoding.len()
+    }
+
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        match &self.encoding {
+            Encoding::Base64(payload) => payload.read_at(&*self.origin.input, offset, out),
+            Encoding::Listed(listed) => listed.read_at(&*self.origin.input, offset, out),
+        }
+        .map_err(|error| self.place_error(error))?;
+        self.origin.meter.iter().for_each(|meter| meter.advance(out.len() as u64));
+        Ok(())
+    }
+
+    fn has_checksum(&self) -> bool {
+        self.crc.is_some()
+    }
+
+    fn check(&self, found: u32) -> Result<()> {
+        let Some(stored) = self.crc.filter(|&stored| stored != found) else { return Ok(()) };
+        let message = format!("the data is damaged: its checksum is {found:08x}, but {stored:08x} was saved");
+        Err(self.place_error(Error::new(ErrorKind::Checksum, message)))
+    }
+
+    fn place_error(&self, error: Error) -> Error {
+        self.origin.attribute(error.at_offset(self.start).at(&self.place))
+    }
+}
+
+pub(super) fn changed() -> Error {
+    Error::malformed("the file was changed in place while it was open")
+}

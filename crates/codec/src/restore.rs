@@ -1,0 +1,180 @@
+//! Filling buffers that the caller already has.
+
+use std::fmt;
+
+use crate::array::{Array, Element, Shape, ShapeText, element_count, fill, read_in_order, to_native};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::value::{Difference, DifferenceKind, Summary, Value};
+
+/// One buffer to fill, with the dtype and shape that it expects.
+///
+/// Make one with `From`, out of a mutable slice or `Vec` (1-d) or an ndarray of any layout.
+pub struct Target<'a> {
+    dtype: DType,
+    shape: Shape,
+    memory: Memory<'a>,
+}
+
+/// Takes whole elements, in C order and the machine's byte order.
+type Scatter<'a> = Box<dyn FnMut(&[u8]) + 'a>;
+
+enum Memory<'a> {
+    /// Decoded into directly, then put in the machine's byte order if `typed`.
+    Contiguous {
+        bytes: &'a mut [u8],
+        typed: bool,
+    },
+    Scattered(Scatter<'a>),
+}
+
+impl<'a> Target<'a> {
+    /// A slice that holds an array of this shape, in C order.
+    pub fn from_slice<T: Element>(shape: &[usize], elements: &'a mut [T]) -> Result<Self> {
+        let (count, found) = (element_count(shape)?, elements.len());
+        if count != found {
+            let shape = ShapeText(shape);
+            return Err(Error::invalid(format_args!(
+                "the shape {shape} has {count} elements, but the slice {found}"
+            )));
+        }
+        Ok(Self::contiguous(shape, elements))
+    }
+
+    /// Raw bytes for an array of any dtype, which must match in byte order too.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a mut [u8]) -> Result<Self> {
+        crate::array::check_length(&dtype, shape, bytes.len())?;
+        Ok(Self { dtype, shape: shape.into(), memory: Memory::Contiguous { bytes, typed: false } })
+    }
+
+    pub(crate) fn contiguous<T: Element>(shape: &[usize], elements: &'a mut [T]) -> Self {
+        if T::as_bytes_mut(elements).is_none() {
+            return Self::scattered(shape, elements.iter_mut());
+        }
+        let bytes = T::as_bytes_mut(elements).unwrap_or_default();
+        Self { dtype: T::DTYPE, shape: shape.into(), memory: Memory::Contiguous { bytes, typed: true } }
+    }
+
+    pub(crate) fn scattered<T: Element>(
+        shape: &[usize],
+        mut slots: impl Iterator<Item = &'a mut T> + 'a,
+    ) -> Self {
+        let scatter = move |bytes: &[u8]| {
+            bytes
+                .chunks_exact(size_of::<T>())
+                .zip(&mut slots)
+                .for_each(|(element, slot)| *slot = T::read(element));
+        };
+        Self { dtype: T::DTYPE, shape: shape.into(), memory: Memory::Scattered(Box::new(scatter)) }
+    }
+
+    fn check<'t>(&self, path: &str, tree: &'t Value) -> Result<&'t Array, Difference> {
+        let refuse = |kind, found: &dyn fmt::Display| {
+            Err(Difference::new(path, kind, format_args!("expected {self:?}, found {found}")))
+        };
+        let Some(node) = tree.get(path) else { return refuse(DifferenceKind::Missing, &"nothing") };
+        let Value::Array(array) = node else { return refuse(DifferenceKind::Node, &Summary(node)) };
+        let dtype_fits = match &self.memory {
+            Memory::Contiguous { bytes, typed: false } => {
+                *array.dtype() == self.dtype
+                    && (array.shape() != &*self.shape || array.byte_len() == bytes.len())
+            }
+            _ => array.dtype().is_any_order_of(&self.dtype),
+        };
+        match (dtype_fits, array.shape() == &*self.shape) {
+            (true, true) => Ok(array),
+            (true, false) => refuse(DifferenceKind::Shape, &format_args!("{array:?}")),
+            (false, _) => refuse(DifferenceKind::DType, &format_args!("{array:?}")),
+        }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut [T]> for Target<'a> {
+    fn from(elements: &'a mut [T]) -> Self {
+        Self::contiguous(&[elements.len()], elements)
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Vec<T>> for Target<'a> {
+    fn from(elements: &'a mut Vec<T>) -> Self {
+        elements.as_mut_slice().into()
+    }
+}
+
+impl fmt::Debug for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, ShapeText(&self.shape))
+    }
+}
+
+/// The buffers for a `restore_into`, each with the path of its array.
+#[derive(Debug, Default)]
+pub struct Targets<'a>(Vec<(String, Target<'a>)>);
+
+impl<'a> Targets<'a> {
+    /// No buffers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a buffer for the array at `path`.
+    #[must_use]
+    pub fn with(mut self, path: impl Into<String>, target: impl Into<Target<'a>>) -> Self {
+        self.push(path, target);
+        self
+    }
+
+    /// Like [`with`](Self::with), for use in a loop.
+    pub fn push(&mut self, path: impl Into<String>, target: impl Into<Target<'a>>) {
+        self.0.push((path.into(), target.into()));
+    }
+}
+
+impl<'a, P: Into<String>, T: Into<Target<'a>>> FromIterator<(P, T)> for Targets<'a> {
+    fn from_iter<I: IntoIterator<Item = (P, T)>>(targets: I) -> Self {
+        Self(targets.into_iter().map(|(path, target)| (path.into(), target.into())).collect())
+    }
+}
+
+impl Value {
+    /// Fills the caller's buffers from this tree's arrays. Arrays with no buffer are not read.
+    ///
+    /// Every path, dtype and shape is checked first. If any does not fit, no buffer is touched and
+    /// [`Error::mismatches`] lists them all. After a later failure, such as a wrong checksum, the buffers
+    /// hold a mix of old and new data and must not be used; call [`verify`](Self::verify) first if the
+    /// old data has to survive a damaged file.
+    pub fn restore_into(&self, mut targets: Targets<'_>) -> Result<()> {
+        let (mut arrays, mut mismatches) = (Vec::new(), Vec::new());
+        for (path, target) in &targets.0 {
+            match target.check(path, self) {
+                Ok(array) => arrays.push(array),
+                Err(mismatch) => mismatches.push(mismatch),
+            }
+        }
+        if !mismatches.is_empty() {
+            let message = format!("{} of {} buffers do not fit the tree:", mismatches.len(), targets.0.len());
+            return Err(Error::listing(message, mismatches));
+        }
+
+        let (mut sources, mut buffers) = (Vec::new(), Vec::new());
+        for ((_, target), array) in targets.0.iter_mut().zip(&arrays) {
+            match &mut target.memory {
+                Memory::Contiguous { bytes, .. } => {
+                    sources.push(array.source());
+                    buffers.push(&mut **bytes);
+                }
+                Memory::Scattered(scatter) => read_in_order(array.source(), |bytes| {
+                    to_native(array.dtype(), bytes);
+                    scatter(bytes);
+                })?,
+            }
+        }
+        fill(&sources, buffers)?;
+        for ((_, target), array) in targets.0.iter_mut().zip(&arrays) {
+            if let Memory::Contiguous { bytes, typed: true } = &mut target.memory {
+                to_native(array.dtype(), bytes);
+            }
+        }
+        Ok(())
+    }
+}

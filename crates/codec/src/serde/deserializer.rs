@@ -1,0 +1,383 @@
+//! The deserializer that takes a tree apart.
+
+use std::fmt::Display;
+use std::vec::IntoIter;
+
+use ::serde::de::value::{BytesDeserializer, StrDeserializer};
+use ::serde::de::{self, DeserializeSeed, Expected, Unexpected, Visitor};
+use compact_str::CompactString;
+
+use super::TOKEN;
+use super::handle::Load;
+use super::keys::{Name, OtherKey};
+use super::scalars::{exact_float, narrow, plain_element};
+use crate::array::hint;
+use crate::error::{Error, Result};
+use crate::path::Step;
+use crate::value::{Dict, Int, Summary, Value};
+
+const ARRAY_ADVICE: &str = "an array needs a `treepack::Array` or `treepack::Value`, \
+                            or an ndarray with `#[serde(with = \"treepack::ndarray\")]`";
+
+impl de::Error for Error {
+    fn custom<T: Display>(message: T) -> Self {
+        Error::mismatch(message)
+    }
+
+    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        match found {
+            // The only newtype struct that we give is a handle.
+            Unexpected::NewtypeStruct => Error::mismatch(format_args!(
+                "expected {expected}, found an array or another tagged node; {ARRAY_ADVICE}"
+            )),
+            Unexpected::Unit => Error::mismatch(format_args!("expected {expected}, found null")),
+            found => Error::mismatch(format_args!("expected {expected}, found {found}")),
+        }
+    }
+}
+
+pub(super) struct Deserializer<'a> {
+    node: Value,
+    load: &'a Load,
+}
+
+impl<'a> Deserializer<'a> {
+    #[inline]
+    pub fn new(node: Value, load: &'a Load) -> Self {
+        Self { node, load }
+    }
+
+    #[cold]
+    fn misfit(&self, expected: &dyn Expected) -> Error {
+        let found = Summary(&self.node);
+        match self.node {
+            Value::Array(_) => {
+                Error::mismatch(format_args!("expected {expected}, found {found}; {ARRAY_ADVICE}"))
+            }
+            _ => Error::mismatch(format_args!("expected {expected}, found {found}")),
+        }
+    }
+
+    fn is_bytes(&self) -> bool {
+        self.node.as_array().is_some_and(|array| array.hint() == Some(hint::BYTES))
+    }
+
+    fn into_bytes(mut self) -> Result<Vec<u8>> {
+        self.load.read(&mut self.node)?;
+        match self.node {
+            Value::Array(array) => array.into_vec(),
+            _ => Err(self.misfit(&"bytes")),
+        }
+    }
+
+    /// For a target that is not one of ours: a 0-d array gives its element, and no other array fits.
+    #[inline]
+    fn plain(mut self, expected: &dyn Expected) -> Result<Self> {
+        if let Value::Array(array) = &self.node {
+            let element = if array.shape().is_empty() { self.read_element()? } else { None };
+            self.node = element.ok_or_else(|| self.misfit(expected))?;
+        }
+        Ok(self)
+    }
+
+    fn read_element(&mut self) -> Result<Option<Value>> {
+        self.load.read(&mut self.node)?;
+        self.node.as_array().map_or(Ok(None), plain_element)
+    }
+
+    #[inline]
+    fn items<'de, V: Visitor<'de>>(load: &Load, items: Vec<Value>, visitor: V) -> Result<V::Value> {
+        let mut access = Items { len: items.len(), items: items.into_iter(), load };
+        let visited = visitor.visit_seq(&mut access)?;
+        match (access.len, access.items.len()) {
+            (_, 0) => Ok(visited),
+            (len, left) => Err(Error::mismatch(format_args!("expected {} items, found {len}", len - left))),
+        }
+    }
+
+    #[inline]
+    fn entries<'de, V: Visitor<'de>>(load: &Load, dict: Dict, visitor: V) -> Result<V::Value> {
+        let (entries, keys) = dict.into_parts();
+        let mut access = Entries { entries, keys, current: None, load };
+        let visited = visitor.visit_map(&mut access)?;
+        match access.entries.len() {
+            0 => Ok(visited),
+            left => Err(Error::mismatch(format_args!("the type left {left} entries unread"))),
+        }
+    }
+}
+
+#[inline]
+fn visit_int<'de, V: Visitor<'de>>(int: &Int, visitor: V) -> Result<Result<V::Value>, V> {
+    if let Some(unsigned) = int.get() {
+        Ok(visitor.visit_u64(unsigned))
+    } else if let Some(signed) = int.get() {
+        Ok(visitor.visit_i64(signed))
+    } else if let Some(unsigned) = int.get() {
+        Ok(visitor.visit_u128(unsigned))
+    } else if let Some(signed) = int.get() {
+        Ok(visitor.visit_i128(signed))
+    } else {
+        Err(visitor)
+    }
+}
+
+macro_rules! deserialize_plain {
+    ($($method:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            let plain = self.plain(&visitor)?;
+            match &plain.node {
+                Value::Int(int) => visit_int(int, visitor).unwrap_or_else(|visitor| Err(plain.misfit(&visitor))),
+                Value::Objects(_) | Value::Callable(_) => Err(plain.misfit(&visitor)),
+                _ => plain.deserialize_any(visitor),
+            }
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for Deserializer<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let load = self.load;
+        // In a newtype struct, so that a type that takes bytes does not take a handle.
+        let visit_handle =
+            |node, visitor: V| visitor.visit_newtype_struct(BytesDeserializer::new(&load.park(node)));
+        match self.node {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(boolean) => visitor.visit_bool(boolean),
+            Value::Int(int) => {
+                visit_int(&int, visitor).unwrap_or_else(|visitor| visit_handle(int.into(), visitor))
+            }
+            Value::Float(float) => visitor.visit_f64(float),
+            Value::String(text) => visitor.visit_string(text),
+            Value::List(items) => Self::items(load, items, visitor),
+            Value::Tuple(tuple) => Self::items(load, tuple.into_items(), visitor),
+            Value::Dict(dict) => Self::entries(load, dict, visitor),
+            Value::Record(record) => Self::entries(load, record.into_fields(), visitor),
+            _ if self.is_bytes() => visitor.visit_byte_buf(self.into_bytes()?),
+            node => visit_handle(node, visitor),
+        }
+    }
+
+    deserialize_plain! {
+        deserialize_bool deserialize_char deserialize_str deserialize_string deserialize_identifier
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
+        deserialize_unit
+    }
+
+    #[inline]
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let plain = self.plain(&visitor)?;
+        match exact_float(&plain.node)? {
+            Some(float) => visitor.visit_f32(narrow(float)?),
+            None => plain.deserialize_bool(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let plain = self.plain(&visitor)?;
+        match exact_float(&plain.node)? {
+            Some(float) => visitor.visit_f64(float),
+            None => plain.deserialize_bool(visitor),
+        }
+    }
+
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.is_bytes() { self.deserialize_any(visitor) } else { self.deserialize_bool(visitor) }
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_bytes(visitor)
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value> {
+        let is_empty = self.node.as_dict().is_some_and(Dict::is_empty)
+            || self.node.as_items().is_some_and(<[_]>::is_empty);
+        if is_empty { visitor.visit_unit() } else { self.deserialize_unit(visitor) }
+    }
+
+    #[inline]
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
+        if name == TOKEN {
+            visitor.visit_bytes(&self.load.pass(self.node))
+        } else {
+            visitor.visit_newtype_struct(self)
+        }
+    }
+
+    #[inline]
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.node {
+            Value::List(items) => Self::items(self.load, items, visitor),
+            Value::Objects(objects) if objects.shape().len() == 1 => {
+                Self::items(self.load, objects.into_items(), visitor)
+            }
+            _ if self.is_bytes() => {
+                de::value::SeqDeserializer::new(self.into_bytes()?.into_iter()).deserialize_any(visitor)
+            }
+            Value::Array(_) => Err(self.misfit(&visitor)),
+            _ => self.deserialize_bool(visitor),
+        }
+    }
+
+    /// A `Complex` asks for a tuple, and a 0-d complex array gives one.
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        if self.is_bytes() { self } else { self.plain(&visitor)? }.deserialize_seq(visitor)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.deserialize_tuple(len, visitor)
+    }
+
+    #[inline]
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.node {
+            Value::Dict(dict) => Self::entries(self.load, dict, visitor),
+            Value::Array(_) | Value::Objects(_) | Value::Callable(_) => Err(self.misfit(&visitor)),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        mut self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        if let Value::String(variant) = &self.node {
+            return visitor.visit_enum(StrDeserializer::new(variant));
+        }
+        let only_entry = self.node.as_dict_mut().filter(|dict| dict.len() == 1).map(std::mem::take);
+        match only_entry.and_then(|dict| dict.into_parts().0.next()) {
+            Some((name, content)) => {
+                visitor.visit_enum(Variant { name, content: Self::new(content, self.load) })
+            }
+            None => Err(self.misfit(&visitor)),
+        }
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_unit()
+    }
+}
+
+struct Items<'a> {
+    items: IntoIter<Value>,
+    len: usize,
+    load: &'a Load,
+}
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        let step = Step::Index(self.len - self.items.len());
+        let item = self.items.next().map(|item| seed.deserialize(Deserializer::new(item, self.load)));
+        item.transpose().map_err(|error| error.within(step))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.items.len())
+    }
+}
+
+struct Entries<'a> {
+    entries: IntoIter<(CompactString, Value)>,
+    keys: IntoIter<Option<Value>>,
+    current: Option<(CompactString, Value)>,
+    load: &'a Load,
+}
+
+impl<'de> de::MapAccess<'de> for Entries<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        self.current = self.entries.next();
+        let Some((name, _)) = &self.current else { return Ok(None) };
+        match self.keys.next().flatten() {
+            None => seed.deserialize(Name { name, load: self.load }),
+            Some(key) => seed.deserialize(OtherKey { name, key: Deserializer::new(key, self.load) }),
+        }
+        .map(Some)
+        .map_err(|error| error.within(Step::Key(name)))
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
+        let (name, value) =
+            self.current.as_mut().ok_or_else(|| Error::invalid("a value was asked for before its key"))?;
+        seed.deserialize(Deserializer::new(std::mem::take(value), self.load))
+            .map_err(|error| error.within(Step::Key(name)))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.entries.len())
+    }
+}
+
+struct Variant<'a> {
+    name: CompactString,
+    content: Deserializer<'a>,
+}
+
+impl<'a> Variant<'a> {
+    fn read<T>(self, read: impl FnOnce(Deserializer<'a>) -> Result<T>) -> Result<T> {
+        read(self.content).map_err(|error| error.within(Step::Key(&self.name)))
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for Variant<'_> {
+    type Error = Error;
+    type Variant = Self;
+
+    fn variant_seed<V: DeserializeSeed<'de>>(self, seed: V) -> Result<(V::Value, Self)> {
+        Ok((seed.deserialize(StrDeserializer::<Error>::new(&self.name))?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Variant<'_> {
+    type Error = Error;
+
+    fn unit_variant(self) -> Result<()> {
+        self.read(de::Deserialize::deserialize)
+    }
+
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value> {
+        self.read(|content| seed.deserialize(content))
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        self.read(|content| de::Deserializer::deserialize_seq(content, visitor))
+    }
+
+    fn struct_variant<V: Visitor<'de>>(self, _: &'static [&'static str], visitor: V) -> Result<V::Value> {
+        self.read(|content| de::Deserializer::deserialize_map(content, visitor))
+    }
+}

@@ -1,0 +1,195 @@
+//! `Deserialize` for our types: from a handle, from the tagged node, or from the binary shape.
+
+use std::fmt;
+
+use ::serde::de::{
+    self, Deserialize, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
+};
+
+use super::{TOKEN, handle};
+use crate::array::{Array, Placement};
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::path::Step;
+use crate::read::parse_copy;
+use crate::value::{Dict, Key, Summary, Value};
+use crate::write::raw_text;
+
+impl<'de> Deserialize<'de> for Value {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: false })
+    }
+}
+
+impl<'de> Deserialize<'de> for Array {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: true })? {
+            Value::Array(array) => Ok(array),
+            other => Err(D::Error::custom(format_args!("expected an array, found {}", Summary(&other)))),
+        }
+    }
+}
+
+struct Node {
+    is_array: bool,
+}
+
+impl<'de> Visitor<'de> for Node {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_array { "an array" } else { "a tree" })
+    }
+
+    #[inline]
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
+        Raw { depth: 0 }.visit_bytes(bytes)
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        if deserializer.is_human_readable() {
+            interpret(Raw { depth: 0 }.deserialize(deserializer)?)
+        } else if self.is_array {
+            binary_array(Deserialize::deserialize(deserializer)?)
+        } else {
+            parse_copy(&ByteBuf::deserialize(deserializer)?.0)
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+fn binary_array(parts: (String, Vec<usize>, bool, Option<String>, ByteBuf)) -> Result<Value> {
+    let (dtype, shape, on_device, hint, bytes) = parts;
+    let placement = if on_device { Placement::Device } else { Placement::Host };
+    let array = Array::from_bytes(dtype.parse()?, &shape, bytes.0)?.with_placement(placement);
+    hint.iter().try_fold(array, |array, hint| array.with_hint(hint)).map(Value::Array)
+}
+
+/// Turns the dicts that spell tagged nodes into those nodes, through the one reader of the format.
+pub(super) fn interpret(mut raw: Value) -> Result<Value> {
+    interpret_in_place(&mut raw).map(|()| raw)
+}
+
+fn interpret_in_place(raw: &mut Value) -> Result<()> {
+    match raw {
+        Value::Dict(dict) if dict.tag_like_type().is_some() => *raw = parse_copy(&raw_text(raw)?)?,
+        Value::Dict(dict) => dict.iter_mut().try_for_each(|(name, child)| {
+            interpret_in_place(child).map_err(|error| error.within(Step::Key(name)))
+        })?,
+        Value::List(items) => (0..).zip(items).try_for_each(|(index, child)| {
+            interpret_in_place(child).map_err(|error| error.within(Step::Index(index)))
+        })?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Takes whatever a deserializer has as a plain tree.
+#[derive(Clone, Copy)]
+struct Raw {
+    depth: usize,
+}
+
+impl Raw {
+    fn inner<E: de::Error>(self) -> Result<Self, E> {
+        Limits::new().for_raw_json().check_depth(self.depth).map_err(E::custom)?;
+        Ok(Self { depth: self.depth + 1 })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Raw {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! visit_scalars {
+    ($($method:ident $type:ty,)*) => {$(
+        fn $method<E>(self, scalar: $type) -> Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Raw {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a tree")
+    }
+
+    visit_scalars! {
+        visit_bool bool,
+        visit_i64 i64,
+        visit_i128 i128,
+        visit_u64 u64,
+        visit_u128 u128,
+        visit_f64 f64,
+        visit_str &str,
+        visit_string String,
+    }
+
+    #[inline]
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
+        handle::claim(bytes).unwrap_or_else(|| Ok(Value::bytes(bytes))).map_err(E::custom)
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.deserialize(deserializer)
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.deserialize(deserializer)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let inner = self.inner()?;
+        std::iter::from_fn(|| access.next_element_seed(inner).transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let (inner, mut entries) = (self.inner()?, Vec::new());
+        while let Some((key, value)) = access.next_entry_seed(inner, inner)? {
+            entries.push((Key::from(key), value));
+        }
+        Dict::from_keyed(entries).map(Value::Dict).map_err(A::Error::custom::<Error>)
+    }
+}
+
+struct ByteBuf(Vec<u8>);
+
+impl<'de> Deserialize<'de> for ByteBuf {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_byte_buf(Self(Vec::new()))
+    }
+}
+
+impl Visitor<'_> for ByteBuf {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("bytes")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(bytes.to_vec()))
+    }
+
+    fn visit_byte_buf<E>(self, bytes: Vec<u8>) -> Result<Self, E> {
+        Ok(Self(bytes))
+    }
+}

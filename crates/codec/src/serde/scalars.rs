@@ -1,0 +1,64 @@
+//! Numbers on their way into Rust's scalar types, with no digit lost in silence.
+
+use crate::array::Array;
+use crate::dtype::{DTypeKind, Number};
+use crate::error::{Error, Result};
+use crate::value::{Summary, Value};
+
+const EXTRA_BITS: u32 = f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS;
+
+/// Like `f64::from`, which is free to change a NaN's bits.
+#[inline]
+pub(super) fn widen(single: f32) -> f64 {
+    if !single.is_nan() {
+        return single.into();
+    }
+    let bits = u64::from(single.to_bits());
+    f64::from_bits(bits >> 31 << 63 | 0x7ff << 52 | (bits & 0x7f_ffff) << EXTRA_BITS)
+}
+
+/// Takes a float that is an `f32`, or that is how one is spelled, such as `0.1`.
+#[inline]
+pub(super) fn narrow(double: f64) -> Result<f32> {
+    if double.is_nan() {
+        let payload = (double.to_bits() >> EXTRA_BITS) as u32 & 0x7f_ffff;
+        let payload = if payload == 0 { 0x40_0000 } else { payload };
+        return Ok(f32::from_bits(u32::from(double.is_sign_negative()) << 31 | 0xff << 23 | payload));
+    }
+    let single = double as f32;
+    if f64::from(single) == double || single.to_string().parse() == Ok(double) {
+        return Ok(single);
+    }
+    Err(Error::mismatch(format_args!(
+        "{double:?} does not fit an f32 without losing digits; load it as an f64"
+    )))
+}
+
+/// The float for a number that a float target is given, or `None` if `value` is no number.
+#[inline]
+pub(super) fn exact_float(value: &Value) -> Result<Option<f64>> {
+    match value {
+        Value::Float(float) => Ok(Some(*float)),
+        Value::Int(int) => int
+            .to_exact_f64()
+            .map(Some)
+            .ok_or_else(|| Error::mismatch(format_args!("{} does not fit a float exactly", Summary(value)))),
+        _ => Ok(None),
+    }
+}
+
+/// A 0-d array as the plain value of its element, such as optax's `count`. `None` if that would change it.
+pub(super) fn plain_element(array: &Array) -> Result<Option<Value>> {
+    let dtype = array.dtype();
+    let is_plain =
+        !matches!(dtype.kind(), DTypeKind::DateTime | DTypeKind::TimeDelta) && dtype.word_size() <= 8;
+    let Some(numeric) = dtype.numeric().filter(|_| is_plain && array.shape().is_empty()) else {
+        return Ok(None);
+    };
+    Ok(Some(match numeric.read(&array.bytes()?) {
+        Number::Int(int) if dtype.kind() == DTypeKind::Bool => Value::Bool(int != 0),
+        Number::Int(int) => int.into(),
+        Number::Real(real) => real.into(),
+        Number::Complex(re, im) => Value::list([re, im]),
+    }))
+}

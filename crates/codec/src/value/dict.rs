@@ -1,0 +1,315 @@
+//! Dicts: ordered entries, each found by its name, whose keys need not be strings.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+
+use compact_str::{CompactString, ToCompactString, format_compact};
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::{Summary, Value};
+use crate::error::{Error, Result};
+use crate::write::{key_text, push_float};
+
+/// Up to this many entries, comparing names is quicker than hashing them.
+const SMALL: usize = 16;
+
+/// A dict that keeps the order of insertion.
+///
+/// Every entry has a **name**, which is how paths and [`get`](Self::get) find it. A string key is its
+/// own name. Any other key, made with [`from_entries`](Self::from_entries), is named as Python's `json`
+/// spells it (`1`, `1.5`, `true`, `null`) or else `key`, with `#2`, `#3` and so on if that is taken.
+#[derive(Clone, Default)]
+pub struct Dict {
+    entries: Vec<(CompactString, Value)>,
+    extra: Option<Box<Extra>>,
+}
+
+/// What only large dicts, and those with other keys than strings, have.
+#[derive(Clone, Default)]
+struct Extra {
+    hasher: DefaultHashBuilder,
+    /// Positions in `entries`. Used only above [`SMALL`] entries.
+    index: HashTable<usize>,
+    /// By position, the keys that are not strings. It ends with the last of them.
+    keys: Vec<Option<Value>>,
+}
+
+/// An entry's key, on its way into or out of a dict.
+pub(crate) enum Key {
+    Text(CompactString),
+    Other(Value),
+}
+
+impl Key {
+    /// The entry's name, unless another has taken it.
+    pub fn base_name(&self) -> CompactString {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Other(key) => json_key_name(key).unwrap_or(CompactString::const_new("key")),
+        }
+    }
+}
+
+impl From<Value> for Key {
+    fn from(key: Value) -> Self {
+        if let Value::String(text) = key { Self::Text(text.into()) } else { Self::Other(key) }
+    }
+}
+
+impl Dict {
+    /// An empty dict.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A dict whose keys may be any values. Fails if a key is repeated.
+    pub fn from_entries(
+        entries: impl IntoIterator<Item = (impl Into<Value>, impl Into<Value>)>,
+    ) -> Result<Self> {
+        Self::from_keyed(entries.into_iter().map(|(key, value)| (key.into().into(), value.into())).collect())
+    }
+
+    pub(crate) fn from_keyed(mut entries: Vec<(Key, Value)>) -> Result<Self> {
+        let mut seen = HashSet::with_capacity(entries.len());
+        for (key, _) in &mut entries {
+            let (text, shown) = match key {
+                Key::Text(text) => (key_text(&text.as_str().into())?, text.as_str().into()),
+                Key::Other(key) => {
+                    key.load()?;
+                    (key_text(key)?, key.clone())
+                }
+            };
+            if !seen.insert(text) {
+                return Err(Error::invalid(format_args!("the key {} is repeated", Summary(&shown))));
+            }
+        }
+        Ok(Self::named(entries))
+    }
+
+    /// Names entries whose keys are known to differ.
+    fn named(entries: Vec<(Key, Value)>) -> Self {
+        let text_of =
+            |(key, _): &(Key, Value)| if let Key::Text(text) = key { Some(text.clone()) } else { None };
+        let strings: HashSet<_> = entries.iter().filter_map(text_of).collect();
+        let mut uses = HashMap::<CompactString, usize>::new();
+        let mut dict = Self::with_capacity(entries.len());
+        for (key, value) in entries {
+            let base = key.base_name();
+            let name = match key {
+                Key::Text(_) => base,
+                Key::Other(key) => {
+                    let keys = &mut dict.extra.get_or_insert_default().keys;
+                    keys.resize(dict.entries.len(), None);
+                    keys.push(Some(key));
+                    let uses = uses.entry(base.clone()).or_default();
+                    loop {
+                        *uses += 1;
+                        let name = if *uses == 1 { base.clone() } else { format_compact!("{base}#{uses}") };
+                        if !strings.contains(&name) {
+                            break name;
+                        }
+                    }
+                }
+            };
+            dict.push_new(name, value);
+        }
+        dict
+    }
+
+    #[inline]
+    pub(crate) fn with_capacity(capacity: usize) -> Self {
+        Self { entries: Vec::with_capacity(capacity), extra: None }
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The value of the entry with this name.
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.position(name).map(|position| &self.entries[position].1)
+    }
+
+    /// Like [`get`](Self::get), for changing it.
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut Value> {
+        self.position(name).map(|position| &mut self.entries[position].1)
+    }
+
+    /// The key of the entry with this name, which is the name itself unless the key is not a string.
+    pub fn key(&self, name: &str) -> Option<Value> {
+        self.position(name).map(|position| self.other_key(position).cloned().unwrap_or_else(|| name.into()))
+    }
+
+    /// Sets the value for a string key, and returns the one it replaces. A new key goes last.
+    pub fn insert(&mut self, key: impl AsRef<str>, value: impl Into<Value>) -> Option<Value> {
+        let (key, value) = (key.as_ref(), value.into());
+        match self.position(key) {
+            None => self.push_new(key.into(), value),
+            Some(position) if self.other_key(position).is_none() => {
+                return Some(std::mem::replace(&mut self.entries[position].1, value));
+            }
+            // The string takes its name from a key of another kind.
+            Some(_) => {
+                *self = Self::named(self.take_keyed().chain([(Key::Text(key.into()), value)]).collect())
+            }
+        }
+        None
+    }
+
+    /// Takes out the entry with this name. The rest keep their order, which takes time in their number.
+    pub fn remove(&mut self, name: &str) -> Option<Value> {
+        let position = self.position(name)?;
+        let value = std::mem::take(&mut self.entries[position].1);
+        let mut positions = 0..;
+        self.retain(|_, _| positions.next() != Some(position));
+        Some(value)
+    }
+
+    /// Keeps the entries for whose name and value `keep` returns `true`.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Value) -> bool) {
+        let kept: Vec<bool> = self.iter_mut().map(|(name, value)| keep(name, value)).collect();
+        if kept.contains(&false) {
+            *self = Self::named(
+                self.take_keyed().zip(kept).filter_map(|(entry, kept)| kept.then_some(entry)).collect(),
+            );
+        }
+    }
+
+    /// The names and values, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &Value)> + ExactSizeIterator {
+        self.entries.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// Like [`iter`](Self::iter), for changing the values.
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = (&str, &mut Value)> + ExactSizeIterator {
+        self.entries.iter_mut().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// The keys and values, in order.
+    pub fn into_entries(mut self) -> impl Iterator<Item = (Value, Value)> {
+        self.take_keyed().map(|(key, value)| match key {
+            Key::Text(text) => (text.into_string().into(), value),
+            Key::Other(key) => (key, value),
+        })
+    }
+
+    /// Empties the dict.
+    pub(crate) fn take_keyed(&mut self) -> impl Iterator<Item = (Key, Value)> + use<> {
+        let (entries, mut keys) = std::mem::take(self).into_parts();
+        entries.map(move |(name, value)| (keys.next().flatten().map_or(Key::Text(name), Key::Other), value))
+    }
+
+    /// The entries, and beside them the keys that are not strings.
+    #[inline]
+    pub(crate) fn into_parts(
+        self,
+    ) -> (std::vec::IntoIter<(CompactString, Value)>, std::vec::IntoIter<Option<Value>>) {
+        (self.entries.into_iter(), self.extra.map(|extra| extra.keys).unwrap_or_default().into_iter())
+    }
+
+    #[inline]
+    pub(crate) fn has_other_keys(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| !extra.keys.is_empty())
+    }
+
+    pub(crate) fn other_key(&self, position: usize) -> Option<&Value> {
+        self.extra.as_ref()?.keys.get(position)?.as_ref()
+    }
+
+    /// The names and keys of the entries whose keys are not strings.
+    pub(crate) fn other_keys(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.iter().enumerate().filter_map(|(position, (name, _))| Some((name, self.other_key(position)?)))
+    }
+
+    pub(crate) fn entry_at(&self, position: usize) -> (&str, &Value) {
+        let (name, value) = &self.entries[position];
+        (name, value)
+    }
+
+    #[inline]
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        match &self.extra {
+            Some(extra) if self.entries.len() > SMALL => extra
+                .index
+                .find(extra.hasher.hash_one(name), |&position| self.entries[position].0 == name)
+                .copied(),
+            _ => self.entries.iter().position(|entry| entry.0 == name),
+        }
+    }
+
+    /// Adds a string key at the end. If it is there already, nothing changes and it is handed back.
+    #[inline]
+    pub(crate) fn push(&mut self, name: CompactString, value: Value) -> Result<(), CompactString> {
+        let is_new =
+            if self.entries.len() < SMALL { self.position(&name).is_none() } else { self.index_next(&name) };
+        if !is_new {
+            return Err(name);
+        }
+        self.entries.push((name, value));
+        Ok(())
+    }
+
+    fn push_new(&mut self, name: CompactString, value: Value) {
+        let pushed = self.push(name, value);
+        debug_assert!(pushed.is_ok(), "the caller knows that the name is new");
+    }
+
+    /// Enters `name` in the index as the next entry's, unless it is there.
+    fn index_next(&mut self, name: &str) -> bool {
+        let Extra { hasher, index, .. } = &mut **self.extra.get_or_insert_default();
+        let hash_at = |&position: &usize| hasher.hash_one(self.entries[position].0.as_str());
+        if index.is_empty() {
+            index.reserve(self.entries.capacity(), hash_at);
+            for position in 0..self.entries.len() {
+                index.insert_unique(hash_at(&position), position, hash_at);
+            }
+        }
+        match index.entry(hasher.hash_one(name), |&position| self.entries[position].0 == name, hash_at) {
+            Entry::Occupied(_) => false,
+            Entry::Vacant(slot) => {
+                slot.insert(self.entries.len());
+                true
+            }
+        }
+    }
+}
+
+/// How Python's `json` spells a key that is not a string. `None` for the kinds that it refuses.
+pub(crate) fn json_key_name(key: &Value) -> Option<CompactString> {
+    Some(match key {
+        Value::Null => "null".into(),
+        Value::Bool(boolean) => boolean.to_compact_string(),
+        Value::Int(int) => int.with_text(|text| text.into()),
+        Value::Float(float) => {
+            let mut text = Vec::new();
+            push_float(*float, &mut text);
+            CompactString::from_utf8_lossy(&text)
+        }
+        _ => return None,
+    })
+}
+
+impl<K: AsRef<str>, V: Into<Value>> Extend<(K, V)> for Dict {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
+        for (key, value) in entries {
+            self.insert(key, value);
+        }
+    }
+}
+
+/// As in Python, a repeated key keeps its first position and its last value.
+impl<K: AsRef<str>, V: Into<Value>> FromIterator<(K, V)> for Dict {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let mut dict = Self::new();
+        dict.extend(entries);
+        dict
+    }
+}

@@ -1,0 +1,103 @@
+//! The format's tags, and a container seen as the tagged node that spells it.
+
+use super::{DICT_CLASS, Dict, Value};
+use crate::array::Placement;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tag {
+    Array(Placement),
+    Record,
+    Tuple,
+    Objects,
+    Callable,
+}
+
+impl Tag {
+    const ALL: [Tag; 6] = [
+        Self::Array(Placement::Host),
+        Self::Array(Placement::Device),
+        Self::Record,
+        Self::Tuple,
+        Self::Objects,
+        Self::Callable,
+    ];
+
+    #[inline]
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|tag| tag.name() == name)
+    }
+
+    #[inline]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Array(Placement::Host) => "__ndarray__",
+            Self::Array(Placement::Device) => "__jax_ndarray__",
+            Self::Record => "__namedtuple__",
+            Self::Tuple => "__tuple__",
+            Self::Objects => "__objects__",
+            Self::Callable => "__callable__",
+        }
+    }
+}
+
+/// Whether `name` has the `__x__` form, which is kept for tags, present and future.
+fn looks_like_tag(name: &str) -> bool {
+    name.len() >= 5 && name.starts_with("__") && name.ends_with("__")
+}
+
+impl Dict {
+    /// The dict's own `"type"` entry, if a reader could take it for a tag.
+    #[inline]
+    pub(crate) fn tag_like_type(&self) -> Option<&str> {
+        self.get("type")?.as_str().filter(|name| looks_like_tag(name))
+    }
+}
+
+/// The keys of a tagged container, in the order in which they are written.
+pub(crate) struct Tagged<'a> {
+    pub tag: Tag,
+    pub class: Option<&'a str>,
+    pub name: Option<&'a str>,
+    pub shape: Option<&'a [usize]>,
+    pub hint: Option<&'a str>,
+    pub content: Content<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Content<'a> {
+    Fields(&'a Dict),
+    Items(&'a [Value]),
+    State(&'a Value),
+}
+
+impl<'a> Tagged<'a> {
+    /// `None` for arrays and for what plain JSON spells exactly.
+    #[inline]
+    pub fn of(value: &'a Value) -> Option<Self> {
+        let bare = |tag, hint, content| Self { tag, class: None, name: None, shape: None, hint, content };
+        let record = |class, hint, fields| Self {
+            class: Some(class),
+            ..bare(Tag::Record, hint, Content::Fields(fields))
+        };
+        Some(match value {
+            Value::Record(node) if !node.is_plain_dict() => record(node.class(), node.hint(), node.fields()),
+            Value::Dict(_) | Value::Record(_) => {
+                let dict =
+                    value.as_dict().filter(|dict| dict.has_other_keys() || dict.tag_like_type().is_some())?;
+                record(DICT_CLASS, None, dict)
+            }
+            Value::Tuple(node) => {
+                Self { class: node.class(), ..bare(Tag::Tuple, node.hint(), Content::Items(node.items())) }
+            }
+            Value::Objects(node) => Self {
+                shape: Some(node.shape()),
+                ..bare(Tag::Objects, node.hint(), Content::Items(node.items()))
+            },
+            Value::Callable(node) => Self {
+                name: Some(node.name()),
+                ..bare(Tag::Callable, node.hint(), Content::State(node.state()))
+            },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! Writing a document: lay out the text, then stream the arrays into its holes.
+
+mod jaxns;
+mod layout;
+mod stream;
+mod text;
+
+use std::io::Write;
+
+use ::serde::Serialize;
+
+pub(crate) use self::layout::BEFORE_CRC;
+use self::layout::{Layout, Style};
+use self::stream::Stream;
+pub(crate) use self::text::{crc_text, push_float, push_literal};
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::memory::{advise_huge_pages, out_of_memory};
+use crate::progress::{Meter, ProgressFn};
+use crate::serde::with_outline;
+use crate::value::Value;
+
+/// The two ways to write tagged JSON. One reader takes both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// Strict JSON with checksums, which gives back exactly the tree. jaxns loads it too.
+    #[default]
+    Native,
+    /// Byte for byte what jaxns 2.6.9 writes. Tuples become lists, keys become strings, hints and
+    /// checksums are left out, and what jaxns cannot write is an error.
+    Jaxns,
+}
+
+/// How to write.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct WriteSettings {
+    pub dialect: Dialect,
+    pub limits: Limits,
+    pub progress: Option<ProgressFn>,
+}
+
+/// The sizes of a finished document.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Written {
+    pub bytes: u64,
+    pub array_bytes: u64,
+}
+
+/// Where a document goes, from first byte to last.
+pub trait Sink {
+    /// Called once, before any write, with the document's exact size.
+    fn reserve(&mut self, bytes: u64) -> Result<()>;
+
+    /// Appends `bytes`.
+    fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Takes a whole small document, in place of the other two calls.
+    fn write_whole(&mut self, document: Vec<u8>) -> Result<()> {
+        self.write(&document)
+    }
+}
+
+impl Sink for Vec<u8> {
+    fn reserve(&mut self, bytes: u64) -> Result<()> {
+        let reserved = usize::try_from(bytes).ok().and_then(|bytes| self.try_reserve_exact(bytes).ok());
+        reserved.ok_or_else(|| out_of_memory(bytes))?;
+        advise_huge_pages(self.spare_capacity_mut());
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn write_whole(&mut self, document: Vec<u8>) -> Result<()> {
+        *self = document;
+        Ok(())
+    }
+}
+
+/// Any `Write` as a [`Sink`].
+#[derive(Debug)]
+pub struct WriterSink<W>(pub W);
+
+impl<W: Write> Sink for WriterSink<W> {
+    fn reserve(&mut self, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.write_all(bytes).map_err(|cause| Error::io("cannot write", cause))
+    }
+}
+
+/// Writes `value` as one document. Most errors come before the first write, and after any error what
+/// was written is not a whole document.
+pub fn write_document<T: Serialize + ?Sized>(
+    value: &T,
+    settings: &WriteSettings,
+    sink: &mut dyn Sink,
+) -> Result<Written> {
+    let style = match settings.dialect {
+        Dialect::Native => Style::Native,
+        Dialect::Jaxns => Style::Jaxns,
+    };
+    with_outline(value, &settings.limits, |tree, second_pass| {
+        let layout = Layout::of(tree, style, &settings.limits)?;
+        let written = Written { bytes: layout.document_len(), array_bytes: layout.array_bytes };
+        let meter = settings.progress.clone().map(Meter::new);
+        meter.iter().for_each(|meter| meter.start(0, written.bytes));
+        if layout.holes.is_empty() {
+            sink.write_whole(layout.text)?;
+            meter.iter().for_each(Meter::finish);
+        } else {
+            sink.reserve(written.bytes)?;
+            let mut stream = Stream::new(&layout, sink, meter.as_ref());
+            second_pass.run(&mut |source| stream.lend(source))?;
+            stream.finish()?;
+        }
+        Ok(written)
+    })
+}
+
+fn to_text(tree: &Value, style: Style, limits: &Limits) -> Result<Vec<u8>> {
+    let layout = Layout::of(tree, style, limits)?;
+    if layout.holes.is_empty() {
+        return Ok(layout.text);
+    }
+    let mut text = Vec::new();
+    Sink::reserve(&mut text, layout.document_len())?;
+    Stream::new(&layout, &mut text, None).finish()?;
+    Ok(text)
+}
+
+/// A key's native text, which is what makes it the same as another or not.
+pub(crate) fn key_text(key: &Value) -> Result<Vec<u8>> {
+    let mut text = to_text(key, Style::Native, &Limits::new().for_raw_json().max_dimensions(usize::MAX))?;
+    text.shrink_to_fit();
+    Ok(text)
+}
+
+/// The text of JSON that was taken in as a plain tree, with its tagged nodes still plain dicts.
+pub(crate) fn raw_text(tree: &Value) -> Result<Vec<u8>> {
+    to_text(tree, Style::Raw, &Limits::new().for_raw_json())
+}

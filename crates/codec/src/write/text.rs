@@ -1,0 +1,127 @@
+//! JSON's strings and numbers, spelled as Python spells them.
+
+use crate::dtype::Literal;
+
+const HEX: &[u8; 16] = b"0123456789abcdef";
+
+#[inline]
+pub(crate) fn crc_text(crc: u32) -> [u8; 8] {
+    std::array::from_fn(|digit| HEX[(crc >> (28 - 4 * digit)) as usize & 15])
+}
+
+#[inline]
+pub(super) fn push_usize(number: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// With `ascii_only`, everything outside space..`~` is escaped too.
+#[inline]
+pub(super) fn push_string(text: &str, ascii_only: bool, out: &mut Vec<u8>) {
+    let highest_plain = if ascii_only { b'~' } else { u8::MAX };
+    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\') | (byte > highest_plain);
+    out.push(b'"');
+    if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
+        for character in text.chars() {
+            let mut utf8 = [0; 4];
+            let utf8 = character.encode_utf8(&mut utf8).as_bytes();
+            if is_special(utf8[0]) { push_escape(character, out) } else { out.extend_from_slice(utf8) }
+        }
+    } else {
+        out.extend_from_slice(text.as_bytes());
+    }
+    out.push(b'"');
+}
+
+fn push_escape(character: char, out: &mut Vec<u8>) {
+    let letter = match character {
+        '"' => b'"',
+        '\\' => b'\\',
+        '\u{8}' => b'b',
+        '\u{c}' => b'f',
+        '\n' => b'n',
+        '\r' => b'r',
+        '\t' => b't',
+        _ => {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                out.extend_from_slice(b"\\u");
+                out.extend_from_slice(&crc_text((*unit).into())[4..]);
+            }
+            return;
+        }
+    };
+    out.extend_from_slice(&[b'\\', letter]);
+}
+
+/// Python's `repr`, or its `json` module's word for what is not finite.
+pub(crate) fn push_float(float: f64, out: &mut Vec<u8>) {
+    if !float.is_finite() {
+        let word = if float.is_nan() {
+            "NaN"
+        } else if float > 0.0 {
+            "Infinity"
+        } else {
+            "-Infinity"
+        };
+        return out.extend_from_slice(word.as_bytes());
+    }
+    let mut buffer = zmij::Buffer::new();
+    let shortest = buffer.format_finite(float);
+    // zmij writes the same digits, and writes this range in the same way.
+    if float == 0.0 || (1e-4..1e16).contains(&float.abs()) {
+        return out.extend_from_slice(shortest.as_bytes());
+    }
+    let (mantissa, exponent) =
+        shortest.trim_start_matches('-').split_once('e').unwrap_or((shortest.trim_start_matches('-'), "0"));
+    let leading_zeros =
+        mantissa.bytes().filter(u8::is_ascii_digit).take_while(|&digit| digit == b'0').count();
+    let exponent = exponent.parse::<i32>().unwrap_or_default() - leading_zeros as i32;
+
+    if float < 0.0 {
+        out.push(b'-');
+    }
+    for (index, digit) in mantissa.bytes().filter(u8::is_ascii_digit).skip(leading_zeros).enumerate() {
+        if index == 1 {
+            out.push(b'.');
+        }
+        out.push(digit);
+    }
+    out.extend_from_slice(if exponent < 0 { b"e-" } else { b"e+" });
+    if exponent.abs() < 10 {
+        out.push(b'0');
+    }
+    push_usize(exponent.unsigned_abs() as usize, out);
+}
+
+/// Writes `items` between `brackets`, on one line.
+#[inline]
+pub(super) fn push_inline<T>(
+    brackets: &[u8; 2],
+    items: &[T],
+    out: &mut Vec<u8>,
+    push: impl Fn(&T, &mut Vec<u8>),
+) {
+    out.push(brackets[0]);
+    for (index, item) in items.iter().enumerate() {
+        if index > 0 {
+            out.extend_from_slice(b", ");
+        }
+        push(item, out);
+    }
+    out.push(brackets[1]);
+}
+
+/// A dtype's description as JSON, on one line.
+pub(crate) fn push_literal(literal: &Literal, out: &mut Vec<u8>) {
+    match literal {
+        Literal::None => out.extend_from_slice(b"null"),
+        Literal::Bool(boolean) => out.extend_from_slice(if *boolean { b"true" } else { b"false" }),
+        Literal::Int(number) => push_usize(*number, out),
+        Literal::Text(text) => push_string(text, false, out),
+        Literal::Tuple(items) | Literal::List(items) => push_inline(b"[]", items, out, push_literal),
+        Literal::Dict(entries) => push_inline(b"{}", entries, out, |(key, value), out| {
+            push_string(key, false, out);
+            out.extend_from_slice(b": ");
+            push_literal(value, out);
+        }),
+    }
+}
