@@ -1,0 +1,68 @@
+//! Files on disk, read by position.
+//!
+//! Nothing is mapped, so a file that another program truncates gives an error and not a signal.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use treepack_codec::internal::Input;
+use treepack_codec::{Error, ErrorKind, Result};
+
+use crate::wrapping::{HEAD_LEN, is_wrapped, read_stream};
+
+/// Opens the content of `path`. What is compressed, is UTF-16 or cannot seek is read to its end first.
+pub fn open(path: &Path) -> Result<Arc<dyn Input>> {
+    let cannot_open = |cause| Error::io("cannot open", cause);
+    let file = File::open(path).map_err(cannot_open)?;
+    let metadata = file.metadata().map_err(cannot_open)?;
+    if !metadata.is_file() {
+        return read_stream(&mut &file);
+    }
+    let input = FileInput { file, size: metadata.len() };
+    let head = &mut [0; HEAD_LEN][..input.size.min(HEAD_LEN as u64) as usize];
+    input.read_at(0, head)?;
+    if !is_wrapped(head) {
+        return Ok(Arc::new(input));
+    }
+    io::Seek::rewind(&mut &input.file).map_err(cannot_open)?;
+    read_stream(&mut &input.file)
+}
+
+pub(crate) struct FileInput {
+    pub file: File,
+    pub size: u64,
+}
+
+impl Input for FileInput {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        read_exact_at(&self.file, out, offset).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                Error::new(ErrorKind::Truncated, "the file shrank while it was open")
+            }
+            _ => Error::io("cannot read", cause),
+        })
+    }
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, out: &mut [u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, out, offset)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &File, out: &mut [u8], offset: u64) -> io::Result<()> {
+    let mut done = 0;
+    while done < out.len() {
+        match std::os::windows::fs::FileExt::seek_read(file, &mut out[done..], offset + done as u64)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => done += read,
+        }
+    }
+    Ok(())
+}

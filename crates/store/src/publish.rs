@@ -1,0 +1,136 @@
+//! The one way that a file is replaced.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, IoSlice, Write};
+use std::path::{Path, PathBuf};
+
+use treepack_codec::internal::Sink;
+use treepack_codec::{Error, Result};
+
+use crate::staged::Staged;
+
+/// Writes end at multiples of this, which lets the kernel cache the file in large pages.
+const ALIGNMENT: u64 = 256 << 10;
+
+/// A file being written, which replaces its destination only when it is committed.
+///
+/// - Until then, whatever happens, the old file is whole. Dropping this leaves no other file.
+/// - After [`commit`](Self::commit), the new file survives a crash of the process, and with `sync` a
+///   power cut. Without `sync`, a power cut soon after may leave the old file, the new or a damaged one.
+/// - A symlink is written through. Readers of the old file, and other hard links to it, keep it.
+/// - A pipe or a device cannot be replaced, and is written to directly.
+#[derive(Debug)]
+pub struct Publication {
+    target: Target,
+    /// The bytes after the last aligned position.
+    held: Vec<u8>,
+    position: u64,
+}
+
+#[derive(Debug)]
+enum Target {
+    /// `folder` is open if it is to be synced.
+    Replace {
+        staged: Staged,
+        destination: PathBuf,
+        sync: bool,
+        folder: Option<File>,
+    },
+    Stream(File),
+}
+
+impl Publication {
+    /// Fails now, and not after the work, if the folder is missing or read-only.
+    pub fn begin(path: &Path, sync: bool) -> Result<Self> {
+        let target = Target::open(path, sync).map_err(|cause| Error::io("cannot create", cause))?;
+        Ok(Self { target, held: Vec::new(), position: 0 })
+    }
+
+    /// Gives the file its name.
+    pub fn commit(self) -> Result<()> {
+        self.target.file().write_all(&self.held).map_err(cannot_write)?;
+        let Target::Replace { staged, destination, sync, folder } = self.target else { return Ok(()) };
+        staged.rename_to(&destination, sync).map_err(|cause| Error::io("cannot finish writing", cause))?;
+        match folder.map_or(Ok(()), |folder| folder.sync_all()) {
+            // Some file systems have no way to sync a folder.
+            Err(cause)
+                if !matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) =>
+            {
+                Err(Error::io("the file is in place, but its folder could not be synced", cause))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Target {
+    fn open(path: &Path, sync: bool) -> io::Result<Self> {
+        let replaced = match fs::metadata(path) {
+            Ok(metadata) if !metadata.is_file() => {
+                return OpenOptions::new().write(true).open(path).map(Self::Stream);
+            }
+            Ok(metadata) => Some(metadata),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+            Err(cause) => return Err(cause),
+        };
+        // Absolute, so that another thread's change of directory cannot move it.
+        let destination = follow_links(std::path::absolute(path)?)?;
+        let folder = destination.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        let staged = Staged::create(folder, replaced.as_ref())?;
+        let folder = (sync && cfg!(unix)).then(|| File::open(folder)).transpose()?;
+        Ok(Self::Replace { staged, destination, sync, folder })
+    }
+
+    fn file(&self) -> &File {
+        match self {
+            Self::Replace { staged, .. } => &staged.file,
+            Self::Stream(file) => file,
+        }
+    }
+}
+
+/// Unlike `canonicalize`, it follows a link to a file that is not there yet.
+fn follow_links(mut path: PathBuf) -> io::Result<PathBuf> {
+    for _ in 0..64 {
+        if !path.is_symlink() {
+            return Ok(path);
+        }
+        let target = fs::read_link(&path)?;
+        path.pop();
+        path.push(target);
+    }
+    Err(io::Error::other("too many levels of symbolic links"))
+}
+
+fn cannot_write(cause: io::Error) -> Error {
+    Error::io("cannot write", cause)
+}
+
+impl Sink for Publication {
+    fn reserve(&mut self, bytes: u64) -> Result<()> {
+        let Target::Replace { staged, .. } = &self.target else { return Ok(()) };
+        staged
+            .reserve(bytes)
+            .map_err(|cause| Error::io(format_args!("cannot make room for {bytes} bytes"), cause))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.position += bytes.len() as u64;
+        let (now, later) = bytes.split_at(bytes.len().saturating_sub((self.position % ALIGNMENT) as usize));
+        if !now.is_empty() {
+            write_both(self.target.file(), &self.held, now).map_err(cannot_write)?;
+            self.held.clear();
+        }
+        self.held.extend_from_slice(later);
+        Ok(())
+    }
+}
+
+fn write_both(mut file: &File, first: &[u8], second: &[u8]) -> io::Result<()> {
+    let written = match file.write_vectored(&[IoSlice::new(first), IoSlice::new(second)]) {
+        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => 0,
+        written => written?,
+    };
+    file.write_all(first.get(written..).unwrap_or_default())?;
+    file.write_all(&second[written.saturating_sub(first.len())..])
+}

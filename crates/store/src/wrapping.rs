@@ -1,0 +1,120 @@
+//! What may be around a document: gzip, zstd and UTF-16. They are told by content, not by name.
+
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use treepack_codec::internal::{Input, Utf16Reader};
+use treepack_codec::{Error, ErrorKind, Result};
+
+use crate::spool::spool;
+
+pub(crate) const HEAD_LEN: usize = 4;
+
+/// An archive can be made to contain itself.
+const MOST_LAYERS: usize = 4;
+
+#[derive(Clone, Copy)]
+enum Wrapping {
+    Gzip,
+    Zstd,
+    Utf16 { big_endian: bool },
+}
+
+impl Wrapping {
+    #[inline]
+    fn detect(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            // The second is a frame to skip, which `pzstd` starts with.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
+            _ => Utf16Reader::detect(head).map(|big_endian| Self::Utf16 { big_endian }),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Gzip => "gzip",
+            Self::Zstd => "zstd",
+            Self::Utf16 { .. } => "UTF-16",
+        }
+    }
+
+    fn remove<'a>(self, stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Utf16 { big_endian } => Box::new(Utf16Reader::new(stream, big_endian)),
+            #[cfg(feature = "compression")]
+            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(stream)),
+            #[cfg(feature = "compression")]
+            Self::Zstd => {
+                Box::new(zstd::Decoder::new(stream).map_err(|cause| Error::io("cannot start zstd", cause))?)
+            }
+            #[cfg(not(feature = "compression"))]
+            Self::Gzip | Self::Zstd => {
+                let message = format!("reading {} needs treepack's `compression` feature", self.name());
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+        })
+    }
+
+    fn damaged(self, cause: &io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                Error::new(ErrorKind::Truncated, format_args!("the {} data is cut off: {cause}", self.name()))
+            }
+            _ => {
+                Error::new(ErrorKind::Malformed, format_args!("the {} data is damaged: {cause}", self.name()))
+            }
+        }
+    }
+}
+
+/// Whether bytes that start with `head` must go through [`read_stream`].
+#[inline]
+pub fn is_wrapped(head: &[u8]) -> bool {
+    Wrapping::detect(head).is_some()
+}
+
+/// Reads `stream` to its end, and gives its content with no compression, in UTF-8.
+pub fn read_stream(stream: &mut dyn Read) -> Result<Arc<dyn Input>> {
+    let (failure, innermost) = (Cell::new(None), Cell::new(None::<Wrapping>));
+    let explain = |cause: io::Error| match (failure.take(), innermost.get()) {
+        (None, Some(wrapping)) => wrapping.damaged(&cause),
+        (original, _) => Error::io("cannot read", original.unwrap_or(cause)),
+    };
+    let mut stream: Box<dyn Read> = Box::new(Watched { stream, failure: &failure });
+    for _ in 0..=MOST_LAYERS {
+        let mut head = Vec::with_capacity(HEAD_LEN);
+        stream.by_ref().take(HEAD_LEN as u64).read_to_end(&mut head).map_err(explain)?;
+        let wrapping = Wrapping::detect(&head);
+        let mut whole = io::Cursor::new(head).chain(stream);
+        let Some(wrapping) = wrapping else { return spool(&mut whole, explain) };
+        innermost.set(Some(wrapping));
+        stream = wrapping.remove(whole)?;
+    }
+    Err(Error::new(
+        ErrorKind::Limit,
+        format_args!("the file is compressed more than {MOST_LAYERS} times over"),
+    ))
+}
+
+/// Keeps the stream's own error, which would otherwise look like a decoder's complaint.
+struct Watched<'a> {
+    stream: &'a mut dyn Read,
+    failure: &'a Cell<Option<io::Error>>,
+}
+
+impl Read for Watched<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.stream.read(out) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => {
+                    self.failure.set(Some(cause));
+                    return Err(io::ErrorKind::Other.into());
+                }
+                read => return read,
+            }
+        }
+    }
+}
