@@ -1,0 +1,157 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+
+/// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON.
+#[derive(Debug, Parser)]
+#[command(name = "treepack", version, max_term_width = 100)]
+#[command(after_help = "\
+Input may be gzip or zstd, and `-` is standard input or output.
+Exit status: 0 on success, 1 for a bad file or a difference, 2 for bad usage.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    Inspect(Inspect),
+    Verify(Verify),
+    Convert(Convert),
+    Diff(Diff),
+    Completions(Completions),
+}
+
+/// Show the tree: paths, dtypes, shapes and sizes
+///
+/// Without --stats, no array data is read or checked.
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  treepack inspect state.json --stats --select '/params/**/kernel'")]
+pub struct Inspect {
+    /// The file, or - for standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+
+    /// Print JSON, for programs
+    #[arg(long)]
+    pub json: bool,
+
+    /// Read each array, and show its min, max and mean, and how many NaNs and infinities it has
+    ///
+    /// The min, max and mean are those of the finite elements. Complex numbers count as their magnitudes.
+    #[arg(long)]
+    pub stats: bool,
+
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+/// Read everything and check every checksum
+///
+/// Files that jaxns wrote have no checksums, so for them it checks only that the data is whole and valid.
+#[derive(Debug, Args)]
+pub struct Verify {
+    /// The files, or - for standard input
+    #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub files: Vec<PathBuf>,
+}
+
+/// Write a file again, whole or in part, in either dialect
+///
+/// The output replaces any old file only when it is complete, so IN and OUT may be the same.
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  treepack convert from_jaxns.json state.json
+  treepack convert state.json params.json --select /params
+  treepack convert state.json - --dialect jaxns | gzip > state.json.gz")]
+pub struct Convert {
+    /// The file to read, or - for standard input
+    #[arg(value_name = "IN", value_hint = ValueHint::FilePath)]
+    pub input: PathBuf,
+
+    /// The file to write, or - for standard output
+    #[arg(value_name = "OUT", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+
+    /// How to spell the JSON
+    #[arg(long, value_enum, default_value_t = Dialect::Native)]
+    pub dialect: Dialect,
+
+    /// The format to write [default: by the extension of OUT]
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+
+    #[command(flatten)]
+    pub selection: Selection,
+
+    /// Do not wait for the disk; a power cut soon after may damage OUT
+    #[arg(long)]
+    pub no_sync: bool,
+}
+
+/// Show how two trees differ: in structure, and by each array's largest error
+///
+/// With no tolerance, numbers are compared by their bits. With one, floats and array elements are the
+/// same when |a - b| <= atol + rtol * |b|, or when both are NaN. The order of keys counts only in ordered
+/// dicts.
+#[derive(Debug, Args)]
+#[command(after_help = "Exit status: 0 if they are the same, 1 if they differ, 2 if one cannot be read.")]
+pub struct Diff {
+    /// The first file, or - for standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub a: PathBuf,
+
+    /// The second file, or - for standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub b: PathBuf,
+
+    /// The tolerance relative to the value in B
+    #[arg(long, value_name = "X", value_parser = tolerance, allow_negative_numbers = true)]
+    pub rtol: Option<f64>,
+
+    /// The absolute tolerance
+    #[arg(long, value_name = "X", value_parser = tolerance, allow_negative_numbers = true)]
+    pub atol: Option<f64>,
+
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+/// Print a completion script for a shell
+#[derive(Debug, Args)]
+#[command(after_help = "Example, in ~/.bashrc:\n  source <(treepack completions bash)")]
+pub struct Completions {
+    /// The shell
+    pub shell: clap_complete::Shell,
+}
+
+#[derive(Debug, Default, Args)]
+pub struct Selection {
+    /// Take only this path and what is below it; may be repeated
+    ///
+    /// `*` matches within one key, and `**` any number of levels. In a key, ~1 is a slash, ~0 a tilde and
+    /// ~2 a star. Other items of a list become null, so that the rest keep their places.
+    #[arg(long = "select", value_name = "PATH")]
+    pub patterns: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Dialect {
+    /// Exact, strict JSON, with checksums
+    Native,
+    /// Byte for byte what jaxns 2.6.9 writes; loses tuples, key types, hints and checksums
+    Jaxns,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Format {
+    /// Tagged JSON
+    Json,
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|&tolerance| tolerance >= 0.0).ok_or("expected a number that is 0 or more")
+}

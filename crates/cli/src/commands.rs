@@ -1,0 +1,90 @@
+//! `verify`, `convert`, `diff` and `completions`.
+
+use std::io::Write;
+use std::path::Path;
+
+use clap::CommandFactory;
+use treepack::{LoadOptions, SaveOptions};
+use treepack_codec::internal::Printable;
+
+use crate::args::{Cli, Completions, Convert, Dialect, Diff, Format, Selection, Verify};
+use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
+use crate::input::{is_standard_stream, open, with_bar};
+use crate::inspect::{Totals, counted};
+
+pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
+    let mut status = SUCCESS;
+    for file in &args.files {
+        match verify_file(file) {
+            Ok(verdict) => {
+                let line = writeln!(out, "{}: ok, {verdict}", Printable(&file.to_string_lossy()));
+                unless_closed(line.and_then(|()| out.flush()))?;
+            }
+            Err(error) => status = Failure::from(error).report(BAD_FILE),
+        }
+    }
+    Ok(status)
+}
+
+fn verify_file(file: &Path) -> treepack::Result<String> {
+    let tree = open(file, &Selection::default(), with_bar("verifying"))?;
+    tree.verify()?;
+    let totals = Totals::of(&tree);
+    Ok(match tree.arrays().filter(|(_, array)| !array.has_checksum()).count() {
+        0 => totals.to_string(),
+        unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
+    })
+}
+
+pub fn convert(args: &Convert, out: &mut impl Write) -> Outcome {
+    let mut options = SaveOptions::new().sync(!args.no_sync).dialect(match args.dialect {
+        Dialect::Native => treepack::Dialect::Native,
+        Dialect::Jaxns => treepack::Dialect::Jaxns,
+    });
+    if let Some(Format::Json) = args.format {
+        options = options.format(treepack::Format::Json);
+    }
+    let tree = open(&args.input, &args.selection, with_bar("converting"))?;
+    if is_standard_stream(&args.output) {
+        options.to_writer(out, &tree)?;
+    } else {
+        options.save(&args.output, &tree)?;
+    }
+    Ok(SUCCESS)
+}
+
+pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
+    if is_standard_stream(&args.a) && is_standard_stream(&args.b) {
+        return Err(Failure::Usage("only one of the two files can be standard input"));
+    }
+    let comparison = {
+        let a = open(&args.a, &args.selection, with_bar("comparing"))?;
+        let b = open(&args.b, &args.selection, LoadOptions::new())?;
+        match (args.rtol, args.atol) {
+            (None, None) => a.compare(&b),
+            (rtol, atol) => a.compare_within(&b, rtol.unwrap_or(0.0), atol.unwrap_or(0.0)),
+        }?
+    };
+    let mut print = || {
+        comparison.differences().iter().try_for_each(|difference| writeln!(out, "{difference}"))?;
+        comparison
+            .tolerated()
+            .iter()
+            .try_for_each(|close| writeln!(out, "{close} (within the tolerance)"))?;
+        match (comparison.differences().len(), comparison.tolerated().len()) {
+            (0, 0) => writeln!(out, "the trees are the same"),
+            (0, _) => writeln!(out, "the trees are the same within the tolerance"),
+            (differences, _) => writeln!(out, "{}", counted(differences, "difference")),
+        }
+    };
+    unless_closed(print())?;
+    Ok(if comparison.is_same() { SUCCESS } else { BAD_FILE })
+}
+
+pub fn completions(args: &Completions, out: &mut impl Write) -> Outcome {
+    // The generator panics if its writer fails.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "treepack", &mut script);
+    out.write_all(&script)?;
+    Ok(SUCCESS)
+}

@@ -1,0 +1,21 @@
+#![doc = include_str!("recipes.md")]
+
+mod format;
+mod load;
+mod save;
+
+pub use half::{bf16, f16};
+pub use num_complex::Complex;
+#[cfg(feature = "ndarray")]
+#[doc(inline)]
+pub use treepack_codec::ndarray;
+#[doc(inline)]
+pub use treepack_codec::{
+    Array, Callable, Comparison, DType, DTypeKind, Dialect, Dict, Difference, DifferenceKind, Element, Error,
+    ErrorKind, Field, Int, Limits, Objects, Placement, Record, Result, Stats, Target, Targets, Tuple, Value,
+    from_json, from_value, to_json, to_value,
+};
+
+pub use crate::format::Format;
+pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_into};
+pub use crate::save::{SaveOptions, save, to_vec, to_writer};

@@ -1,0 +1,188 @@
+//! Loading: from a file, from memory and from a reader; all at once, lazily or into the caller's buffers.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use tracing::field::Empty;
+use treepack_codec::internal::{Document, Input, ProgressFn, ReadSettings, lease};
+
+use crate::{Limits, Result, Targets, Value};
+
+/// Loads a file into any serde type, or into a [`Value`]. The format is told by content.
+///
+/// Every array of the result is in memory and has passed its checksum. Arrays that `T` has no field for
+/// are not checked.
+pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
+    LoadOptions::new().load(path)
+}
+
+/// Reads a file's structure now, and each array when it is asked for.
+///
+/// The tree keeps the file open, and goes on reading the same version if a save replaces it. It vouches
+/// only for data that it has read; [`Value::verify`] reads it all.
+pub fn open(path: impl AsRef<Path>) -> Result<Value> {
+    LoadOptions::new().open(path)
+}
+
+/// Fills the caller's buffers from a file, as [`Value::restore_into`] does.
+pub fn restore_into(path: impl AsRef<Path>, targets: Targets<'_>) -> Result<()> {
+    LoadOptions::new().restore_into(path, targets)
+}
+
+/// Loads a document that is in memory.
+pub fn from_slice<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    LoadOptions::new().from_slice(bytes)
+}
+
+/// Loads a document from a reader, which is read to its end and need not seek or buffer.
+///
+/// Past 32 MiB the input is kept in an unnamed file in [`std::env::temp_dir`].
+pub fn from_reader<T: DeserializeOwned>(reader: impl Read) -> Result<T> {
+    LoadOptions::new().from_reader(reader)
+}
+
+/// How to load. The free functions use the defaults.
+///
+/// ```
+/// use treepack::{LoadOptions, Value};
+///
+/// let text = br#"{"params": {"w": 1, "b": 2}, "optimizer": {"w": 3}}"#;
+/// let tree: Value = LoadOptions::new().select(["/params/w"]).from_slice(text)?;
+/// assert_eq!(format!("{tree:?}"), r#"{"params": {"w": 1}}"#);
+/// # Ok::<(), treepack::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LoadOptions {
+    settings: ReadSettings,
+}
+
+/// Whether the arrays are about to be taken out of the document.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Load,
+    Open,
+    Restore,
+}
+
+// `from_slice` and `from_reader` are named after the free functions.
+#[allow(clippy::wrong_self_convention)]
+impl LoadOptions {
+    /// The defaults: the whole tree, checksums checked, the default [`Limits`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps only what the patterns name, as [`Value::select`] does. A second call adds patterns.
+    pub fn select(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let patterns = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned());
+        self.settings.selection.get_or_insert_default().extend(patterns);
+        self
+    }
+
+    /// Refuses a file that goes past these limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.settings.limits = limits;
+        self
+    }
+
+    /// Whether to check each array against its checksum. Turn it off to salvage a damaged file.
+    pub fn checksums(mut self, check: bool) -> Self {
+        self.settings.skip_checksums = !check;
+        self
+    }
+
+    /// Calls `report(done, total)` as the arrays' bytes are read, from any thread, one call at a time.
+    ///
+    /// After [`open`](Self::open), the calls go on as the tree's arrays are asked for.
+    pub fn progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.settings.progress = Some(ProgressFn(Arc::new(report)));
+        self
+    }
+
+    /// [`load`](crate::load) with these options.
+    pub fn load<T: DeserializeOwned>(&self, path: impl AsRef<Path>) -> Result<T> {
+        self.read_file(path.as_ref(), Purpose::Load, Document::deserialize)
+    }
+
+    /// [`open`](crate::open) with these options.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Value> {
+        self.read_file(path.as_ref(), Purpose::Open, |document| Ok(document.into_tree()))
+    }
+
+    /// [`restore_into`](crate::restore_into) with these options.
+    pub fn restore_into(&self, path: impl AsRef<Path>, targets: Targets<'_>) -> Result<()> {
+        self.read_file(path.as_ref(), Purpose::Restore, |document| document.restore_into(targets))
+    }
+
+    /// [`from_slice`](crate::from_slice) with these options.
+    pub fn from_slice<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        if treepack_store::is_wrapped(bytes) {
+            return self.from_reader(bytes);
+        }
+        let span = span(Purpose::Load, None).entered();
+        lease(bytes, |input| self.parse(input, Some(bytes), None, Purpose::Load, &span)?.deserialize())
+    }
+
+    /// [`from_reader`](crate::from_reader) with these options.
+    pub fn from_reader<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T> {
+        let span = span(Purpose::Load, None).entered();
+        self.parse(treepack_store::read_stream(&mut reader)?, None, None, Purpose::Load, &span)?.deserialize()
+    }
+
+    /// Like [`open`](Self::open), for a reader. It is read to its end and kept, as for [`from_reader`].
+    pub fn open_reader(&self, mut reader: impl Read) -> Result<Value> {
+        let span = span(Purpose::Open, None).entered();
+        Ok(self
+            .parse(treepack_store::read_stream(&mut reader)?, None, None, Purpose::Open, &span)?
+            .into_tree())
+    }
+
+    fn read_file<T>(
+        &self,
+        path: &Path,
+        purpose: Purpose,
+        finish: impl FnOnce(Document) -> Result<T>,
+    ) -> Result<T> {
+        let span = span(purpose, Some(path)).entered();
+        let input = treepack_store::open(path).map_err(|error| error.in_file(Some(path)))?;
+        finish(self.parse(input, None, Some(path), purpose, &span)?)
+    }
+
+    fn parse(
+        &self,
+        input: Arc<dyn Input>,
+        in_memory: Option<&[u8]>,
+        file: Option<&Path>,
+        purpose: Purpose,
+        span: &tracing::Span,
+    ) -> Result<Document> {
+        let bytes = input.size();
+        let document = Document::parse(input, in_memory, file, &self.settings, purpose == Purpose::Load)?;
+        if !span.is_disabled() {
+            span.record("bytes", bytes).record("array_bytes", document.array_bytes());
+        }
+        Ok(document)
+    }
+}
+
+#[inline]
+fn span(purpose: Purpose, file: Option<&Path>) -> tracing::Span {
+    macro_rules! named {
+        ($name:literal) => {
+            tracing::info_span!(
+                $name,
+                file = file.map(|file| tracing::field::display(file.display())),
+                bytes = Empty,
+                array_bytes = Empty
+            )
+        };
+    }
+    match purpose {
+        Purpose::Load => named!("load"),
+        Purpose::Open => named!("open"),
+        Purpose::Restore => named!("restore_into"),
+    }
+}
