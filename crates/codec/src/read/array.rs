@@ -7,6 +7,7 @@ use super::listed::{Listed, read_objects};
 use super::lookahead::skip_value;
 use super::members::{Member, Members, OpenShape, read_text, whole_number};
 use super::payload::Payload;
+use super::shortcut::NativeLine;
 use super::stored::{Encoding, Stored};
 use super::tokens::parse_hex;
 use super::tree::Parser;
@@ -85,6 +86,16 @@ fn element_of(mut dtype: DType) -> DType {
 }
 
 impl Parser<'_> {
+    /// Reads the array node that opens here, if it is at hand and is spelled as we write it.
+    #[inline]
+    pub fn native_array(&mut self, start: u64, trail: &Trail<'_>) -> Option<Result<Value>> {
+        let line = NativeLine::parse(self.cursor.rest(), self.limits.dimensions)?;
+        self.cursor.advance(line.line_len);
+        let encoding = Encoding::Base64(Payload::plain(start + line.symbols_at as u64, line.symbols));
+        let data = self.data(encoding, &line.dtype, Some(line.crc), start, trail);
+        Some(data.map(|data| Array::new(line.dtype, line.shape, data).with_placement(line.placement).into()))
+    }
+
     pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
         let (cursor, limits) = (&mut self.cursor, &self.limits);
         let mut parts = Parts::default();

@@ -7,6 +7,7 @@ mod listed;
 mod lookahead;
 mod members;
 mod payload;
+mod shortcut;
 mod sniff;
 mod stored;
 mod tokens;

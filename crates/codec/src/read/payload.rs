@@ -25,6 +25,12 @@ pub(super) struct Payload {
 }
 
 impl Payload {
+    /// Base64 with no escapes, and with whatever padding it needs.
+    #[inline]
+    pub fn plain(start: u64, symbols: usize) -> Self {
+        Self { start, symbols, padding: 0, marks: Vec::new() }
+    }
+
     /// Passes the string whose quote is next. With `expected_len` bytes, it may jump over it.
     #[inline]
     pub fn locate(cursor: &mut Cursor<'_>, expected_len: Option<usize>) -> Result<Self> {
@@ -62,7 +68,7 @@ impl Payload {
             return Ok(None);
         }
         cursor.advance(tail + 1);
-        Ok(Some(Self { start, symbols: text_len - padding, padding, marks: Vec::new() }))
+        Ok(Some(Self::plain(start, text_len - padding)))
     }
 
     fn index_escaped(cursor: &mut Cursor<'_>, start: u64) -> Result<Self> {

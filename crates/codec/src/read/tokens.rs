@@ -33,8 +33,20 @@ impl Cursor<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<u8> {
+        match *self.rest() {
+            [next @ b'!'..=u8::MAX, ..] => Ok(next),
+            [b' ', next @ b'!'..=u8::MAX, ..] => {
+                self.advance(1);
+                Ok(next)
+            }
+            _ => self.peek_past_spaces(),
+        }
+    }
+
+    #[inline(never)]
+    fn peek_past_spaces(&mut self) -> Result<u8> {
         self.peek_or_end()?.ok_or_else(|| self.cut_off())
     }
 
@@ -72,8 +84,19 @@ impl Cursor<'_> {
     }
 
     /// Moves to the value of the object's next member, or past its end.
-    #[inline]
+    #[inline(always)]
     pub fn next_key(&mut self, position: &mut Position) -> Result<Option<CompactString>> {
+        if let Some((at, key)) = usual_key(self.rest(), position.is_first) {
+            let (len, key) = (key.len(), CompactString::new(key));
+            *position = Position { is_first: false, key_offset: self.offset() + at as u64 };
+            self.advance(at + len + 3);
+            self.budget.spend(len)?;
+            return Ok(Some(key));
+        }
+        self.any_key(position)
+    }
+
+    fn any_key(&mut self, position: &mut Position) -> Result<Option<CompactString>> {
         if !self.has_next(position, b'}', "`,` or `}`")? {
             return Ok(None);
         }
@@ -198,6 +221,16 @@ impl Cursor<'_> {
     }
 }
 
+/// A key with no escapes, its comma right at the start and its colon right after it; and where it opens.
+#[inline(always)]
+fn usual_key(text: &[u8], is_first: bool) -> Option<(usize, &str)> {
+    let spaced = if is_first { text } else { text.strip_prefix(b",")? };
+    let quoted = &spaced[spaced.iter().position(|&byte| byte != b' ' && byte != b'\n')?..];
+    let inside = quoted.strip_prefix(b"\"")?;
+    let (key, rest) = inside.split_at(plain_len(inside));
+    rest.starts_with(b"\":").then_some((text.len() - quoted.len(), str::from_utf8(key).ok()?))
+}
+
 /// How many bytes come before the first quote, backslash or control character.
 #[inline]
 fn plain_len(bytes: &[u8]) -> usize {
@@ -230,7 +263,20 @@ fn not_utf8(bytes: &[u8], error: std::str::Utf8Error) -> Error {
 
 #[inline]
 pub(super) fn parse_hex(digits: &[u8]) -> Option<u32> {
-    digits.iter().try_fold(0, |value, &digit| Some(value << 4 | char::from(digit).to_digit(16)?))
+    // With no branch on the digits, which in a checksum are random.
+    static VALUES: [u8; 256] = {
+        let (mut table, mut byte) = ([u8::MAX; 256], 0);
+        while byte < 256 {
+            if let Some(value) = (byte as u8 as char).to_digit(16) {
+                table[byte] = value as u8;
+            }
+            byte += 1;
+        }
+        table
+    };
+    let add = |(value, seen): (u32, u8), digit: u8| (value << 4 | u32::from(digit), seen | digit);
+    let (value, seen) = digits.iter().map(|&digit| VALUES[usize::from(digit)]).fold((0, 0), add);
+    (seen < 16).then_some(value)
 }
 
 /// `None` if `word` is not a JSON number.

@@ -18,6 +18,9 @@ use crate::value::{CALLABLE_STATE, Callable, Dict, Key, Objects, Record, Tag, Tu
 /// What a node costs the load's budget, besides its text and data.
 pub(super) const NODE_BYTES: usize = 64;
 
+/// Room for this many spares most dicts their growing.
+const USUAL_ENTRIES: usize = 8;
+
 pub(super) struct Parser<'a> {
     pub cursor: Cursor<'a>,
     pub origin: &'a Arc<Origin>,
@@ -74,7 +77,7 @@ impl<'a> Parser<'a> {
         match first {
             // An object may turn out to be an array, so its own depth is checked when it ends.
             _ if trail.depth > self.limits.depth => Err(self.limits.too_deep()),
-            b'{' => self.object(start, trail),
+            b'{' => self.native_array(start, trail).unwrap_or_else(|| self.object(start, trail)),
             b'[' => self.list(trail).map(Value::List),
             _ => self.cursor.scalar(),
         }
@@ -129,6 +132,9 @@ impl<'a> Parser<'a> {
                 return Members::from_start(tag, start, &mut self.cursor).map(Object::Tagged);
             }
             may_be_tagged &= tag.is_none();
+            if dict.is_empty() {
+                dict = Dict::with_capacity(USUAL_ENTRIES);
+            }
             self.entry(&mut dict, key, &position, trail)?;
         }
         Ok(Object::Plain(dict))

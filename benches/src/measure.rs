@@ -1,0 +1,78 @@
+//! Timing, and what the kernel knows of this process's memory and reads.
+
+use std::fs;
+use std::hint::black_box;
+use std::time::Instant;
+
+use crate::Result;
+
+/// Does its work once, and returns the seconds that the part worth timing took.
+pub type Contender<'a> = &'a mut dyn FnMut() -> Result<f64>;
+
+/// Leaves out dropping the result.
+pub fn time<T, E: Into<Box<dyn std::error::Error>>>(
+    work: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<f64> {
+    let start = Instant::now();
+    let result = black_box(work());
+    let seconds = start.elapsed().as_secs_f64();
+    result.map(|_| seconds).map_err(Into::into)
+}
+
+/// Each contender's median. They take turns, so that the machine's drift falls on all alike, and the
+/// first round only warms up.
+pub fn medians<const N: usize>(rounds: usize, contenders: [Contender<'_>; N]) -> Result<[f64; N]> {
+    let mut samples = [(); N].map(|()| Vec::new());
+    for round in 0..=rounds {
+        for turn in (0..N).map(|turn| (turn + round) % N) {
+            let seconds = contenders[turn]()?;
+            samples[turn].extend((round > 0).then_some(seconds));
+        }
+    }
+    Ok(samples.map(|mut seconds| {
+        if std::env::var_os("V").is_some() { eprintln!("{:?}", seconds.iter().map(|s| duration(*s)).collect::<Vec<_>>()); }
+        seconds.sort_by(f64::total_cmp);
+        seconds[seconds.len() / 2]
+    }))
+}
+
+/// Touches and frees more memory than a contender is about to take.
+///
+/// A virtual machine may hand idle free pages back to its host, and then the first touch of one costs
+/// several times the work being measured. Who meets such pages would be luck.
+pub fn wake_free_memory(bytes: u64) -> Result<()> {
+    let mut memory = memmap2::MmapMut::map_anon(usize::try_from(bytes)?)?;
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    black_box(&memory);
+    Ok(())
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..1e-3 => format!("{:.2} µs", seconds * 1e6),
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        _ => format!("{seconds:.2} s"),
+    }
+}
+
+fn counter(file: &str, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+/// How far resident memory rose during `work`, above what stayed with its result. `None` without `/proc`.
+pub fn extra_memory<T>(work: impl FnOnce() -> treepack::Result<T>, result_bytes: u64) -> Result<Option<u64>> {
+    let resident = |name| counter("/proc/self/status", name).map(|kib| kib << 10);
+    let before = fs::write("/proc/self/clear_refs", "5").ok().and_then(|()| resident("VmRSS:"));
+    let _result = work()?;
+    Ok(before.zip(resident("VmHWM:")).map(|(before, peak)| peak.saturating_sub(before + result_bytes)))
+}
+
+/// The bytes that `work` asked the kernel to read. `None` without `/proc`.
+pub fn bytes_read<T>(work: impl FnOnce() -> treepack::Result<T>) -> Result<Option<u64>> {
+    let before = counter("/proc/self/io", "rchar:");
+    work()?;
+    Ok(before.zip(counter("/proc/self/io", "rchar:")).map(|(before, after)| after - before))
+}
