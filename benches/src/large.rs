@@ -11,7 +11,10 @@ use crate::{Result, peers};
 
 const ROUNDS: usize = 11;
 
-fn timed<T, E: Into<Box<dyn std::error::Error>>>(bytes: u64, work: impl FnOnce() -> std::result::Result<T, E>) -> Result<f64> {
+fn timed<T, E: Into<Box<dyn std::error::Error>>>(
+    bytes: u64,
+    work: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<f64> {
     wake_free_memory(2 * bytes)?;
     time(work)
 }

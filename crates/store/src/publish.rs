@@ -114,6 +114,10 @@ impl Sink for Publication {
             .map_err(|cause| Error::io(format_args!("cannot make room for {bytes} bytes"), cause))
     }
 
+    fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
+        Some(self)
+    }
+
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.position += bytes.len() as u64;
         let (now, later) = bytes.split_at(bytes.len().saturating_sub((self.position % ALIGNMENT) as usize));

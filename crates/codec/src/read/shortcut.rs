@@ -37,7 +37,10 @@ impl NativeLine {
             let item = if shape.is_empty() { rest } else { rest.strip_prefix(b", ")? };
             let digits;
             (digits, rest) = item.split_at(item.iter().position(|byte| !byte.is_ascii_digit())?);
-            if !matches!(digits, [b'0'] | [b'1'..=b'9', ..]) || digits.len() > 9 || shape.len() >= max_dimensions {
+            if !matches!(digits, [b'0'] | [b'1'..=b'9', ..])
+                || digits.len() > 9
+                || shape.len() >= max_dimensions
+            {
                 return None;
             }
             shape.push(digits.iter().fold(0, |len, digit| len * 10 + usize::from(digit - b'0')));

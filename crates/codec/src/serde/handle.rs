@@ -17,8 +17,8 @@ use crate::error::{Error, Result};
 use crate::limits::Budget;
 use crate::value::Value;
 
-/// Arrays below this size are read together with those that follow, so that they share the threads.
-const READ_AHEAD: usize = 16 << 20;
+/// An array is read together with up to this much of those that follow, so that they share the threads.
+const READ_AHEAD: usize = 32 << 20;
 
 /// The process's mark, the load's nonce and the node's number.
 pub(super) type Handle = [u8; 32];
@@ -167,7 +167,8 @@ impl ReadAhead {
     }
 
     fn read(&mut self, array: &mut Array, budget: &mut Budget) -> Result<()> {
-        let room = READ_AHEAD.min(budget.left().try_into().unwrap_or(usize::MAX));
+        let room =
+            READ_AHEAD.saturating_add(array.byte_len()).min(budget.left().try_into().unwrap_or(usize::MAX));
         budget.spend(array.byte_len()).map_err(|error| array.source().place_error(error))?;
         let Some(&position) = self.positions.get(&array.identity()) else { return load_all(&mut [array]) };
         // Going back starts no batch, or taking arrays in reverse would read each many times.

@@ -57,6 +57,11 @@ pub trait Sink {
     /// Appends `bytes`.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
+    /// The sink itself, if any thread may write to it.
+    fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
+        None
+    }
+
     /// Takes a whole small document, in place of the other two calls.
     fn write_whole(&mut self, document: Vec<u8>) -> Result<()> {
         self.write(&document)
@@ -74,6 +79,10 @@ impl Sink for Vec<u8> {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.extend_from_slice(bytes);
         Ok(())
+    }
+
+    fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
+        Some(self)
     }
 
     fn write_whole(&mut self, document: Vec<u8>) -> Result<()> {

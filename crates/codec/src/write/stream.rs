@@ -1,4 +1,4 @@
-//! Sending a layout to a sink: threads checksum and encode chunks, and the caller writes them in order.
+//! Sending a layout to a sink: threads checksum and encode chunks, which are written in order.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -11,7 +11,7 @@ use super::text::crc_text;
 use crate::array::{RunningChecksum, Source, with_bytes};
 use crate::base64::{encode, encoded_len};
 use crate::error::{Error, Result};
-use crate::parallel::{WORTH_THREADS, in_order, lock};
+use crate::parallel::{WORTH_THREADS, in_order, in_turns, lock};
 use crate::progress::Meter;
 
 /// Chunks end at multiples of this in the document, or a few bytes later. The kernel takes aligned
@@ -55,6 +55,19 @@ struct Chunk<'a> {
     buffer: Vec<u8>,
     len: usize,
     pieces: Vec<Encoded<'a>>,
+}
+
+impl Chunk<'_> {
+    /// Checks each array that ends here against its source, and with `fill_in` writes its checksum.
+    fn settle_checksums(&mut self, checksum: &mut RunningChecksum, fill_in: bool) -> Result<()> {
+        for piece in self.pieces.drain(..) {
+            if let Some(crc) = checksum.add(piece.crc, piece.source, piece.end_in_source)?.filter(|_| fill_in)
+            {
+                self.buffer[piece.end_in_chunk + BEFORE_CRC.len()..][..8].copy_from_slice(&crc_text(crc));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A range of an array that a chunk holds.
@@ -124,21 +137,23 @@ impl<'a> Stream<'a> {
 
         let bytes = holes.iter().fold(0usize, |bytes, hole| bytes.saturating_add(hole.array.byte_len()));
         let mut checksum = RunningChecksum::default();
-        let work = |parts| encode_chunk(parts, lock(&self.spare_buffers).pop());
-        in_order(bytes, jobs, work, |chunk: Result<Chunk<'_>>| {
-            let Chunk { mut buffer, len, pieces } = chunk?;
-            for piece in pieces {
-                let whole = checksum.add(piece.crc, piece.source, piece.end_in_source)?;
-                if let Some(crc) = whole.filter(|_| crc_len > 0) {
-                    buffer[piece.end_in_chunk + BEFORE_CRC.len()..][..8].copy_from_slice(&crc_text(crc));
-                }
-            }
-            self.sink.write(&buffer[..len])?;
-            self.written += len as u64;
-            self.meter.inspect(|meter| meter.advance(len as u64));
-            lock(&self.spare_buffers).push(buffer);
+        let work = |parts| {
+            let spare = lock(&self.spare_buffers).pop();
+            encode_chunk(parts, spare)
+        };
+        let mut finish = |sink: &mut dyn Sink, chunk: Result<Chunk<'_>>| {
+            let mut chunk = chunk?;
+            chunk.settle_checksums(&mut checksum, crc_len > 0)?;
+            sink.write(&chunk.buffer[..chunk.len])?;
+            self.written += chunk.len as u64;
+            self.meter.inspect(|meter| meter.advance(chunk.len as u64));
+            lock(&self.spare_buffers).push(chunk.buffer);
             Ok::<_, Error>(())
-        })?;
+        };
+        match self.sink.for_any_thread() {
+            Some(sink) => in_turns(bytes, jobs, work, |chunk| finish(sink, chunk)),
+            None => in_order(bytes, jobs, work, |chunk| finish(self.sink, chunk)),
+        }?;
         (self.text_done, self.holes_done) = (text_end, self.holes_ready);
         self.staged.clear();
         Ok(())

@@ -1,0 +1,105 @@
+//! Running jobs on several threads and taking their results in order.
+
+#[cfg(feature = "rayon")]
+mod queue;
+#[cfg(feature = "rayon")]
+mod turns;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Work on fewer bytes than this stays on the calling thread.
+pub(crate) const WORTH_THREADS: usize = 1 << 20;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` on each job, and hands each result to `finish` in the jobs' order.
+///
+/// `finish` runs on the calling thread, which also works whenever it has nothing to finish. At most
+/// four results a thread, and 40 in all, wait their turn. The first error stops the rest.
+pub(crate) fn in_order<J: Send, R: Send, E>(
+    bytes: usize,
+    jobs: impl Iterator<Item = J> + Send,
+    work: impl Fn(J) -> R + Sync,
+    finish: impl FnMut(R) -> Result<(), E>,
+) -> Result<(), E> {
+    if bytes >= WORTH_THREADS {
+        #[cfg(feature = "rayon")]
+        if rayon::current_num_threads() > 1 {
+            return queue::run(jobs, work, finish);
+        }
+    }
+    jobs.map(work).try_for_each(finish)
+}
+
+/// Like [`in_order`], but each thread finishes its own results, waiting for their turn.
+///
+/// For a `finish` that reads much of the result, which is then still in that core's cache.
+pub(crate) fn in_turns<J, R, E: Send>(
+    bytes: usize,
+    jobs: impl Iterator<Item = J> + Send,
+    work: impl Fn(J) -> R + Sync,
+    finish: impl FnMut(R) -> Result<(), E> + Send,
+) -> Result<(), E> {
+    if bytes >= WORTH_THREADS {
+        #[cfg(feature = "rayon")]
+        if rayon::current_num_threads() > 1 {
+            return turns::run(jobs, work, finish);
+        }
+    }
+    jobs.map(work).try_for_each(finish)
+}
+
+/// Waits for about as long as a job takes, and says whether `is_over`. Waking from sleep can take as long.
+#[cfg(feature = "rayon")]
+fn wait_awake(is_over: impl Fn() -> bool) -> bool {
+    let start = std::time::Instant::now();
+    while !is_over() {
+        if start.elapsed().as_micros() > 500 {
+            return false;
+        }
+        std::thread::yield_now();
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+
+    use super::*;
+
+    type Run =
+        fn(&(dyn Fn(u64) -> u64 + Sync), &mut (dyn FnMut(u64) -> Result<(), u64> + Send)) -> Result<(), u64>;
+
+    const BOTH: [Run; 2] = [
+        |work, finish| in_order(usize::MAX, 0.., work, finish),
+        |work, finish| in_turns(usize::MAX, 0.., work, finish),
+    ];
+
+    #[test]
+    fn results_arrive_in_order_and_stop_at_the_first_error() {
+        for run in BOTH {
+            let mut seen = Vec::new();
+            let mut finish = |square| {
+                seen.push(square);
+                if square >= 500 * 500 { Err(square) } else { Ok(()) }
+            };
+            assert_eq!(run(&|n| n * n, &mut finish), Err(500 * 500));
+            assert_eq!(seen, (0..=500).map(|n| n * n).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_hangs_nobody() {
+        let fail_at_70 = |n| if n == 70 { panic!("job {n}") } else { n };
+        for run in BOTH {
+            assert!(catch_unwind(|| run(&fail_at_70, &mut |_| Ok(()))).is_err());
+            assert!(
+                catch_unwind(|| run(&|n| n, &mut |n| u8::try_from(fail_at_70(n)).map(drop).or(Err(n))))
+                    .is_err()
+            );
+        }
+    }
+}
