@@ -107,7 +107,7 @@ pub(crate) fn jobs(
     });
     std::iter::from_fn(move || {
         let (mut job, mut cost) = (Vec::new(), 0);
-        while cost < size / 2
+        while cost < size / 4
             && let Some(piece) = pieces.next()
         {
             cost += piece.range.len() + OVERHEAD;

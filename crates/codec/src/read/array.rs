@@ -88,12 +88,14 @@ fn element_of(mut dtype: DType) -> DType {
 impl Parser<'_> {
     /// Reads the array node that opens here, if it is at hand and is spelled as we write it.
     #[inline]
-    pub fn native_array(&mut self, start: u64, trail: &Trail<'_>) -> Option<Result<Value>> {
+    pub fn native_array(&mut self, start: u64, trail: &Trail<'_>, out: &mut Value) -> Option<Result<()>> {
         let line = NativeLine::parse(self.cursor.rest(), self.limits.dimensions)?;
         self.cursor.advance(line.line_len);
         let encoding = Encoding::Base64(Payload::plain(start + line.symbols_at as u64, line.symbols));
         let data = self.data(encoding, &line.dtype, Some(line.crc), start, trail);
-        Some(data.map(|data| Array::new(line.dtype, line.shape, data).with_placement(line.placement).into()))
+        Some(data.map(|data| {
+            *out = Array::new(line.dtype, line.shape, data).with_placement(line.placement).into()
+        }))
     }
 
     pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
@@ -146,7 +148,7 @@ impl Parser<'_> {
         Ok(Value::Array(array.with_placement(placement).with_suitable_hint(hint)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn data(
         &mut self,
         encoding: Encoding,
@@ -226,8 +228,8 @@ fn read_literal(cursor: &mut Cursor<'_>, limits: &Limits, depth: usize) -> Resul
         }
         b'{' => {
             let (mut entries, mut position) = (Vec::new(), cursor.enter());
-            while let Some(key) = cursor.next_key(&mut position)? {
-                entries.push((key.into(), read_literal(cursor, limits, depth + 1)?));
+            while cursor.next_key(&mut position)? {
+                entries.push((position.key.as_str().into(), read_literal(cursor, limits, depth + 1)?));
             }
             Ok(Literal::Dict(entries))
         }

@@ -75,9 +75,9 @@ fn skip(
 fn next_is_type(cursor: &mut Cursor<'_>, position: &mut super::tokens::Position) -> Result<Option<bool>> {
     // The key is not kept, so it costs the load nothing.
     let budget = cursor.budget;
-    let key = cursor.next_key(position)?;
+    let has_key = cursor.next_key(position)?;
     cursor.budget = budget;
-    key.map(|key| Ok(key == "type" && cursor.peek()? == b'"')).transpose()
+    has_key.then(|| Ok(position.key == "type" && cursor.peek()? == b'"')).transpose()
 }
 
 fn skip_string(cursor: &mut Cursor<'_>) -> Result<()> {

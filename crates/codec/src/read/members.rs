@@ -8,9 +8,9 @@ use super::cursor::Cursor;
 use super::lookahead::skip_value;
 use super::tokens::Position;
 use crate::array::Shape;
-use crate::error::{Error, ErrorKind, Excerpt, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
-use crate::value::{Summary, Tag, Value};
+use crate::value::{Summary, Tag, Value, repeated_key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Member {
@@ -72,8 +72,9 @@ impl Members {
     /// Moves to the value of the next key that the caller has to read or skip.
     #[inline]
     pub fn next(&mut self, cursor: &mut Cursor<'_>, limits: &Limits) -> Result<Option<Member>> {
-        while let Some(key) = cursor.next_key(&mut self.position)? {
-            let member = Member::from_key(&key);
+        while cursor.next_key(&mut self.position)? {
+            let key = &self.position.key;
+            let member = Member::from_key(key);
             let is_new = match member.map(|member| 1 << member as u16) {
                 Some(bit) => {
                     let before = self.seen;
@@ -83,7 +84,7 @@ impl Members {
                 None => self.unknown.get_or_insert_default().insert(key.clone()),
             };
             match member {
-                _ if !is_new => return Err(repeated_key(&key).at_offset(self.position.key_offset)),
+                _ if !is_new => return Err(repeated_key(key).at_offset(self.position.key_offset)),
                 None | Some(Member::Type) => skip_value(cursor, limits)?,
                 Some(Member::Needs) => read_needs(cursor)?,
                 Some(member) => return Ok(Some(member)),
@@ -111,11 +112,6 @@ impl Members {
         let need = if from_a_child { None } else { find_need().err() };
         need.filter(|need| need.kind() == ErrorKind::Unsupported).unwrap_or(error)
     }
-}
-
-#[cold]
-pub(super) fn repeated_key(key: &str) -> Error {
-    Error::malformed(format_args!("the key {} is repeated", Excerpt(key)))
 }
 
 /// The first thing that a `__needs__` asks for. This version knows none.

@@ -14,7 +14,8 @@ const LONGEST_WORD: usize = 1 << 16;
 /// Where a loop over an object's members or a list's items stands.
 pub(super) struct Position {
     is_first: bool,
-    /// Where the last key began.
+    /// The last key, and where it began. Kept here because returning it would cost more than reading it.
+    pub key: CompactString,
     pub key_offset: u64,
 }
 
@@ -60,7 +61,7 @@ impl Cursor<'_> {
     #[inline]
     pub fn enter(&mut self) -> Position {
         self.advance(1);
-        Position { is_first: true, key_offset: 0 }
+        Position { is_first: true, key: CompactString::default(), key_offset: 0 }
     }
 
     #[inline]
@@ -85,27 +86,27 @@ impl Cursor<'_> {
 
     /// Moves to the value of the object's next member, or past its end.
     #[inline(always)]
-    pub fn next_key(&mut self, position: &mut Position) -> Result<Option<CompactString>> {
+    pub fn next_key(&mut self, position: &mut Position) -> Result<bool> {
         if let Some((at, key)) = usual_key(self.rest(), position.is_first) {
-            let (len, key) = (key.len(), CompactString::new(key));
-            *position = Position { is_first: false, key_offset: self.offset() + at as u64 };
+            let len = key.len();
+            *position = Position { is_first: false, key: key.into(), key_offset: self.offset() + at as u64 };
             self.advance(at + len + 3);
             self.budget.spend(len)?;
-            return Ok(Some(key));
+            return Ok(true);
         }
         self.any_key(position)
     }
 
-    fn any_key(&mut self, position: &mut Position) -> Result<Option<CompactString>> {
+    fn any_key(&mut self, position: &mut Position) -> Result<bool> {
         if !self.has_next(position, b'}', "`,` or `}`")? {
-            return Ok(None);
+            return Ok(false);
         }
         self.expect(b'"', "a key in double quotes")?;
         position.key_offset = self.offset();
-        let key = self.string()?.into();
+        position.key = self.string()?.into();
         self.expect(b':', "`:`")?;
         self.advance(1);
-        Ok(Some(key))
+        Ok(true)
     }
 
     /// Reads the string whose quote [`peek`](Self::peek) returned.

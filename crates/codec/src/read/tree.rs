@@ -6,7 +6,7 @@ use compact_str::CompactString;
 
 use super::cursor::Cursor;
 use super::lookahead::{Lookahead, skip_value};
-use super::members::{Member, Members, OpenShape, first_need, read_text, repeated_key, unknown_need};
+use super::members::{Member, Members, OpenShape, first_need, read_text, unknown_need};
 use super::sniff;
 use super::stored::Origin;
 use super::tokens::Position;
@@ -32,10 +32,11 @@ pub(super) struct Parser<'a> {
     lookahead: Lookahead,
 }
 
-/// What an object turned out to be.
-enum Object {
-    Plain(Dict),
-    Tagged(Members),
+#[derive(PartialEq)]
+enum Verdict {
+    Open,
+    Plain,
+    Tagged(Tag),
 }
 
 /// The members of a tagged container.
@@ -64,80 +65,99 @@ impl<'a> Parser<'a> {
 
     pub fn document(&mut self) -> Result<Value> {
         sniff::start_of_document(&mut self.cursor)?;
-        let tree = self.value(&Trail::root())?;
+        let mut tree = Value::Null;
+        self.value(&Trail::root(), &mut tree)?;
         match self.cursor.peek_or_end()? {
             None => Ok(tree),
             Some(_) => Err(self.cursor.malformed("there is more text after the end of the document")),
         }
     }
 
-    fn value(&mut self, trail: &Trail<'_>) -> Result<Value> {
+    fn value(&mut self, trail: &Trail<'_>, out: &mut Value) -> Result<()> {
         let first = self.cursor.peek().map_err(|error| error.at(trail))?;
         let start = self.cursor.offset();
-        match first {
-            // An object may turn out to be an array, so its own depth is checked when it ends.
-            _ if trail.depth > self.limits.depth => Err(self.limits.too_deep()),
-            b'{' => self.native_array(start, trail).unwrap_or_else(|| self.object(start, trail)),
-            b'[' => self.list(trail).map(Value::List),
-            _ => self.cursor.scalar(),
-        }
-        .and_then(|value| self.cursor.budget.spend(NODE_BYTES).map(|()| value))
-        .map_err(|error| error.blame_file().at_offset(start).at(trail))
+        self.cursor
+            .budget
+            .spend(NODE_BYTES)
+            .and_then(|()| match first {
+                // An object may turn out to be an array, so its own depth is checked when it ends.
+                _ if trail.depth > self.limits.depth => Err(self.limits.too_deep()),
+                b'{' => {
+                    self.native_array(start, trail, out).unwrap_or_else(|| self.object(start, trail, out))
+                }
+                b'[' => self.list(trail, out),
+                _ => self.cursor.scalar().map(|scalar| *out = scalar),
+            })
+            .map_err(|error| error.blame_file().at_offset(start).at(trail))
     }
 
-    fn list(&mut self, trail: &Trail<'_>) -> Result<Vec<Value>> {
+    fn list(&mut self, trail: &Trail<'_>, out: &mut Value) -> Result<()> {
         self.limits.check_depth(trail.depth)?;
         let (mut items, mut position) = (Vec::new(), self.cursor.enter());
         while self.cursor.next_item(&mut position)? {
-            items.push(self.value(&trail.child(Step::Index(items.len())))?);
+            let index = items.len();
+            items.push(Value::Null);
+            self.value(&trail.child(Step::Index(index)), &mut items[index])?;
         }
-        Ok(items)
-    }
-
-    fn object(&mut self, start: u64, trail: &Trail<'_>) -> Result<Value> {
-        let mut members = match self.classify(start, trail)? {
-            Object::Tagged(members) => members,
-            Object::Plain(dict) => {
-                self.limits.check_depth(trail.depth)?;
-                let need =
-                    dict.tag_like_type().and_then(|_| first_need(dict.get("__needs__"))).map(unknown_need);
-                return need.map_or(Ok(Value::Dict(dict)), Err);
-            }
-        };
-        match members.tag {
-            Tag::Array(placement) => self.array(&mut members, placement, trail),
-            _ => self.container(&mut members, trail),
-        }
-        .map_err(|error| members.explain(error, &mut self.cursor, &self.limits))
+        *out = Value::List(items);
+        Ok(())
     }
 
     /// Reads the object as a dict until it proves to be tagged, if it ever does.
-    fn classify(&mut self, start: u64, trail: &Trail<'_>) -> Result<Object> {
+    fn object(&mut self, start: u64, trail: &Trail<'_>, out: &mut Value) -> Result<()> {
         let (mut dict, mut position, mut may_be_tagged) = (Dict::new(), self.cursor.enter(), true);
-        while let Some(key) = self.cursor.next_key(&mut position)? {
-            let tag = match Member::from_key(&key).filter(|_| may_be_tagged) {
-                Some(Member::Type) => match self.take_tag()? {
-                    Some(tag) if dict.is_empty() => {
-                        return Ok(Object::Tagged(Members::after_type(tag, start, position)));
+        while self.cursor.next_key(&mut position)? {
+            if may_be_tagged && let Some(member) = Member::from_key(&position.key) {
+                match self.find_tag(member, start)? {
+                    Verdict::Tagged(tag) => {
+                        let after_type = Some(position).filter(|_| member == Member::Type && dict.is_empty());
+                        return self.tagged(tag, start, after_type, trail, out);
                     }
-                    tag => Some(tag),
-                },
-                // How these are read depends on the tag, wherever it is.
-                Some(Member::Data | Member::DType | Member::Shape | Member::Keys) => {
-                    Some(self.lookahead.tag_of(&mut self.cursor, start, &self.limits)?)
+                    verdict => may_be_tagged = verdict == Verdict::Open,
                 }
-                _ => None,
-            };
-            if let Some(Some(tag)) = tag {
-                return Members::from_start(tag, start, &mut self.cursor).map(Object::Tagged);
             }
-            may_be_tagged &= tag.is_none();
-            if dict.is_empty() {
-                dict = Dict::with_capacity(USUAL_ENTRIES);
-            }
-            self.entry(&mut dict, key, &position, trail)?;
+            self.entry(&mut dict, &mut position, trail)?;
         }
-        Ok(Object::Plain(dict))
+        self.limits.check_depth(trail.depth)?;
+        if let Some(need) = dict.tag_like_type().and_then(|_| first_need(dict.get("__needs__"))) {
+            return Err(unknown_need(need));
+        }
+        *out = Value::Dict(dict);
+        Ok(())
+    }
+
+    /// What the key just read tells of the object that opens at `start`.
+    fn find_tag(&mut self, member: Member, start: u64) -> Result<Verdict> {
+        let tag = match member {
+            Member::Type => self.take_tag()?,
+            // How these are read depends on the tag, wherever it is.
+            Member::Data | Member::DType | Member::Shape | Member::Keys => {
+                self.lookahead.tag_of(&mut self.cursor, start, &self.limits)?
+            }
+            _ => return Ok(Verdict::Open),
+        };
+        Ok(tag.map_or(Verdict::Plain, Verdict::Tagged))
+    }
+
+    /// Goes on from `after_type` if the tag came first, and else starts the node again.
+    fn tagged(
+        &mut self,
+        tag: Tag,
+        start: u64,
+        after_type: Option<Position>,
+        trail: &Trail<'_>,
+        out: &mut Value,
+    ) -> Result<()> {
+        let mut members = match after_type {
+            Some(position) => Members::after_type(tag, start, position),
+            None => Members::from_start(tag, start, &mut self.cursor)?,
+        };
+        *out = match tag {
+            Tag::Array(placement) => self.array(&mut members, placement, trail),
+            _ => self.container(&mut members, trail),
+        }
+        .map_err(|error| members.explain(error, &mut self.cursor, &self.limits))?;
+        Ok(())
     }
 
     /// Passes the next value if it is a tag.
@@ -154,24 +174,22 @@ impl<'a> Parser<'a> {
         Ok(tag)
     }
 
-    #[inline]
-    fn entry(
-        &mut self,
-        dict: &mut Dict,
-        key: CompactString,
-        position: &Position,
-        trail: &Trail<'_>,
-    ) -> Result<()> {
-        let value = self.value(&trail.child(Step::Key(&key)))?;
-        dict.push(key, value).map_err(|key| repeated_key(&key).at_offset(position.key_offset))
+    #[inline(always)]
+    fn entry(&mut self, dict: &mut Dict, position: &mut Position, trail: &Trail<'_>) -> Result<()> {
+        if dict.is_empty() {
+            *dict = Dict::with_capacity(USUAL_ENTRIES);
+        }
+        let pushed = dict.push(std::mem::take(&mut position.key));
+        let (name, value) = pushed.map_err(|error| error.at_offset(position.key_offset))?;
+        self.value(&trail.child(Step::Key(name)), value)
     }
 
     /// An object that is never a tagged node: a record's `__data__` or `__keys__`.
     fn fields(&mut self, trail: &Trail<'_>) -> Result<Dict> {
         self.cursor.expect(b'{', "an object of fields")?;
         let (mut dict, mut position) = (Dict::new(), self.cursor.enter());
-        while let Some(key) = self.cursor.next_key(&mut position)? {
-            self.entry(&mut dict, key, &position, trail)?;
+        while self.cursor.next_key(&mut position)? {
+            self.entry(&mut dict, &mut position, trail)?;
         }
         Ok(dict)
     }
@@ -181,7 +199,7 @@ impl<'a> Parser<'a> {
         let mut parts = Parts::default();
         while let Some(member) = members.next(&mut self.cursor, &self.limits)? {
             match (member, members.tag) {
-                (Member::Data, tag) => parts.data = Some(self.content(tag, trail)?),
+                (Member::Data, tag) => self.content(tag, trail, parts.data.insert(Value::Null))?,
                 (Member::Keys, Tag::Record) => parts.keys = Some(self.fields(trail)?),
                 (member, tag) => parts.read_label(member, tag, &mut self.cursor, &self.limits)?,
             }
@@ -189,11 +207,11 @@ impl<'a> Parser<'a> {
         parts.into_node(members)
     }
 
-    fn content(&mut self, tag: Tag, trail: &Trail<'_>) -> Result<Value> {
+    fn content(&mut self, tag: Tag, trail: &Trail<'_>, out: &mut Value) -> Result<()> {
         match tag {
-            Tag::Record => self.fields(trail).map(Value::Dict),
-            Tag::Callable => self.value(&trail.child(Step::Key(CALLABLE_STATE))),
-            _ => self.cursor.expect(b'[', "a list of items").and_then(|()| self.list(trail)).map(Value::List),
+            Tag::Record => self.fields(trail).map(|fields| *out = Value::Dict(fields)),
+            Tag::Callable => self.value(&trail.child(Step::Key(CALLABLE_STATE)), out),
+            _ => self.cursor.expect(b'[', "a list of items").and_then(|()| self.list(trail, out)),
         }
     }
 }
@@ -246,7 +264,7 @@ impl Parts {
 }
 
 /// Replaces the names that `__keys__` lists by the keys that they stand for.
-fn with_real_keys(fields: Dict, keys: Option<Dict>) -> Result<Dict> {
+fn with_real_keys(mut fields: Dict, keys: Option<Dict>) -> Result<Dict> {
     let Some(mut keys) = keys else { return Ok(fields) };
     if let Some((name, _)) = keys.iter().find(|(name, _)| fields.get(name).is_none()) {
         return Err(Error::malformed(format_args!(
@@ -254,7 +272,8 @@ fn with_real_keys(fields: Dict, keys: Option<Dict>) -> Result<Dict> {
             Excerpt(name)
         )));
     }
-    let mut real_key =
-        |name: CompactString| keys.get_mut(&name).map_or(Key::Text(name), |key| std::mem::take(key).into());
-    Dict::from_keyed(fields.into_parts().0.map(|(name, value)| (real_key(name), value)).collect())
+    let with_real_key = |(name, value): (Key, Value)| {
+        (keys.get_mut(&name.base_name()).map_or(name, |key| std::mem::take(key).into()), value)
+    };
+    Dict::from_keyed(fields.take_keyed().map(with_real_key).collect())
 }

@@ -10,7 +10,7 @@ use super::{BorrowedArray, Loan, TOKEN, handle};
 use crate::array::{Array, hint};
 use crate::borrow::accept;
 use crate::dtype::DType;
-use crate::error::{Error, Excerpt, Result};
+use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::path::Step;
 use crate::value::{Dict, Key, Record, Tuple, Value};
@@ -42,44 +42,77 @@ impl<'a> Collector<'a> {
         Self { root: Some(root), ..self }
     }
 
-    #[inline]
-    fn child<T: Serialize + ?Sized>(&mut self, value: &T, levels: usize) -> Result<Value> {
+    pub fn collect<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<Value> {
+        let mut tree = Value::Null;
+        value.serialize(Slot { collector: self, out: &mut tree }).map(|()| tree)
+    }
+
+    /// Collects a child of a container, which may itself be the content of a variant.
+    #[inline(always)]
+    fn child<T: Serialize + ?Sized>(
+        &mut self,
+        variant: Option<&str>,
+        step: Step<'_>,
+        value: &T,
+        out: &mut Value,
+    ) -> Result<()> {
         // This only stops a cycle. The writer checks the depth exactly.
         self.limits.check_depth(self.depth)?;
-        self.depth += levels;
-        let child = value.serialize(&mut *self);
-        self.depth -= levels;
-        child
+        self.depth += 1;
+        let result = value.serialize(Slot { collector: self, out });
+        self.depth -= 1;
+        result.map_err(|error| variant.map(Step::Key).into_iter().fold(error.within(step), Error::within))
     }
 
     /// A key's arrays are needed at once, to tell it from other keys.
     fn key<T: Serialize + ?Sized>(&self, key: &T) -> Result<Value> {
+        self.limits.check_depth(self.depth)?;
         let mut copy = |array: &BorrowedArray<'_>| array.to_array();
-        Collector { depth: self.depth, is_raw: self.is_raw, ..Collector::new(&self.limits, &mut copy) }
-            .child(key, 1)
+        Collector { depth: self.depth + 1, is_raw: self.is_raw, ..Collector::new(&self.limits, &mut copy) }
+            .collect(key)
     }
 
-    fn node<T: Serialize + ?Sized>(&mut self, tagged: &T) -> Result<Value> {
-        accept(|loan| match (loan, &mut self.root) {
-            (Some(Loan::Value(tree)), Some(root)) if self.depth == 0 => {
-                root(tree);
-                Ok(Value::Null)
+    #[inline]
+    fn node<T: Serialize + ?Sized>(&mut self, tagged: &T, out: &mut Value) -> Result<()> {
+        accept(|loan| {
+            match (loan, &mut self.root) {
+                (Some(Loan::Value(tree)), Some(root)) if self.depth == 0 => root(tree),
+                (Some(&Loan::Value(tree)), _) => *out = tree.clone(),
+                (Some(&Loan::Array(array)), _) => *out = Value::Array(array.clone()),
+                (Some(Loan::Borrowed(array)), _) => *out = Value::Array((self.take_array)(array)?),
+                (None, _) => *out = self.buffered_node(tagged)?,
             }
-            (Some(&Loan::Value(tree)), _) => Ok(tree.clone()),
-            (Some(&Loan::Array(array)), _) => Ok(Value::Array(array.clone())),
-            (Some(Loan::Borrowed(array)), _) => (self.take_array)(array).map(Value::Array),
-            // serde buffered the node, as it does for the variants of a flattened enum.
-            (None, _) => {
-                let mut copy = |array: &BorrowedArray<'_>| array.to_array();
-                let mut raw =
-                    Collector { is_raw: true, ..Collector::new(&self.limits.for_raw_json(), &mut copy) };
-                interpret(tagged.serialize(&mut raw)?)
-            }
+            Ok(())
         })
+    }
+
+    /// serde kept the node's tagged form to replay, as it does for the variants of a flattened enum.
+    #[cold]
+    fn buffered_node<T: Serialize + ?Sized>(&self, tagged: &T) -> Result<Value> {
+        let mut copy = |array: &BorrowedArray<'_>| array.to_array();
+        interpret(
+            Collector { is_raw: true, ..Collector::new(&self.limits.for_raw_json(), &mut copy) }
+                .collect(tagged)?,
+        )
+    }
+}
+
+/// Serializes one value into its place in the tree.
+struct Slot<'s, 'a> {
+    collector: &'s mut Collector<'a>,
+    out: &'s mut Value,
+}
+
+impl Slot<'_, '_> {
+    #[inline(always)]
+    fn fill(self, value: impl Into<Value>) -> Result<()> {
+        *self.out = value.into();
+        Ok(())
     }
 }
 
 /// Enums look as they do in serde_json: `{"Variant": content}`.
+#[inline]
 fn in_variant(variant: Option<&str>, content: Value) -> Value {
     match variant {
         Some(variant) => Value::dict([(variant, content)]),
@@ -104,14 +137,14 @@ fn hashable(key: Value) -> Value {
 macro_rules! serialize_scalars {
     ($($method:ident $type:ty,)*) => {$(
         #[inline]
-        fn $method(self, scalar: $type) -> Result<Value> {
-            Ok(scalar.into())
+        fn $method(self, scalar: $type) -> Result<()> {
+            self.fill(scalar)
         }
     )*};
 }
 
-impl<'c, 'a> ser::Serializer for &'c mut Collector<'a> {
-    type Ok = Value;
+impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
+    type Ok = ();
     type Error = Error;
     type SerializeSeq = Items<'c, 'a>;
     type SerializeTuple = Items<'c, 'a>;
@@ -138,15 +171,15 @@ impl<'c, 'a> ser::Serializer for &'c mut Collector<'a> {
     }
 
     #[inline]
-    fn serialize_f32(self, single: f32) -> Result<Value> {
-        Ok(Value::Float(super::scalars::widen(single)))
+    fn serialize_f32(self, single: f32) -> Result<()> {
+        self.fill(super::scalars::widen(single))
     }
 
-    fn serialize_char(self, character: char) -> Result<Value> {
-        Ok(character.to_string().into())
+    fn serialize_char(self, character: char) -> Result<()> {
+        self.fill(character.to_string())
     }
 
-    fn serialize_bytes(self, bytes: &[u8]) -> Result<Value> {
+    fn serialize_bytes(self, bytes: &[u8]) -> Result<()> {
         handle::refuse_stray(bytes)?;
         let array = BorrowedArray {
             dtype: DType::UINT8,
@@ -154,38 +187,42 @@ impl<'c, 'a> ser::Serializer for &'c mut Collector<'a> {
             hint: Some(hint::BYTES),
             source: &bytes,
         };
-        (self.take_array)(&array).map(Value::Array)
+        let array = (self.collector.take_array)(&array)?;
+        self.fill(array)
     }
 
-    fn serialize_none(self) -> Result<Value> {
-        Ok(Value::Null)
+    fn serialize_none(self) -> Result<()> {
+        self.fill(Value::Null)
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Value> {
-        self.root = None;
-        match value.serialize(self)? {
-            Value::Null => {
-                Err(Error::invalid("`Some` of a value that is written as null would load as `None`"))
-            }
-            value => Ok(value),
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<()> {
+        self.collector.root = None;
+        value.serialize(Slot { collector: self.collector, out: self.out })?;
+        if self.out.is_null() {
+            return Err(Error::invalid("`Some` of a value that is written as null would load as `None`"));
         }
+        Ok(())
     }
 
-    fn serialize_unit(self) -> Result<Value> {
-        Ok(Value::Null)
+    fn serialize_unit(self) -> Result<()> {
+        self.fill(Value::Null)
     }
 
-    fn serialize_unit_struct(self, name: &'static str) -> Result<Value> {
-        Ok(class_of(name).map(|class| Record::new(class, Dict::new())).into())
+    fn serialize_unit_struct(self, name: &'static str) -> Result<()> {
+        self.fill(class_of(name).map(|class| Record::new(class, Dict::new())))
     }
 
-    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Result<Value> {
-        Ok(variant.into())
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Result<()> {
+        self.fill(variant)
     }
 
     #[inline]
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<Value> {
-        if name == TOKEN && !self.is_raw { self.node(value) } else { value.serialize(self) }
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<()> {
+        if name == TOKEN && !self.collector.is_raw {
+            self.collector.node(value, self.out)
+        } else {
+            value.serialize(self)
+        }
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -194,14 +231,15 @@ impl<'c, 'a> ser::Serializer for &'c mut Collector<'a> {
         _: u32,
         variant: &'static str,
         value: &T,
-    ) -> Result<Value> {
-        let content = self.child(value, 1).map_err(|error| error.within(Step::Key(variant)))?;
-        Ok(in_variant(Some(variant), content))
+    ) -> Result<()> {
+        let mut content = Value::Null;
+        self.collector.child(None, Step::Key(variant), value, &mut content)?;
+        self.fill(in_variant(Some(variant), content))
     }
 
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Items<'c, 'a>> {
-        Ok(Items { collector: self, items: Vec::with_capacity(len.unwrap_or(0).min(1 << 20)), variant: None })
+        Ok(Items { slot: self, items: Vec::with_capacity(len.unwrap_or(0).min(1 << 20)), variant: None })
     }
 
     fn serialize_tuple(self, len: usize) -> Result<Items<'c, 'a>> {
@@ -224,12 +262,12 @@ impl<'c, 'a> ser::Serializer for &'c mut Collector<'a> {
 
     fn serialize_map(self, len: Option<usize>) -> Result<Entries<'c, 'a>> {
         let dict = Dict::with_capacity(len.unwrap_or(0).min(1 << 20));
-        Ok(Entries { collector: self, dict, keyed: Vec::new(), key: None })
+        Ok(Entries { slot: self, dict, keyed: Vec::new(), key: None })
     }
 
     #[inline]
     fn serialize_struct(self, name: &'static str, len: usize) -> Result<Fields<'c, 'a>> {
-        Ok(Fields { collector: self, dict: Dict::with_capacity(len), class: class_of(name), variant: None })
+        Ok(Fields { slot: self, dict: Dict::with_capacity(len), class: class_of(name), variant: None })
     }
 
     fn serialize_struct_variant(
@@ -239,30 +277,12 @@ impl<'c, 'a> ser::Serializer for &'c mut Collector<'a> {
         variant: &'static str,
         len: usize,
     ) -> Result<Fields<'c, 'a>> {
-        Ok(Fields { collector: self, dict: Dict::with_capacity(len), class: None, variant: Some(variant) })
+        Ok(Fields { slot: self, dict: Dict::with_capacity(len), class: None, variant: Some(variant) })
     }
 }
 
-impl Collector<'_> {
-    /// Collects a child of a container that may itself be the content of a variant.
-    #[inline]
-    fn member<T: Serialize + ?Sized>(
-        &mut self,
-        variant: Option<&str>,
-        step: Step<'_>,
-        value: &T,
-    ) -> Result<Value> {
-        self.child(value, 1 + usize::from(variant.is_some()))
-            .map_err(|error| variant.map(Step::Key).into_iter().fold(error.within(step), Error::within))
-    }
-}
-
-fn repeated(key: CompactString) -> Error {
-    Error::invalid(format_args!("the key {} is repeated", Excerpt(&key)))
-}
-
-pub(super) struct Items<'c, 'a> {
-    collector: &'c mut Collector<'a>,
+struct Items<'c, 'a> {
+    slot: Slot<'c, 'a>,
     items: Vec<Value>,
     variant: Option<&'static str>,
 }
@@ -270,18 +290,19 @@ pub(super) struct Items<'c, 'a> {
 macro_rules! serialize_items {
     ($($kind:ident $method:ident,)*) => {$(
         impl ser::$kind for Items<'_, '_> {
-            type Ok = Value;
+            type Ok = ();
             type Error = Error;
 
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<()> {
-                self.items.push(self.collector.member(self.variant, Step::Index(self.items.len()), item)?);
-                Ok(())
+                let index = self.items.len();
+                self.items.push(Value::Null);
+                self.slot.collector.child(self.variant, Step::Index(index), item, &mut self.items[index])
             }
 
             #[inline]
-            fn end(self) -> Result<Value> {
-                Ok(in_variant(self.variant, Value::List(self.items)))
+            fn end(self) -> Result<()> {
+                self.slot.fill(in_variant(self.variant, Value::List(self.items)))
             }
         }
     )*};
@@ -294,8 +315,8 @@ serialize_items! {
     SerializeTupleVariant serialize_field,
 }
 
-pub(super) struct Fields<'c, 'a> {
-    collector: &'c mut Collector<'a>,
+struct Fields<'c, 'a> {
+    slot: Slot<'c, 'a>,
     dict: Dict,
     class: Option<&'static str>,
     variant: Option<&'static str>,
@@ -304,18 +325,18 @@ pub(super) struct Fields<'c, 'a> {
 macro_rules! serialize_fields {
     ($($kind:ident)*) => {$(
         impl ser::$kind for Fields<'_, '_> {
-            type Ok = Value;
+            type Ok = ();
             type Error = Error;
 
             #[inline]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<()> {
-                let value = self.collector.member(self.variant, Step::Key(name), value)?;
-                self.dict.push(CompactString::const_new(name), value).map_err(repeated)
+                let (_, out) = self.dict.push(CompactString::const_new(name))?;
+                self.slot.collector.child(self.variant, Step::Key(name), value, out)
             }
 
             #[inline]
-            fn end(self) -> Result<Value> {
-                Ok(match self.class {
+            fn end(self) -> Result<()> {
+                self.slot.fill(match self.class {
                     Some(class) => Record::new(class, self.dict).into(),
                     None => in_variant(self.variant, Value::Dict(self.dict)),
                 })
@@ -326,8 +347,8 @@ macro_rules! serialize_fields {
 
 serialize_fields!(SerializeStruct SerializeStructVariant);
 
-pub(super) struct Entries<'c, 'a> {
-    collector: &'c mut Collector<'a>,
+struct Entries<'c, 'a> {
+    slot: Slot<'c, 'a>,
     /// The entries before the first key that is not a string.
     dict: Dict,
     /// That entry, and all the later ones.
@@ -336,29 +357,34 @@ pub(super) struct Entries<'c, 'a> {
 }
 
 impl ser::SerializeMap for Entries<'_, '_> {
-    type Ok = Value;
+    type Ok = ();
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
-        self.key = Some(hashable(self.collector.key(key)?).into());
+        self.key = Some(hashable(self.slot.collector.key(key)?).into());
         Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         let key = self.key.take().ok_or_else(|| Error::invalid("a map gave a value before its key"))?;
-        let value =
-            self.collector.child(value, 1).map_err(|error| error.within(Step::Key(&key.base_name())))?;
         match key {
-            Key::Text(name) if self.keyed.is_empty() => self.dict.push(name, value).map_err(repeated)?,
-            key => self.keyed.push((key, value)),
+            Key::Text(name) if self.keyed.is_empty() => {
+                let (name, out) = self.dict.push(name)?;
+                self.slot.collector.child(None, Step::Key(name), value, out)
+            }
+            key => {
+                let mut out = Value::Null;
+                self.slot.collector.child(None, Step::Key(&key.base_name()), value, &mut out)?;
+                self.keyed.push((key, out));
+                Ok(())
+            }
         }
-        Ok(())
     }
 
-    fn end(mut self) -> Result<Value> {
-        if self.keyed.is_empty() {
-            return Ok(Value::Dict(self.dict));
+    fn end(mut self) -> Result<()> {
+        if !self.keyed.is_empty() {
+            self.dict = Dict::from_keyed(self.dict.take_keyed().chain(self.keyed).collect())?;
         }
-        Dict::from_keyed(self.dict.take_keyed().chain(self.keyed).collect()).map(Value::Dict)
+        self.slot.fill(self.dict)
     }
 }

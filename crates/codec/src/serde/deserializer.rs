@@ -1,7 +1,8 @@
 //! The deserializer that takes a tree apart.
 
 use std::fmt::Display;
-use std::vec::IntoIter;
+use std::mem::take;
+use std::slice::IterMut;
 
 use ::serde::de::value::{BytesDeserializer, StrDeserializer};
 use ::serde::de::{self, DeserializeSeed, Expected, Unexpected, Visitor};
@@ -36,20 +37,21 @@ impl de::Error for Error {
     }
 }
 
+/// It takes what it needs out of the node, and leaves the rest to be dropped with the tree.
 pub(super) struct Deserializer<'a> {
-    node: Value,
+    node: &'a mut Value,
     load: &'a Load,
 }
 
 impl<'a> Deserializer<'a> {
     #[inline]
-    pub fn new(node: Value, load: &'a Load) -> Self {
+    pub fn new(node: &'a mut Value, load: &'a Load) -> Self {
         Self { node, load }
     }
 
     #[cold]
     fn misfit(&self, expected: &dyn Expected) -> Error {
-        let found = Summary(&self.node);
+        let found = Summary(self.node);
         match self.node {
             Value::Array(_) => {
                 Error::mismatch(format_args!("expected {expected}, found {found}; {ARRAY_ADVICE}"))
@@ -62,11 +64,11 @@ impl<'a> Deserializer<'a> {
         self.node.as_array().is_some_and(|array| array.hint() == Some(hint::BYTES))
     }
 
-    fn into_bytes(mut self) -> Result<Vec<u8>> {
-        self.load.read(&mut self.node)?;
-        match self.node {
+    fn into_bytes(self) -> Result<Vec<u8>> {
+        self.load.read(self.node)?;
+        match take(self.node) {
             Value::Array(array) => array.into_vec(),
-            _ => Err(self.misfit(&"bytes")),
+            other => Err(Error::mismatch(format_args!("expected bytes, found {}", Summary(&other)))),
         }
     }
 
@@ -75,19 +77,19 @@ impl<'a> Deserializer<'a> {
     fn plain(mut self, expected: &dyn Expected) -> Result<Self> {
         if let Value::Array(array) = &self.node {
             let element = if array.shape().is_empty() { self.read_element()? } else { None };
-            self.node = element.ok_or_else(|| self.misfit(expected))?;
+            *self.node = element.ok_or_else(|| self.misfit(expected))?;
         }
         Ok(self)
     }
 
     fn read_element(&mut self) -> Result<Option<Value>> {
-        self.load.read(&mut self.node)?;
+        self.load.read(self.node)?;
         self.node.as_array().map_or(Ok(None), plain_element)
     }
 
     #[inline]
-    fn items<'de, V: Visitor<'de>>(load: &Load, items: Vec<Value>, visitor: V) -> Result<V::Value> {
-        let mut access = Items { len: items.len(), items: items.into_iter(), load };
+    fn items<'de, V: Visitor<'de>>(load: &Load, items: &mut [Value], visitor: V) -> Result<V::Value> {
+        let mut access = Items { len: items.len(), items: items.iter_mut(), load };
         let visited = visitor.visit_seq(&mut access)?;
         match (access.len, access.items.len()) {
             (_, 0) => Ok(visited),
@@ -96,9 +98,9 @@ impl<'a> Deserializer<'a> {
     }
 
     #[inline]
-    fn entries<'de, V: Visitor<'de>>(load: &Load, dict: Dict, visitor: V) -> Result<V::Value> {
-        let (entries, keys) = dict.into_parts();
-        let mut access = Entries { entries, keys, current: None, load };
+    fn entries<'de, V: Visitor<'de>>(load: &Load, dict: &mut Dict, visitor: V) -> Result<V::Value> {
+        let (entries, keys) = dict.parts_mut();
+        let mut access = Entries { entries: entries.iter_mut(), keys: keys.iter_mut(), current: None, load };
         let visited = visitor.visit_map(&mut access)?;
         match access.entries.len() {
             0 => Ok(visited),
@@ -147,18 +149,18 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             |node, visitor: V| visitor.visit_newtype_struct(BytesDeserializer::new(&load.park(node)));
         match self.node {
             Value::Null => visitor.visit_unit(),
-            Value::Bool(boolean) => visitor.visit_bool(boolean),
+            Value::Bool(boolean) => visitor.visit_bool(*boolean),
             Value::Int(int) => {
-                visit_int(&int, visitor).unwrap_or_else(|visitor| visit_handle(int.into(), visitor))
+                visit_int(int, visitor).unwrap_or_else(|visitor| visit_handle(int.clone().into(), visitor))
             }
-            Value::Float(float) => visitor.visit_f64(float),
-            Value::String(text) => visitor.visit_string(text),
+            Value::Float(float) => visitor.visit_f64(*float),
+            Value::String(text) => visitor.visit_string(take(text)),
             Value::List(items) => Self::items(load, items, visitor),
-            Value::Tuple(tuple) => Self::items(load, tuple.into_items(), visitor),
+            Value::Tuple(tuple) => Self::items(load, tuple.items_mut(), visitor),
             Value::Dict(dict) => Self::entries(load, dict, visitor),
-            Value::Record(record) => Self::entries(load, record.into_fields(), visitor),
+            Value::Record(record) => Self::entries(load, record.fields_mut(), visitor),
             _ if self.is_bytes() => visitor.visit_byte_buf(self.into_bytes()?),
-            node => visit_handle(node, visitor),
+            node => visit_handle(take(node), visitor),
         }
     }
 
@@ -172,7 +174,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     #[inline]
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let plain = self.plain(&visitor)?;
-        match exact_float(&plain.node)? {
+        match exact_float(plain.node)? {
             Some(float) => visitor.visit_f32(narrow(float)?),
             None => plain.deserialize_bool(visitor),
         }
@@ -181,7 +183,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     #[inline]
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let plain = self.plain(&visitor)?;
-        match exact_float(&plain.node)? {
+        match exact_float(plain.node)? {
             Some(float) => visitor.visit_f64(float),
             None => plain.deserialize_bool(visitor),
         }
@@ -209,7 +211,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     #[inline]
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
         if name == TOKEN {
-            visitor.visit_bytes(&self.load.pass(self.node))
+            visitor.visit_bytes(&self.load.pass(take(self.node)))
         } else {
             visitor.visit_newtype_struct(self)
         }
@@ -220,7 +222,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         match self.node {
             Value::List(items) => Self::items(self.load, items, visitor),
             Value::Objects(objects) if objects.shape().len() == 1 => {
-                Self::items(self.load, objects.into_items(), visitor)
+                Self::items(self.load, objects.items_mut(), visitor)
             }
             _ if self.is_bytes() => {
                 de::value::SeqDeserializer::new(self.into_bytes()?.into_iter()).deserialize_any(visitor)
@@ -264,7 +266,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
-        mut self,
+        self,
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
@@ -272,12 +274,11 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         if let Value::String(variant) = &self.node {
             return visitor.visit_enum(StrDeserializer::new(variant));
         }
-        let only_entry = self.node.as_dict_mut().filter(|dict| dict.len() == 1).map(std::mem::take);
-        match only_entry.and_then(|dict| dict.into_parts().0.next()) {
-            Some((name, content)) => {
-                visitor.visit_enum(Variant { name, content: Self::new(content, self.load) })
+        match self.node.as_dict_mut().map(|dict| dict.parts_mut().0) {
+            Some([(name, content)]) => {
+                visitor.visit_enum(Variant { name, content: Deserializer::new(content, self.load) })
             }
-            None => Err(self.misfit(&visitor)),
+            _ => Err(self.misfit(&visitor)),
         }
     }
 
@@ -287,7 +288,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 }
 
 struct Items<'a> {
-    items: IntoIter<Value>,
+    items: IterMut<'a, Value>,
     len: usize,
     load: &'a Load,
 }
@@ -308,9 +309,9 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
 }
 
 struct Entries<'a> {
-    entries: IntoIter<(CompactString, Value)>,
-    keys: IntoIter<Option<Value>>,
-    current: Option<(CompactString, Value)>,
+    entries: IterMut<'a, (CompactString, Value)>,
+    keys: IterMut<'a, Option<Value>>,
+    current: Option<&'a mut (CompactString, Value)>,
     load: &'a Load,
 }
 
@@ -321,7 +322,7 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
         self.current = self.entries.next();
         let Some((name, _)) = &self.current else { return Ok(None) };
-        match self.keys.next().flatten() {
+        match self.keys.next().and_then(Option::as_mut) {
             None => seed.deserialize(Name { name, load: self.load }),
             Some(key) => seed.deserialize(OtherKey { name, key: Deserializer::new(key, self.load) }),
         }
@@ -332,9 +333,8 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
         let (name, value) =
-            self.current.as_mut().ok_or_else(|| Error::invalid("a value was asked for before its key"))?;
-        seed.deserialize(Deserializer::new(std::mem::take(value), self.load))
-            .map_err(|error| error.within(Step::Key(name)))
+            self.current.take().ok_or_else(|| Error::invalid("a value was asked for before its key"))?;
+        seed.deserialize(Deserializer::new(value, self.load)).map_err(|error| error.within(Step::Key(name)))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -343,13 +343,13 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
 }
 
 struct Variant<'a> {
-    name: CompactString,
+    name: &'a str,
     content: Deserializer<'a>,
 }
 
 impl<'a> Variant<'a> {
     fn read<T>(self, read: impl FnOnce(Deserializer<'a>) -> Result<T>) -> Result<T> {
-        read(self.content).map_err(|error| error.within(Step::Key(&self.name)))
+        read(self.content).map_err(|error| error.within(Step::Key(self.name)))
     }
 }
 
@@ -358,7 +358,7 @@ impl<'de> de::EnumAccess<'de> for Variant<'_> {
     type Variant = Self;
 
     fn variant_seed<V: DeserializeSeed<'de>>(self, seed: V) -> Result<(V::Value, Self)> {
-        Ok((seed.deserialize(StrDeserializer::<Error>::new(&self.name))?, self))
+        Ok((seed.deserialize(StrDeserializer::<Error>::new(self.name))?, self))
     }
 }
 

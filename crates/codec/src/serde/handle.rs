@@ -18,7 +18,7 @@ use crate::limits::Budget;
 use crate::value::Value;
 
 /// An array is read together with up to this much of those that follow, so that they share the threads.
-const READ_AHEAD: usize = 32 << 20;
+const READ_AHEAD: usize = 48 << 20;
 
 /// The process's mark, the load's nonce and the node's number.
 pub(super) type Handle = [u8; 32];
@@ -51,7 +51,7 @@ pub(super) struct Load {
 const DIRECT: u64 = u64::MAX;
 
 pub(crate) fn deserialize<T: DeserializeOwned>(
-    tree: Value,
+    mut tree: Value,
     budget: Budget,
     has_lazy_arrays: bool,
 ) -> Result<T> {
@@ -71,7 +71,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
     });
     LOADS.with_borrow_mut(|loads| loads.push(load.clone()));
     let _pop = Pop;
-    let result = T::deserialize(Deserializer::new(tree, &load));
+    let result = T::deserialize(Deserializer::new(&mut tree, &load));
     load.failure.take().map_or(result, Err)
 }
 

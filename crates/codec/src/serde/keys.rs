@@ -15,9 +15,9 @@ pub(super) struct Name<'a> {
     pub load: &'a Load,
 }
 
-impl<'a> Name<'a> {
+impl Name<'_> {
     /// Only in the spelling that Python writes, so that two keys never become one.
-    fn as_scalar(&self) -> Deserializer<'a> {
+    fn to_scalar(&self) -> Value {
         let name = self.name;
         let candidates = [
             name.parse().ok().map(Value::Bool),
@@ -28,21 +28,22 @@ impl<'a> Name<'a> {
             .into_iter()
             .flatten()
             .find(|key| json_key_name(key).is_some_and(|spelling| spelling == name));
-        Deserializer::new(scalar.unwrap_or_else(|| name.into()), self.load)
+        scalar.unwrap_or_else(|| name.into())
     }
 }
 
 macro_rules! forward {
-    ($target:ident: $($method:ident($($argument:ident: $type:ty),*))*) => {$(
+    (|$key:ident| $target:expr => $($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value> {
-            self.$target().$method($($argument,)* visitor)
+            let $key = self;
+            $target.$method($($argument,)* visitor)
         }
     )*};
 }
 
 macro_rules! forward_scalars {
-    ($target:ident) => {
-        forward! { $target:
+    (|$key:ident| $target:expr) => {
+        forward! { |$key| $target =>
             deserialize_bool() deserialize_f32() deserialize_f64()
             deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
             deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
@@ -75,7 +76,7 @@ impl<'de> de::Deserializer<'de> for Name<'_> {
         visitor.visit_enum(StrDeserializer::new(self.name))
     }
 
-    forward_scalars!(as_scalar);
+    forward_scalars!(|name| Deserializer::new(&mut name.to_scalar(), name.load));
 
     forward_to_deserialize_any! {
         char str string bytes byte_buf unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
@@ -88,12 +89,6 @@ pub(super) struct OtherKey<'a> {
     pub key: Deserializer<'a>,
 }
 
-impl<'a> OtherKey<'a> {
-    fn into_key(self) -> Deserializer<'a> {
-        self.key
-    }
-}
-
 impl<'de> de::Deserializer<'de> for OtherKey<'_> {
     type Error = Error;
 
@@ -102,9 +97,9 @@ impl<'de> de::Deserializer<'de> for OtherKey<'_> {
         visitor.visit_str(self.name)
     }
 
-    forward_scalars!(into_key);
+    forward_scalars!(|other| other.key);
 
-    forward! { into_key:
+    forward! { |other| other.key =>
         deserialize_any() deserialize_char() deserialize_str() deserialize_string() deserialize_bytes()
         deserialize_byte_buf() deserialize_option() deserialize_unit() deserialize_seq() deserialize_map()
         deserialize_ignored_any() deserialize_tuple(len: usize)

@@ -19,7 +19,7 @@ use ::serde::de::DeserializeOwned;
 pub(crate) use self::handle::deserialize;
 pub use self::json::{from_json, to_json};
 pub(crate) use self::outline::with_outline;
-use crate::array::{Array, Data, Source};
+use crate::array::{Array, Data, Shape, Source};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::limits::Limits;
@@ -47,7 +47,7 @@ pub(crate) struct BorrowedArray<'a> {
 impl BorrowedArray<'_> {
     #[inline]
     fn with_data(&self, data: Data) -> Array {
-        Array::new(self.dtype.clone(), self.shape.into(), data).with_suitable_hint(self.hint)
+        Array::new(self.dtype.clone(), Shape::from_slice(self.shape), data).with_suitable_hint(self.hint)
     }
 
     #[inline]
@@ -58,7 +58,7 @@ impl BorrowedArray<'_> {
 
 /// The tree that saving `value` would write. Arrays that `value` owns are copied.
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
-    value.serialize(&mut collect::Collector::new(&Limits::new(), &mut |array| array.to_array()))
+    collect::Collector::new(&Limits::new(), &mut |array| array.to_array()).collect(value)
 }
 
 /// Reads a `T` out of a tree. Arrays move with no copy, unless a clone of the tree shares them; those

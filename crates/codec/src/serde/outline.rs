@@ -67,7 +67,7 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
     let mut write_root = |tree: &Value| {
         root_result.get_or_insert_with(|| write(tree, SecondPass(None)));
     };
-    let tree = value.serialize(&mut Collector::new(limits, &mut take).with_root(&mut write_root));
+    let tree = Collector::new(limits, &mut take).with_root(&mut write_root).collect(value);
     if let Some(result) = root_result {
         return result.and_then(|written| tree.map(|_| written));
     }
@@ -98,7 +98,7 @@ fn second_pass<T: Serialize + ?Sized>(
             None => Ok(taken),
         }
     };
-    let second = value.serialize(&mut Collector::new(limits, &mut take));
+    let second = Collector::new(limits, &mut take).collect(value);
     let second = failure.take().map_or(second, Err)?;
     match first.first_difference(&second)? {
         Some(difference) => Err(changed().at(difference.path())),

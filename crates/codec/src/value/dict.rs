@@ -8,7 +8,7 @@ use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::{Summary, Value};
-use crate::error::{Error, Result};
+use crate::error::{Error, Excerpt, Result};
 use crate::write::{key_text, push_float};
 
 /// Up to this many entries, comparing names is quicker than hashing them.
@@ -203,16 +203,17 @@ impl Dict {
 
     /// Empties the dict.
     pub(crate) fn take_keyed(&mut self) -> impl Iterator<Item = (Key, Value)> + use<> {
-        let (entries, mut keys) = std::mem::take(self).into_parts();
-        entries.map(move |(name, value)| (keys.next().flatten().map_or(Key::Text(name), Key::Other), value))
+        let Self { entries, extra } = std::mem::take(self);
+        let mut keys = extra.map(|extra| extra.keys).unwrap_or_default().into_iter();
+        entries
+            .into_iter()
+            .map(move |(name, value)| (keys.next().flatten().map_or(Key::Text(name), Key::Other), value))
     }
 
-    /// The entries, and beside them the keys that are not strings.
+    /// The entries, and beside them the keys that are not strings, for a caller that takes the dict apart.
     #[inline]
-    pub(crate) fn into_parts(
-        self,
-    ) -> (std::vec::IntoIter<(CompactString, Value)>, std::vec::IntoIter<Option<Value>>) {
-        (self.entries.into_iter(), self.extra.map(|extra| extra.keys).unwrap_or_default().into_iter())
+    pub(crate) fn parts_mut(&mut self) -> (&mut [(CompactString, Value)], &mut [Option<Value>]) {
+        (&mut self.entries, self.extra.as_mut().map(|extra| &mut extra.keys[..]).unwrap_or_default())
     }
 
     #[inline]
@@ -245,20 +246,24 @@ impl Dict {
         }
     }
 
-    /// Adds a string key at the end. If it is there already, nothing changes and it is handed back.
-    #[inline]
-    pub(crate) fn push(&mut self, name: CompactString, value: Value) -> Result<(), CompactString> {
+    /// Adds a string key at the end, unless it is there already, for the caller to fill in its value.
+    ///
+    /// Building a value where it stays is much quicker than moving one that has just been written.
+    #[inline(always)]
+    pub(crate) fn push(&mut self, name: CompactString) -> Result<(&str, &mut Value)> {
         let is_new =
             if self.entries.len() < SMALL { self.position(&name).is_none() } else { self.index_next(&name) };
         if !is_new {
-            return Err(name);
+            return Err(repeated_key(&name));
         }
-        self.entries.push((name, value));
-        Ok(())
+        let last = self.entries.len();
+        self.entries.push((name, Value::Null));
+        let (name, value) = &mut self.entries[last];
+        Ok((name, value))
     }
 
     fn push_new(&mut self, name: CompactString, value: Value) {
-        let pushed = self.push(name, value);
+        let pushed = self.push(name).map(|(_, slot)| *slot = value);
         debug_assert!(pushed.is_ok(), "the caller knows that the name is new");
     }
 
@@ -280,6 +285,11 @@ impl Dict {
             }
         }
     }
+}
+
+#[cold]
+pub(crate) fn repeated_key(key: &str) -> Error {
+    Error::invalid(format_args!("the key {} is repeated", Excerpt(key)))
 }
 
 /// How Python's `json` spells a key that is not a string. `None` for the kinds that it refuses.

@@ -14,7 +14,7 @@ mod walk;
 pub use self::compare::{Comparison, Difference, DifferenceKind};
 pub(crate) use self::debug::Summary;
 pub use self::dict::Dict;
-pub(crate) use self::dict::{Key, json_key_name};
+pub(crate) use self::dict::{Key, json_key_name, repeated_key};
 pub use self::int::Int;
 pub(crate) use self::nodes::{CALLABLE_STATE, DICT_CLASS, ORDERED_DICT_CLASS};
 pub use self::nodes::{Callable, Objects, Record, Tuple};
