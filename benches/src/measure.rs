@@ -30,9 +30,6 @@ pub fn medians<const N: usize>(rounds: usize, contenders: [Contender<'_>; N]) ->
         }
     }
     Ok(samples.map(|mut seconds| {
-        if std::env::var_os("V").is_some() {
-            eprintln!("{:?}", seconds.iter().map(|s| duration(*s)).collect::<Vec<_>>());
-        }
         seconds.sort_by(f64::total_cmp);
         seconds[seconds.len() / 2]
     }))

@@ -32,6 +32,7 @@ macro_rules! with_words {
 
 impl Buffer {
     /// `len` must be a multiple of `alignment`. Large buffers are fresh pages that nothing has touched.
+    #[inline(always)]
     pub(crate) fn zeroed(len: usize, alignment: usize) -> Result<Self> {
         Ok(match alignment {
             2 => Self::Align2(zeroed_vec(len / 2)?),
@@ -66,6 +67,7 @@ impl Buffer {
     }
 }
 
+#[inline(always)]
 fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     // The allocator's zeroing call skips its per-thread cache, which is the quicker for small blocks.
     if len * size_of::<T>() <= 1024 {
@@ -73,6 +75,10 @@ fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
         words.resize(len, T::zeroed());
         return Ok(words);
     }
+    fresh_vec(len)
+}
+
+fn fresh_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     let mut words = try_zeroed_vec(len).map_err(|()| out_of_memory(len as u64 * size_of::<T>() as u64))?;
     advise_huge_pages(&mut words);
     Ok(words)

@@ -78,7 +78,7 @@ impl Array {
     }
 
     /// The caller has checked that the dtype and the shape describe the data.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(dtype: DType, shape: Shape, data: Data) -> Self {
         Self { body: Arc::new(Body { dtype, shape, data }), hint: None, placement: Placement::Host }
     }
@@ -93,11 +93,13 @@ impl Array {
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> &DType {
         &self.body.dtype
     }
 
     /// The length of each dimension; empty for a 0-d array.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.body.shape
     }
@@ -155,10 +157,9 @@ impl Array {
         Ok(self.with_suitable_hint(Some(hint)))
     }
 
-    #[inline]
-    pub(crate) fn with_suitable_hint(mut self, hint: Option<&str>) -> Self {
-        self.hint = hint.map(|hint| Arc::new(hint.to_owned()));
-        self
+    #[inline(always)]
+    pub(crate) fn with_suitable_hint(self, hint: Option<&str>) -> Self {
+        Self { hint: hint.map(|hint| Arc::new(hint.to_owned())), ..self }
     }
 
     /// The same array with its data in memory.

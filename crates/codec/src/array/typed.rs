@@ -33,6 +33,7 @@ impl Array {
     }
 
     /// The [`elements`](Self::elements), with no copy unless a clone shares them.
+    #[inline(always)]
     pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
         self.check_element::<T>()?;
         let buffer = self.take_buffer()?;
@@ -45,6 +46,7 @@ impl Array {
         Ok(self.elements()?[0])
     }
 
+    #[inline(always)]
     fn typed<T: Element>(&self, mut buffer: Buffer) -> Vec<T> {
         to_native(self.dtype(), buffer.bytes_mut());
         T::from_buffer(buffer)
@@ -58,6 +60,7 @@ impl Array {
         Err(self.misfit(format_args!("expected dtype {}, found {}", T::DTYPE, self.dtype())))
     }
 
+    #[inline]
     pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
         if self.shape().len() == rank {
             return Ok(());

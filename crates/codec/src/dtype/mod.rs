@@ -138,6 +138,7 @@ impl DType {
     }
 
     /// Whether elements are stored most significant byte first. Fields have their own order.
+    #[inline]
     pub fn is_big_endian(&self) -> bool {
         self.big_endian
     }

@@ -88,14 +88,16 @@ fn element_of(mut dtype: DType) -> DType {
 impl Parser<'_> {
     /// Reads the array node that opens here, if it is at hand and is spelled as we write it.
     #[inline]
-    pub fn native_array(&mut self, start: u64, trail: &Trail<'_>, out: &mut Value) -> Option<Result<()>> {
+    pub fn native_array(&mut self, start: u64, trail: &Trail<'_>, out: &mut Value) -> Option<()> {
         let line = NativeLine::parse(self.cursor.rest(), self.limits.dimensions)?;
         self.cursor.advance(line.line_len);
-        let encoding = Encoding::Base64(Payload::plain(start + line.symbols_at as u64, line.symbols));
-        let data = self.data(encoding, &line.dtype, Some(line.crc), start, trail);
-        Some(data.map(|data| {
-            *out = Array::new(line.dtype, line.shape, data).with_placement(line.placement).into()
-        }))
+        let payload = Payload::plain(start + line.symbols_at as u64, line.symbols);
+        let data = match self.decode_now(&payload, &line.dtype, Some(line.crc)) {
+            Some(buffer) => Data::Memory(buffer),
+            None => self.leave_in_place(Encoding::Base64(payload), Some(line.crc), start, trail),
+        };
+        out.fill(Array::new(line.dtype, line.shape, data).with_placement(line.placement));
+        Some(())
     }
 
     pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
@@ -140,7 +142,12 @@ impl Parser<'_> {
 
         let hint = parts.hint.as_deref();
         hint.map_or(Ok(()), |hint| hint::check(hint, &dtype, &shape))?;
-        let data = self.data(encoding, &dtype, parts.crc, members.start, trail)?;
+        let decoded = match &encoding {
+            Encoding::Base64(payload) => self.decode_now(payload, &dtype, parts.crc),
+            Encoding::Listed(_) => None,
+        };
+        let data = decoded
+            .map_or_else(|| self.leave_in_place(encoding, parts.crc, members.start, trail), Data::Memory);
         let array = Array::new(dtype, shape, data);
         if hint == Some(hint::FLOAT) {
             return array.to_scalar().map(Value::Float);
@@ -148,38 +155,39 @@ impl Parser<'_> {
         Ok(Value::Array(array.with_placement(placement).with_suitable_hint(hint)))
     }
 
+    /// Decodes a small array. What fails here is left in place, to be reported if the array is wanted.
     #[inline(always)]
-    fn data(
+    fn decode_now(&mut self, payload: &Payload, dtype: &DType, crc: Option<u32>) -> Option<Buffer> {
+        let len = payload.len();
+        if !self.eager || (len > EAGER_ALWAYS && (len > EAGER_ARRAY || self.decoded_bytes >= EAGER_TOTAL)) {
+            return None;
+        }
+        let mut buffer = Buffer::zeroed(len, dtype.word_size()).ok()?;
+        let is_sound = payload.decode_held(&self.cursor, buffer.bytes_mut())
+            && crc.is_none_or(|crc| !self.origin.checks || crc == crc32fast::hash(buffer.bytes()));
+        if !is_sound || self.cursor.budget.spend(len).is_err() {
+            return None;
+        }
+        self.decoded_bytes += len as u64;
+        Some(buffer)
+    }
+
+    fn leave_in_place(
         &mut self,
         encoding: Encoding,
-        dtype: &DType,
         crc: Option<u32>,
         start: u64,
         trail: &Trail<'_>,
-    ) -> Result<Data> {
-        let (len, crc) = (encoding.len(), crc.filter(|_| self.origin.checks));
-        self.array_bytes = self.array_bytes.saturating_add(len as u64);
-        if self.eager
-            && (len <= EAGER_ALWAYS || (len <= EAGER_ARRAY && self.decoded_bytes < EAGER_TOTAL))
-            && let Encoding::Base64(payload) = &encoding
-        {
-            // What fails here is left to the lazy source, which reports it if the array is wanted.
-            let mut buffer = Buffer::zeroed(len, dtype.word_size())?;
-            if payload.decode_held(&self.cursor, buffer.bytes_mut())
-                && crc.is_none_or(|crc| crc == crc32fast::hash(buffer.bytes()))
-            {
-                self.cursor.budget.spend(len)?;
-                self.decoded_bytes += len as u64;
-                return Ok(Data::Memory(buffer));
-            }
-        }
-        Ok(Data::Lazy(Box::new(Stored {
+    ) -> Data {
+        self.lazy_bytes = self.lazy_bytes.saturating_add(encoding.len() as u64);
+        let crc = crc.filter(|_| self.origin.checks);
+        Data::Lazy(Box::new(Stored {
             origin: self.origin.clone(),
             place: trail.place(),
             start,
             crc,
             encoding,
-        })))
+        }))
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) enum Member {
 }
 
 impl Member {
-    #[inline]
+    #[inline(always)]
     pub fn from_key(key: &str) -> Option<Self> {
         Some(match key {
             "type" => Self::Type,

@@ -58,6 +58,7 @@ impl Document {
     ///
     /// `in_memory` is the same bytes, if the caller has them. With `will_load`, small arrays are decoded
     /// while the parser has their text.
+    #[inline]
     pub fn parse(
         input: Arc<dyn Input>,
         in_memory: Option<&[u8]>,
@@ -75,8 +76,8 @@ impl Document {
         let mut parser =
             Parser::new(cursor, &origin, settings.limits, will_load && settings.selection.is_none());
         let mut tree = parser.document().map_err(|error| origin.attribute(error))?;
-        let (budget, decoded, mut array_bytes) =
-            (parser.cursor.budget, parser.decoded_bytes, parser.array_bytes);
+        let (budget, decoded) = (parser.cursor.budget, parser.decoded_bytes);
+        let mut array_bytes = parser.lazy_bytes.saturating_add(decoded);
 
         if let Some(patterns) = &settings.selection {
             tree = tree.select(patterns).map_err(|error| origin.attribute(error))?;

@@ -120,7 +120,7 @@ impl Cursor<'_> {
         }
         self.budget.spend(len)?;
         let bytes = &self.take(len + 1)[..len];
-        str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| not_utf8(bytes, error).at_offset(start))
+        as_text(bytes).map(Cow::Borrowed).map_err(|error| not_utf8(bytes, error).at_offset(start))
     }
 
     /// A string with escapes, or one that goes past the window.
@@ -178,7 +178,7 @@ impl Cursor<'_> {
     }
 
     /// Reads any value but a list or an object.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(&mut self) -> Result<Value> {
         if self.peek()? == b'"' {
             return Ok(Value::String(self.string()?.into_owned()));
@@ -207,7 +207,7 @@ impl Cursor<'_> {
     }
 
     /// Brings the number or bare word that starts here into the window.
-    #[inline]
+    #[inline(always)]
     fn word_len(&mut self) -> Result<usize> {
         let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');
         let mut len = self.rest().iter().take_while(in_word).count();
@@ -229,7 +229,7 @@ fn usual_key(text: &[u8], is_first: bool) -> Option<(usize, &str)> {
     let quoted = &spaced[spaced.iter().position(|&byte| byte != b' ' && byte != b'\n')?..];
     let inside = quoted.strip_prefix(b"\"")?;
     let (key, rest) = inside.split_at(plain_len(inside));
-    rest.starts_with(b"\":").then_some((text.len() - quoted.len(), str::from_utf8(key).ok()?))
+    rest.starts_with(b"\":").then_some((text.len() - quoted.len(), as_text(key).ok()?))
 }
 
 /// How many bytes come before the first quote, backslash or control character.
@@ -249,6 +249,14 @@ fn plain_len(bytes: &[u8]) -> usize {
         }
     }
     words.len() * 8 + tail.iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
+}
+
+/// `str::from_utf8` is slow to start, and most keys and numbers are a few ASCII bytes.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn as_text(bytes: &[u8]) -> Result<&str, std::str::Utf8Error> {
+    // SAFETY: ASCII is UTF-8.
+    if bytes.is_ascii() { Ok(unsafe { str::from_utf8_unchecked(bytes) }) } else { str::from_utf8(bytes) }
 }
 
 #[cold]
@@ -281,7 +289,7 @@ pub(super) fn parse_hex(digits: &[u8]) -> Option<u32> {
 }
 
 /// `None` if `word` is not a JSON number.
-#[inline]
+#[inline(always)]
 fn number(word: &[u8]) -> Option<Result<Value>> {
     fn after_digits(bytes: &[u8]) -> Option<&[u8]> {
         let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -300,7 +308,7 @@ fn number(word: &[u8]) -> Option<Result<Value>> {
     if let [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] = rest {
         rest = after_digits(exponent)?;
     }
-    let text = str::from_utf8(word).ok().filter(|_| rest.is_empty())?;
+    let text = as_text(word).ok().filter(|_| rest.is_empty())?;
     if is_integer {
         return Some(text.parse().map(Value::Int));
     }

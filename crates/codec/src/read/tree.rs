@@ -27,7 +27,7 @@ pub(super) struct Parser<'a> {
     pub limits: Limits,
     /// Whether small arrays are decoded as they are met.
     pub eager: bool,
-    pub array_bytes: u64,
+    pub lazy_bytes: u64,
     pub decoded_bytes: u64,
     lookahead: Lookahead,
 }
@@ -57,7 +57,7 @@ impl<'a> Parser<'a> {
             origin,
             limits,
             eager,
-            array_bytes: 0,
+            lazy_bytes: 0,
             decoded_bytes: 0,
             lookahead: Lookahead::default(),
         }
@@ -83,10 +83,10 @@ impl<'a> Parser<'a> {
                 // An object may turn out to be an array, so its own depth is checked when it ends.
                 _ if trail.depth > self.limits.depth => Err(self.limits.too_deep()),
                 b'{' => {
-                    self.native_array(start, trail, out).unwrap_or_else(|| self.object(start, trail, out))
+                    self.native_array(start, trail, out).map_or_else(|| self.object(start, trail, out), Ok)
                 }
                 b'[' => self.list(trail, out),
-                _ => self.cursor.scalar().map(|scalar| *out = scalar),
+                _ => self.cursor.scalar().map(|scalar| out.fill(scalar)),
             })
             .map_err(|error| error.blame_file().at_offset(start).at(trail))
     }
@@ -99,7 +99,7 @@ impl<'a> Parser<'a> {
             items.push(Value::Null);
             self.value(&trail.child(Step::Index(index)), &mut items[index])?;
         }
-        *out = Value::List(items);
+        out.fill(items);
         Ok(())
     }
 
@@ -122,7 +122,7 @@ impl<'a> Parser<'a> {
         if let Some(need) = dict.tag_like_type().and_then(|_| first_need(dict.get("__needs__"))) {
             return Err(unknown_need(need));
         }
-        *out = Value::Dict(dict);
+        out.fill(dict);
         Ok(())
     }
 

@@ -79,7 +79,7 @@ impl<'a> Collector<'a> {
                 (Some(Loan::Value(tree)), Some(root)) if self.depth == 0 => root(tree),
                 (Some(&Loan::Value(tree)), _) => *out = tree.clone(),
                 (Some(&Loan::Array(array)), _) => *out = Value::Array(array.clone()),
-                (Some(Loan::Borrowed(array)), _) => *out = Value::Array((self.take_array)(array)?),
+                (Some(Loan::Borrowed(array)), _) => out.fill((self.take_array)(array)?),
                 (None, _) => *out = self.buffered_node(tagged)?,
             }
             Ok(())
@@ -106,7 +106,7 @@ struct Slot<'s, 'a> {
 impl Slot<'_, '_> {
     #[inline(always)]
     fn fill(self, value: impl Into<Value>) -> Result<()> {
-        *self.out = value.into();
+        self.out.fill(value);
         Ok(())
     }
 }
@@ -265,7 +265,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
         Ok(Entries { slot: self, dict, keyed: Vec::new(), key: None })
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_struct(self, name: &'static str, len: usize) -> Result<Fields<'c, 'a>> {
         Ok(Fields { slot: self, dict: Dict::with_capacity(len), class: class_of(name), variant: None })
     }
@@ -328,7 +328,7 @@ macro_rules! serialize_fields {
             type Ok = ();
             type Error = Error;
 
-            #[inline]
+            #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<()> {
                 let (_, out) = self.dict.push(CompactString::const_new(name))?;
                 self.slot.collector.child(self.variant, Step::Key(name), value, out)
@@ -336,10 +336,11 @@ macro_rules! serialize_fields {
 
             #[inline]
             fn end(self) -> Result<()> {
-                self.slot.fill(match self.class {
-                    Some(class) => Record::new(class, self.dict).into(),
-                    None => in_variant(self.variant, Value::Dict(self.dict)),
-                })
+                match (self.class, self.variant) {
+                    (None, None) => self.slot.fill(self.dict),
+                    (Some(class), _) => self.slot.fill(Record::new(class, self.dict)),
+                    (None, variant) => self.slot.fill(in_variant(variant, self.dict.into())),
+                }
             }
         }
     )*};

@@ -133,7 +133,7 @@ impl<'de> Visitor<'de> for Raw {
         visit_string String,
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
         handle::claim(bytes).unwrap_or_else(|| Ok(Value::bytes(bytes))).map_err(E::custom)
     }

@@ -101,7 +101,10 @@ impl Load {
     /// Brings the node's arrays into memory.
     #[inline]
     pub fn read(&self, node: &mut Value) -> Result<()> {
-        let Some(mut ahead) = self.ahead.take() else { return Ok(()) };
+        self.ahead.take().map_or(Ok(()), |ahead| self.read_lazy(node, ahead))
+    }
+
+    fn read_lazy(&self, node: &mut Value, mut ahead: Box<ReadAhead>) -> Result<()> {
         let mut budget = self.budget.get();
         let result = match node {
             Value::Array(array) if !array.is_loaded() => ahead.read(array, &mut budget),
@@ -118,7 +121,7 @@ impl Load {
 }
 
 /// The node that `bytes` name, with its arrays in memory. `None` if they are ordinary bytes.
-#[inline]
+#[inline(always)]
 pub(super) fn claim(bytes: &[u8]) -> Option<Result<Value>> {
     let ([nonce, number], []) = bytes.strip_prefix(&*MARK)?.as_chunks() else { return None };
     let (nonce, number) = (u64::from_le_bytes(*nonce), u64::from_le_bytes(*number));

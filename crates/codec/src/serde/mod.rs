@@ -45,7 +45,7 @@ pub(crate) struct BorrowedArray<'a> {
 }
 
 impl BorrowedArray<'_> {
-    #[inline]
+    #[inline(always)]
     fn with_data(&self, data: Data) -> Array {
         Array::new(self.dtype.clone(), Shape::from_slice(self.shape), data).with_suitable_hint(self.hint)
     }

@@ -9,9 +9,10 @@ use ::serde::Serialize;
 
 use super::BorrowedArray;
 use super::collect::Collector;
-use crate::array::{Array, Data, Source};
+use crate::array::{Array, Data, Source, with_bytes};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
+use crate::memory::Buffer;
 use crate::value::Value;
 
 /// The first pass copies arrays up to this size, so that a small state needs no second pass.
@@ -37,7 +38,8 @@ impl SecondPass<'_> {
 #[derive(Default)]
 struct Pass {
     copied: usize,
-    turns: usize,
+    /// The size of each array that is awaited.
+    lens: Vec<usize>,
 }
 
 impl Pass {
@@ -46,10 +48,12 @@ impl Pass {
         let len = array.source.len();
         if len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied + len <= COPIED_TOTAL) {
             self.copied += len;
-            return array.to_array();
+            // It is only going to be written, so it needs no alignment.
+            let copy = with_bytes(array.source, 0..len, <[u8]>::to_vec)?;
+            return Ok(array.with_data(Data::Memory(Buffer::Align1(copy))));
         }
-        self.turns += 1;
-        Ok(array.with_data(Data::Awaited { turn: self.turns - 1, len }))
+        self.lens.push(len);
+        Ok(array.with_data(Data::Awaited { turn: self.lens.len() - 1, len }))
     }
 }
 
@@ -59,10 +63,8 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
     limits: &Limits,
     mut write: impl FnMut(&Value, SecondPass<'_>) -> Result<R>,
 ) -> Result<R> {
-    let (mut pass, mut lens, mut root_result) = (Pass::default(), Vec::new(), None);
-    let mut take = |array: &BorrowedArray<'_>| {
-        pass.take(array).inspect(|taken| lens.extend(taken.awaited_turn().map(|_| taken.byte_len())))
-    };
+    let (mut pass, mut root_result) = (Pass::default(), None);
+    let mut take = |array: &BorrowedArray<'_>| pass.take(array);
     // A `Value` is its own outline, and need not be cloned.
     let mut write_root = |tree: &Value| {
         root_result.get_or_insert_with(|| write(tree, SecondPass(None)));
@@ -72,8 +74,8 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
         return result.and_then(|written| tree.map(|_| written));
     }
     let tree = tree?;
-    let again = |lend: Lend<'_>| second_pass(value, limits, &tree, &lens, lend);
-    write(&tree, SecondPass(if lens.is_empty() { None } else { Some(&again) }))
+    let again = |lend: Lend<'_>| second_pass(value, limits, &tree, &pass.lens, lend);
+    write(&tree, SecondPass(if pass.lens.is_empty() { None } else { Some(&again) }))
 }
 
 fn second_pass<T: Serialize + ?Sized>(
@@ -102,7 +104,7 @@ fn second_pass<T: Serialize + ?Sized>(
     let second = failure.take().map_or(second, Err)?;
     match first.first_difference(&second)? {
         Some(difference) => Err(changed().at(difference.path())),
-        None if pass.turns != lens.len() => Err(changed()),
+        None if pass.lens != lens => Err(changed()),
         None => Ok(()),
     }
 }

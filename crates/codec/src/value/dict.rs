@@ -29,8 +29,8 @@ pub struct Dict {
 #[derive(Clone, Default)]
 struct Extra {
     hasher: DefaultHashBuilder,
-    /// Positions in `entries`. Used only above [`SMALL`] entries.
-    index: HashTable<usize>,
+    /// Hashes, so that growing reads no name, and positions in `entries`. Only above [`SMALL`] entries.
+    index: HashTable<(u64, usize)>,
     /// By position, the keys that are not strings. It ends with the last of them.
     keys: Vec<Option<Value>>,
 }
@@ -71,17 +71,20 @@ impl Dict {
     }
 
     pub(crate) fn from_keyed(mut entries: Vec<(Key, Value)>) -> Result<Self> {
-        let mut seen = HashSet::with_capacity(entries.len());
+        let (mut strings, mut others) = (HashSet::new(), HashSet::new());
         for (key, _) in &mut entries {
-            let (text, shown) = match key {
-                Key::Text(text) => (key_text(&text.as_str().into())?, text.as_str().into()),
+            match key {
+                Key::Text(text) => {
+                    if !strings.insert(text.as_str()) {
+                        return Err(repeated_key(text));
+                    }
+                }
                 Key::Other(key) => {
                     key.load()?;
-                    (key_text(key)?, key.clone())
+                    if !others.insert(key_text(key)?) {
+                        return Err(Error::invalid(format_args!("the key {} is repeated", Summary(key))));
+                    }
                 }
-            };
-            if !seen.insert(text) {
-                return Err(Error::invalid(format_args!("the key {} is repeated", Summary(&shown))));
             }
         }
         Ok(Self::named(entries))
@@ -235,15 +238,21 @@ impl Dict {
         (name, value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         match &self.extra {
-            Some(extra) if self.entries.len() > SMALL => extra
-                .index
-                .find(extra.hasher.hash_one(name), |&position| self.entries[position].0 == name)
-                .copied(),
-            _ => self.entries.iter().position(|entry| entry.0 == name),
+            Some(extra) if self.entries.len() > SMALL => self.look_up(extra, name),
+            // The first byte settles most of them with no call.
+            _ => self.entries.iter().position(|(own, _)| {
+                let (own, name) = (own.as_bytes(), name.as_bytes());
+                own.len() == name.len() && own.first() == name.first() && own == name
+            }),
         }
+    }
+
+    fn look_up(&self, extra: &Extra, name: &str) -> Option<usize> {
+        let is_it = |&(_, position): &(u64, usize)| self.entries[position].0 == name;
+        extra.index.find(extra.hasher.hash_one(name), is_it).map(|&(_, position)| position)
     }
 
     /// Adds a string key at the end, unless it is there already, for the caller to fill in its value.
@@ -270,17 +279,23 @@ impl Dict {
     /// Enters `name` in the index as the next entry's, unless it is there.
     fn index_next(&mut self, name: &str) -> bool {
         let Extra { hasher, index, .. } = &mut **self.extra.get_or_insert_default();
-        let hash_at = |&position: &usize| hasher.hash_one(self.entries[position].0.as_str());
+        let hash_of = |&(hash, _): &(u64, usize)| hash;
         if index.is_empty() {
-            index.reserve(self.entries.capacity(), hash_at);
-            for position in 0..self.entries.len() {
-                index.insert_unique(hash_at(&position), position, hash_at);
+            index.reserve(self.entries.capacity(), hash_of);
+            for (position, (name, _)) in self.entries.iter().enumerate() {
+                let hash = hasher.hash_one(name.as_str());
+                index.insert_unique(hash, (hash, position), hash_of);
             }
         }
-        match index.entry(hasher.hash_one(name), |&position| self.entries[position].0 == name, hash_at) {
+        let hash = hasher.hash_one(name);
+        match index.entry(
+            hash,
+            |&(other, position)| other == hash && self.entries[position].0 == name,
+            hash_of,
+        ) {
             Entry::Occupied(_) => false,
             Entry::Vacant(slot) => {
-                slot.insert(self.entries.len());
+                slot.insert((hash, self.entries.len()));
                 true
             }
         }

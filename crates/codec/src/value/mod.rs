@@ -60,7 +60,15 @@ pub enum Value {
 }
 
 impl Value {
+    /// Replaces a placeholder null. An assignment would first call the destructor, for nothing.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, value: impl Into<Value>) {
+        debug_assert!(self.is_null());
+        std::mem::forget(std::mem::replace(self, value.into()));
+    }
+
     /// Whether this is [`Value::Null`].
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }

@@ -47,7 +47,7 @@ fn looks_like_tag(name: &str) -> bool {
 
 impl Dict {
     /// The dict's own `"type"` entry, if a reader could take it for a tag.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tag_like_type(&self) -> Option<&str> {
         self.get("type")?.as_str().filter(|name| looks_like_tag(name))
     }

@@ -46,7 +46,7 @@ pub(super) struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn of(tree: &'a Value, style: Style, limits: &Limits) -> Result<Self> {
-        let capacity = if tree.child(0).is_some() { 2048 } else { 64 };
+        let capacity = if tree.child(0).is_some() { 1024 } else { 64 };
         let (text, holes) = (Vec::with_capacity(capacity), Vec::new());
         let mut layout =
             Self { text, holes, style, array_bytes: 0, limits: *limits, depth: 0, indent: 0, is_first: true };
@@ -246,7 +246,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, key: &str) {
         self.next_line();
         self.string(key);

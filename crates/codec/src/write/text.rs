@@ -14,22 +14,43 @@ pub(super) fn push_usize(number: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
+/// For each byte: 1 if JSON must escape it, 2 if only ASCII output does, else 0.
+static ESCAPES: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < 256 {
+        table[byte] = match byte as u8 {
+            ..b' ' | b'"' | b'\\' => 1,
+            0x7f.. => 2,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    table
+};
+
 /// With `ascii_only`, everything outside space..`~` is escaped too.
-#[inline]
+#[inline(always)]
 pub(super) fn push_string(text: &str, ascii_only: bool, out: &mut Vec<u8>) {
-    let highest_plain = if ascii_only { b'~' } else { u8::MAX };
-    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\') | (byte > highest_plain);
+    let escaped = if ascii_only { 3 } else { 1 };
     out.push(b'"');
-    if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
-        for character in text.chars() {
-            let mut utf8 = [0; 4];
-            let utf8 = character.encode_utf8(&mut utf8).as_bytes();
-            if is_special(utf8[0]) { push_escape(character, out) } else { out.extend_from_slice(utf8) }
-        }
+    if text.bytes().any(|byte| ESCAPES[usize::from(byte)] & escaped != 0) {
+        push_escaped(text, escaped, out);
     } else {
         out.extend_from_slice(text.as_bytes());
     }
     out.push(b'"');
+}
+
+fn push_escaped(text: &str, escaped: u8, out: &mut Vec<u8>) {
+    for character in text.chars() {
+        let mut utf8 = [0; 4];
+        let utf8 = character.encode_utf8(&mut utf8).as_bytes();
+        if ESCAPES[usize::from(utf8[0])] & escaped == 0 {
+            out.extend_from_slice(utf8)
+        } else {
+            push_escape(character, out)
+        }
+    }
 }
 
 fn push_escape(character: char, out: &mut Vec<u8>) {
