@@ -1,0 +1,169 @@
+//! The promises about memory, checked by counting allocations.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ndarray::{Array1, Array2, ShapeBuilder};
+use serde::{Deserialize, Serialize};
+use treepack::{Array, Dialect, SaveOptions, Targets, Value};
+
+const MIB: usize = 1 << 20;
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+fn count(bytes: usize) {
+    CALLS.fetch_add(1, Relaxed);
+    PEAK.fetch_max(LIVE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+}
+
+// SAFETY: each call goes to the system's allocator as it came.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size());
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout.size());
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// The counters are the whole process's, so the tests take turns. The pool is as wide as we ever use.
+fn alone(test: impl FnOnce(&std::path::Path) + Send) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let (_turn, folder) =
+        (TURN.lock().unwrap_or_else(|failed| failed.into_inner()), tempfile::tempdir().unwrap());
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(32)
+        .build()
+        .unwrap()
+        .install(|| test(&folder.path().join("a.json")));
+}
+
+#[track_caller]
+fn assert_within<T>(bound: usize, work: impl FnOnce() -> treepack::Result<T>) -> T {
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    let result = work().unwrap();
+    let used = PEAK.load(Relaxed) - before;
+    assert!(used <= bound, "{used} bytes were allocated at once, over the bound of {bound}");
+    result
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    #[serde(with = "treepack::ndarray")]
+    first: Array1<bool>,
+    #[serde(with = "treepack::ndarray")]
+    rest: Vec<Array1<f32>>,
+}
+
+#[derive(Deserialize)]
+struct FirstOnly {
+    #[serde(with = "treepack::ndarray")]
+    first: Array1<bool>,
+}
+
+fn unsynced() -> SaveOptions {
+    SaveOptions::new().sync(false)
+}
+
+#[test]
+fn saving_and_loading_need_at_most_64_mib_more_whatever_the_sizes() {
+    alone(|file| {
+        for each in [160 * MIB, 5 * MIB, 256 << 10, 8 << 10] {
+            let (count, bound) = (160 * MIB / each, 64 * MIB);
+            let state =
+                State { first: Array1::from_elem(MIB, true), rest: vec![Array1::zeros(each / 4); count] };
+            assert_within(bound, || unsynced().save(file, &state));
+            assert_within(bound, || treepack::to_writer(std::io::sink(), &state));
+            drop(state);
+
+            let mut state: State = assert_within(161 * MIB + bound, || treepack::load(file));
+            assert_within(161 * MIB + bound, || treepack::from_reader::<State>(File::open(file).unwrap()));
+            assert_eq!(assert_within(MIB + bound, || treepack::load::<FirstOnly>(file)).first, state.first);
+            let targets: Targets = state
+                .rest
+                .iter_mut()
+                .zip(0..)
+                .map(|(array, index)| (format!("/rest/{index}"), array))
+                .collect();
+            assert_within(bound, || treepack::restore_into(file, targets));
+
+            let tree: Value = assert_within(161 * MIB + bound, || treepack::load(file));
+            assert_within(bound, || unsynced().save(file, &tree));
+        }
+    });
+}
+
+#[test]
+fn a_fortran_array_is_saved_with_no_whole_copy() {
+    #[derive(Serialize)]
+    struct Matrix(#[serde(with = "treepack::ndarray")] Array2<treepack::Complex<f64>>);
+    alone(|file| {
+        let matrix = Matrix(Array2::zeros((2048, 2200).f()));
+        assert_within(32 * MIB, || unsynced().save(file, &matrix));
+    });
+}
+
+#[test]
+fn converting_verifying_and_comparing_never_hold_an_array() {
+    alone(|file| {
+        for dialect in [Dialect::Native, Dialect::Jaxns] {
+            unsynced().dialect(dialect).save(file, &Array::from(vec![0u8; 200 * MIB])).unwrap();
+            assert_within(64 * MIB, || treepack::open(file)?.verify());
+            assert_within(64 * MIB, || treepack::open(file)?.compare(&treepack::open(file)?));
+            assert_within(64 * MIB, || {
+                treepack::LoadOptions::new().open_reader(File::open(file).unwrap())?.verify()
+            });
+            assert_within(64 * MIB, || unsynced().save(file, &treepack::open(file)?));
+        }
+    });
+}
+
+#[test]
+fn the_structure_takes_under_1_kib_a_node() {
+    alone(|file| {
+        let tree = Value::dict(
+            (0..50_000)
+                .map(|key| (format!("model.layers.{key}.attention.weight"), Array::from(vec![0u8; 16]))),
+        );
+        assert_within(50_000 << 10, || unsynced().save(file, &tree));
+        assert_within(50_000 << 10, || unsynced().save(file, &treepack::open(file)?));
+    });
+}
+
+#[test]
+fn nothing_is_reserved_on_a_headers_word() {
+    let text = br#"{"type": "__ndarray__", "__dtype__": "float32", "__shape__": [999999999], "__data__": "AAAA", "__crc32__": "00000000"}"#;
+    alone(|_| assert!(assert_within(MIB, || Ok(treepack::from_slice::<Value>(text).is_err()))));
+}
+
+#[test]
+fn ten_times_the_keys_take_ten_times_the_allocations() {
+    fn allocations(count: usize) -> usize {
+        let by_pair: BTreeMap<_, _> = (0..count).map(|key| ((key, 0), Array::from_scalar(1u8))).collect();
+        let before = CALLS.load(Relaxed);
+        let tree: Value = treepack::from_slice(&treepack::to_vec(&by_pair).unwrap()).unwrap();
+        assert!(tree.compare(&tree.clone().select(["**"]).unwrap()).unwrap().is_same());
+        CALLS.load(Relaxed) - before
+    }
+    alone(|_| assert!(allocations(20_000) < 11 * allocations(2000)));
+}

@@ -1,0 +1,20 @@
+//! The tests that can share a process.
+
+mod bridge;
+mod comparing;
+mod dtypes;
+mod huge;
+mod lazy;
+mod limits;
+mod ndarrays;
+mod progress;
+mod properties;
+mod publishing;
+mod refused;
+mod restoring;
+mod serde_arrays;
+mod serde_types;
+mod streams;
+mod tolerated;
+mod value;
+mod writing;
