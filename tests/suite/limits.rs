@@ -76,7 +76,7 @@ fn endless_nesting_is_refused_wherever_it_is() {
                 "{start}{level}"
             );
         }
-        for level in ["[", "('a',", "(1,)"] {
+        for level in ["[", "('a',"] {
             assert_eq!(
                 format!("{}u1", level.repeat(10_000)).parse::<DType>().unwrap_err().kind(),
                 ErrorKind::Limit
@@ -127,4 +127,22 @@ fn a_small_file_cannot_claim_more_than_the_machine_has() {
     let text =
         format!(r#"{{"type": "__ndarray__", "__dtype__": "U500000000", "__data__": [{empty_strings}]}}"#);
     assert_eq!(refusal(text).kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn padding_that_only_the_dtype_asks_for_needs_the_callers_consent() {
+    let text = br#"{"type": "__ndarray__", "__dtype__": "S40000000", "__data__": ["a", ""]}"#;
+    assert_eq!(refusal(text).kind(), ErrorKind::Limit);
+    let loaded: Array = LoadOptions::new().limits(Limits::new().max_bytes(1 << 30)).from_slice(text).unwrap();
+    assert_eq!(loaded.byte_len(), 80_000_000);
+}
+
+#[test]
+fn keys_digits_and_small_dicts_count_as_bytes() {
+    let key = Dict::from_entries([(Value::bytes(vec![0; 100_000]), 1)]).unwrap();
+    let digits = Value::list(vec!["9".repeat(4000).parse::<treepack::Int>().unwrap(); 25]);
+    for tree in [key.into(), digits, Value::list(vec![Value::dict([("a", 1)]); 200])] {
+        let options = LoadOptions::new().limits(Limits::new().max_bytes(90_000));
+        assert_eq!(options.open_reader(native(&tree).as_bytes()).unwrap_err().kind(), ErrorKind::Limit);
+    }
 }

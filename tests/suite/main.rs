@@ -1,9 +1,11 @@
 //! The tests that can share a process.
 
 mod bridge;
+mod buffered;
 mod comparing;
 mod dtypes;
 mod huge;
+mod keys;
 mod lazy;
 mod limits;
 mod ndarrays;

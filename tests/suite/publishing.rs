@@ -123,3 +123,14 @@ fn a_folder_is_neither_made_nor_replaced() {
     }
     assert_eq!(names(folder.path()), ["taken.json"]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_descriptor_is_written_to_and_its_file_is_not_replaced() {
+    use std::os::fd::AsRawFd;
+    let log = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&log, "before\n").unwrap();
+    let descriptor = format!("/dev/fd/{}", log.as_raw_fd());
+    treepack::SaveOptions::new().format(treepack::Format::Json).save(descriptor, &1).unwrap();
+    assert_eq!(std::io::read_to_string(log.as_file()).unwrap(), "before\n1\n");
+}

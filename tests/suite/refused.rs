@@ -194,3 +194,9 @@ fn control_characters_in_a_message_are_escaped() {
     assert_eq!(error.path(), Some("/\u{1b}[2J"));
     assert_mentions(&error, "/\\u{1b}[2J");
 }
+
+#[test]
+fn an_unknown_need_is_named_even_if_what_follows_looks_broken() {
+    let error = refusal(r#"{"type": "__later__", "__needs__": ["shards"], "part": {"type": "__ndarray__"}}"#);
+    assert_mentions(&error, "shards");
+}

@@ -18,8 +18,11 @@ fn buffers_of_any_layout_are_filled_in_place() {
     let file = folder.path().join("state.json");
     treepack::save(&file, &tree).unwrap();
 
-    let (mut c, mut fortran, mut wide) =
-        (Array2::<i32>::zeros((700, 500)), Array2::<i32>::zeros((700, 500).f()), Array2::from_elem((700, 1000), -1));
+    let (mut c, mut fortran, mut wide) = (
+        Array2::<i32>::zeros((700, 500)),
+        Array2::<i32>::zeros((700, 500).f()),
+        Array2::from_elem((700, 1000), -1),
+    );
     let (mut flat, mut mask, mut raw) = (vec![0i32; 350_000], vec![true; 3], [0; 4]);
     let targets = Targets::new()
         .with("/matrix", &mut c)

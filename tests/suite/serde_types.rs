@@ -183,3 +183,10 @@ fn what_would_load_as_something_else_is_refused_when_saving() {
 fn a_value_inside_a_struct_keeps_every_node() {
     round_trip(&(1, vec![treepack_tests::every_node()], Some(parse("[1]"))));
 }
+
+#[test]
+fn a_float64_array_is_not_rounded_to_an_f32() {
+    let load = |double: f64| treepack::from_value::<f32>(treepack::Array::from_scalar(double).into());
+    assert_eq!(load(0.5).unwrap(), 0.5);
+    assert_mentions(&load(0.1).unwrap_err(), "without losing digits");
+}

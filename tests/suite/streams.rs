@@ -22,7 +22,7 @@ impl<T> Awkward<T> {
 
     fn allow(&mut self, len: usize) -> io::Result<usize> {
         self.calls += 1;
-        if self.calls % 2 == 0 {
+        if self.calls.is_multiple_of(2) {
             return Err(io::ErrorKind::Interrupted.into());
         }
         let len = len.min(self.step);

@@ -180,3 +180,11 @@ fn a_large_jaxns_2_4_array_is_read_in_ranges() {
     assert_eq!(tree, expected);
     assert_eq!(native(&tree), native(&expected));
 }
+
+#[test]
+fn an_unknown_key_is_ignored_whatever_it_holds_and_wherever_it_is() {
+    for later in [r#"{"type": "__ndarray__"}"#, r#"[{"type": "__later__", "__needs__": ["x"]}]"#] {
+        let node = format!(r#"{{"later": {later}, "type": "__tuple__", "__data__": [1]}}"#);
+        assert_eq!(parse(&format!("[{node}, {node}]")), Value::list(vec![treepack::Tuple::new([1]); 2]));
+    }
+}

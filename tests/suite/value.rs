@@ -5,8 +5,9 @@ use treepack_tests::{every_node, native, parse};
 
 #[test]
 fn a_value_can_cross_threads() {
-    fn shareable<T: Send + Sync + 'static>(_: T) {}
-    shareable((Value::Null, treepack::from_slice::<Value>(b"").unwrap_err(), treepack::LoadOptions::new()));
+    let options = std::sync::Arc::new(treepack::LoadOptions::new());
+    let loaded = std::thread::spawn(move || std::sync::Arc::new(options.from_slice::<Value>(b"[1]")));
+    assert_eq!(*loaded.join().unwrap().as_ref().as_ref().unwrap(), Value::list([1]));
 }
 
 #[test]
@@ -84,7 +85,7 @@ fn a_string_key_never_replaces_a_key_of_another_kind() {
     assert_eq!((dict.key("1#2"), dict.key("1")), (Some(1.into()), Some("1".into())));
     assert_eq!(parse(&native(&dict.clone().into())), dict.clone().into());
     dict.remove("1");
-    assert_eq!(dict.get("1"), Some(&"int".into()));
+    assert_eq!(dict.get("1#2"), Some(&"int".into()));
     assert_eq!(dict.into_entries().collect::<Vec<_>>(), [(1.into(), "int".into())]);
 }
 
@@ -98,4 +99,12 @@ fn an_int_converts_only_to_what_holds_it() {
     );
     assert_eq!("+00018446744073709551615".parse::<Int>().unwrap(), u64::MAX.into());
     assert!("1e3".parse::<Int>().is_err());
+}
+
+#[test]
+fn no_patterns_select_nothing() {
+    let nothing = |tree: Value| tree.select([""; 0]).unwrap();
+    assert_eq!(nothing(Value::dict([("a", 1)])), Value::Dict(Dict::new()));
+    assert_eq!(nothing(Value::list([1])), Value::list([Value::Null]));
+    assert_eq!(nothing(Value::bytes([1])), Value::Null);
 }

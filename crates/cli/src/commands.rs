@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use treepack::{LoadOptions, SaveOptions};
-use treepack_codec::internal::Printable;
+use treepack::{LoadOptions, SaveOptions, Value};
+use treepack_codec::internal::{Printable, nothing_matches};
 
 use crate::args::{Cli, Completions, Convert, Dialect, Diff, Format, Selection, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
@@ -30,7 +30,7 @@ fn verify_file(file: &Path) -> treepack::Result<String> {
     let tree = open(file, &Selection::default(), with_bar("verifying"))?;
     tree.verify()?;
     let totals = Totals::of(&tree);
-    Ok(match tree.arrays().filter(|(_, array)| !array.has_checksum()).count() {
+    Ok(match totals.without_checksum {
         0 => totals.to_string(),
         unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
     })
@@ -41,8 +41,16 @@ pub fn convert(args: &Convert, out: &mut impl Write) -> Outcome {
         Dialect::Native => treepack::Dialect::Native,
         Dialect::Jaxns => treepack::Dialect::Jaxns,
     });
-    if let Some(Format::Json) = args.format {
-        options = options.format(treepack::Format::Json);
+    if !is_standard_stream(&args.output) {
+        options = options.format(match args.format {
+            Some(Format::Json) => treepack::Format::Json,
+            None => treepack::Format::from_extension(&args.output).ok_or_else(|| {
+                let name = Printable(&args.output.to_string_lossy()).to_string();
+                Failure::Usage(format!(
+                    "{name}: the name gives no format to write; end it in .json, or use --format"
+                ))
+            })?,
+        });
     }
     let tree = open(&args.input, &args.selection, with_bar("converting"))?;
     if is_standard_stream(&args.output) {
@@ -55,11 +63,12 @@ pub fn convert(args: &Convert, out: &mut impl Write) -> Outcome {
 
 pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
     if is_standard_stream(&args.a) && is_standard_stream(&args.b) {
-        return Err(Failure::Usage("only one of the two files can be standard input"));
+        return Err(Failure::Usage("only one of the two files can be standard input".into()));
     }
     let comparison = {
-        let a = open(&args.a, &args.selection, with_bar("comparing"))?;
-        let b = open(&args.b, &args.selection, LoadOptions::new())?;
+        let mut a = open(&args.a, &Selection::default(), with_bar("comparing"))?;
+        let mut b = open(&args.b, &Selection::default(), LoadOptions::new())?;
+        select_in_both(&mut a, &mut b, &args.selection.patterns)?;
         match (args.rtol, args.atol) {
             (None, None) => a.compare(&b),
             (rtol, atol) => a.compare_within(&b, rtol.unwrap_or(0.0), atol.unwrap_or(0.0)),
@@ -79,6 +88,16 @@ pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
     };
     unless_closed(print())?;
     Ok(if comparison.is_same() { SUCCESS } else { BAD_FILE })
+}
+
+/// A pattern that matches in only one of the trees has found a difference.
+fn select_in_both(a: &mut Value, b: &mut Value, patterns: &[String]) -> treepack::Result<()> {
+    if patterns.is_empty() {
+        return Ok(());
+    }
+    let (mut unmatched, unmatched_in_b) = (a.keep_matches(patterns), b.keep_matches(patterns));
+    unmatched.retain(|pattern| unmatched_in_b.contains(pattern));
+    if unmatched.is_empty() { Ok(()) } else { Err(nothing_matches(&unmatched)) }
 }
 
 pub fn completions(args: &Completions, out: &mut impl Write) -> Outcome {

@@ -13,7 +13,7 @@ pub type Outcome = Result<u8, Failure>;
 pub enum Failure {
     Library(treepack::Error),
     Output(io::Error),
-    Usage(&'static str),
+    Usage(String),
 }
 
 impl From<treepack::Error> for Failure {
@@ -45,7 +45,7 @@ impl Failure {
             Self::Output(error) if is_closed_pipe(&error) => return SUCCESS,
             Self::Library(error) => (error.to_string(), status),
             Self::Output(error) => (format!("cannot write the output: {error}"), status),
-            Self::Usage(message) => (message.to_owned(), BAD_USAGE),
+            Self::Usage(message) => (message, BAD_USAGE),
         };
         // With standard error gone too, the status is all that is left to say it with.
         let _ = writeln!(io::stderr(), "treepack: {message}");

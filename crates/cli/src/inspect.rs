@@ -40,18 +40,22 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Totals {
     arrays: usize,
     bytes: u64,
+    pub without_checksum: usize,
 }
 
 impl Totals {
     pub fn of(tree: &Value) -> Self {
-        tree.arrays().fold(Self { arrays: 0, bytes: 0 }, |sum, (_, array)| Self {
-            arrays: sum.arrays + 1,
-            bytes: sum.bytes.saturating_add(array.byte_len() as u64),
-        })
+        let mut totals = Self::default();
+        tree.for_each_array(&mut |array| {
+            totals.arrays += 1;
+            totals.bytes = totals.bytes.saturating_add(array.byte_len() as u64);
+            totals.without_checksum += usize::from(!array.has_checksum());
+        });
+        totals
     }
 }
 

@@ -42,5 +42,6 @@ pub mod internal {
     pub use crate::path::Printable;
     pub use crate::progress::ProgressFn;
     pub use crate::read::{Document, Input, ReadSettings, Utf16Reader};
+    pub use crate::value::nothing_matches;
     pub use crate::write::{Sink, WriteSettings, WriterSink, Written, write_document};
 }

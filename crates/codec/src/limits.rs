@@ -38,7 +38,8 @@ impl Limits {
 
     /// How many bytes one load may allocate for the tree and its arrays.
     ///
-    /// For `open` it bounds the structure alone; an array's size is known before it is read.
+    /// For `open` it bounds the structure alone; an array's size is known before it is read. The copy
+    /// that is kept of a stream or a compressed file is not counted: past 32 MiB it is on the disk.
     #[must_use]
     pub const fn max_bytes(mut self, bytes: u64) -> Self {
         self.bytes = Some(bytes);
@@ -64,6 +65,16 @@ impl Limits {
     #[cold]
     pub(crate) fn too_deep(&self) -> Error {
         Error::new(ErrorKind::Limit, format_args!("nested deeper than the limit of {} levels", self.depth))
+    }
+
+    /// Checks bytes that a dtype asks for and no data fills, which only a caller's own limit can allow.
+    pub(crate) fn check_padding(&self, bytes: usize) -> Result<()> {
+        if bytes <= 64 << 20 || self.bytes.is_some() {
+            return Ok(());
+        }
+        let message =
+            format!("the dtype pads the strings with {bytes} bytes; set a limit of bytes to allow that");
+        Err(Error::new(ErrorKind::Limit, message))
     }
 
     pub(crate) fn check_dimensions(&self, dimensions: usize) -> Result<()> {

@@ -48,10 +48,10 @@ impl<'a> Target<'a> {
     }
 
     pub(crate) fn contiguous<T: Element>(shape: &[usize], elements: &'a mut [T]) -> Self {
-        if T::as_bytes_mut(elements).is_none() {
+        if T::plain_bytes_mut(elements).is_none() {
             return Self::scattered(shape, elements.iter_mut());
         }
-        let bytes = T::as_bytes_mut(elements).unwrap_or_default();
+        let bytes = T::plain_bytes_mut(elements).unwrap_or_default();
         Self { dtype: T::DTYPE, shape: shape.into(), memory: Memory::Contiguous { bytes, typed: true } }
     }
 
@@ -63,7 +63,7 @@ impl<'a> Target<'a> {
             bytes
                 .chunks_exact(size_of::<T>())
                 .zip(&mut slots)
-                .for_each(|(element, slot)| *slot = T::read(element));
+                .for_each(|(element, slot)| *slot = T::read_plain(element));
         };
         Self { dtype: T::DTYPE, shape: shape.into(), memory: Memory::Scattered(Box::new(scatter)) }
     }

@@ -18,7 +18,7 @@ const ALIGNMENT: u64 = 256 << 10;
 /// - After [`commit`](Self::commit), the new file survives a crash of the process, and with `sync` a
 ///   power cut. Without `sync`, a power cut soon after may leave the old file, the new or a damaged one.
 /// - A symlink is written through. Readers of the old file, and other hard links to it, keep it.
-/// - A pipe or a device cannot be replaced, and is written to directly.
+/// - A pipe, a device or a descriptor such as `/dev/stdout` cannot be replaced, and is written to directly.
 #[derive(Debug)]
 pub struct Publication {
     target: Target,
@@ -74,7 +74,9 @@ impl Target {
             Err(cause) => return Err(cause),
         };
         // Absolute, so that another thread's change of directory cannot move it.
-        let destination = follow_links(std::path::absolute(path)?)?;
+        let Some(destination) = follow_links(std::path::absolute(path)?)? else {
+            return OpenOptions::new().append(true).open(path).map(Self::Stream);
+        };
         let folder = destination.parent().ok_or(io::ErrorKind::InvalidInput)?;
         let staged = Staged::create(folder, replaced.as_ref())?;
         let folder = (sync && cfg!(unix)).then(|| File::open(folder)).transpose()?;
@@ -90,10 +92,16 @@ impl Target {
 }
 
 /// Unlike `canonicalize`, it follows a link to a file that is not there yet.
-fn follow_links(mut path: PathBuf) -> io::Result<PathBuf> {
+///
+/// `None` for the link to an open descriptor, whose holder would never see a file that replaced it.
+fn follow_links(mut path: PathBuf) -> io::Result<Option<PathBuf>> {
     for _ in 0..64 {
         if !path.is_symlink() {
-            return Ok(path);
+            return Ok(Some(path));
+        }
+        let folder = path.parent().map(fs::canonicalize).transpose()?.unwrap_or_default();
+        if folder.starts_with("/proc") && folder.ends_with("fd") {
+            return Ok(None);
         }
         let target = fs::read_link(&path)?;
         path.pop();

@@ -13,9 +13,16 @@ pub enum Format {
 }
 
 impl Format {
+    /// The format that a save to `path` writes unless it is given one.
+    pub fn from_extension(path: impl AsRef<Path>) -> Option<Self> {
+        path.as_ref().extension()?.eq_ignore_ascii_case("json").then_some(Self::Json)
+    }
+
     pub(crate) fn of_path(path: &Path) -> Result<Self> {
+        if let Some(format) = Self::from_extension(path) {
+            return Ok(format);
+        }
         let problem = match path.extension() {
-            Some(extension) if extension.eq_ignore_ascii_case("json") => return Ok(Self::Json),
             Some(extension) => {
                 format!("no format that can be written has the extension .{}", extension.display())
             }

@@ -17,12 +17,12 @@ mod sealed {
     use super::Buffer;
 
     pub trait Plain: Copy + Default + Send + Sync + 'static {
-        fn as_bytes(elements: &[Self]) -> &[u8];
+        fn plain_bytes(elements: &[Self]) -> &[u8];
         /// `None` if some bytes are not a valid `Self`.
-        fn as_bytes_mut(elements: &mut [Self]) -> Option<&mut [u8]>;
+        fn plain_bytes_mut(elements: &mut [Self]) -> Option<&mut [u8]>;
         /// `None` if the bytes are misaligned or not valid.
-        fn view(bytes: &[u8]) -> Option<&[Self]>;
-        fn read(bytes: &[u8]) -> Self;
+        fn view_plain(bytes: &[u8]) -> Option<&[Self]>;
+        fn read_plain(bytes: &[u8]) -> Self;
         fn into_buffer(elements: Vec<Self>) -> Buffer;
         fn from_buffer(buffer: Buffer) -> Vec<Self>;
     }
@@ -35,20 +35,20 @@ macro_rules! elements {
         }
 
         impl sealed::Plain for $type {
-            fn as_bytes(elements: &[Self]) -> &[u8] {
+            fn plain_bytes(elements: &[Self]) -> &[u8] {
                 bytemuck::cast_slice(elements)
             }
 
-            fn as_bytes_mut(elements: &mut [Self]) -> Option<&mut [u8]> {
+            fn plain_bytes_mut(elements: &mut [Self]) -> Option<&mut [u8]> {
                 Some(bytemuck::cast_slice_mut(elements))
             }
 
-            fn view(bytes: &[u8]) -> Option<&[Self]> {
+            fn view_plain(bytes: &[u8]) -> Option<&[Self]> {
                 bytemuck::try_cast_slice(bytes).ok()
             }
 
             #[inline]
-            fn read(bytes: &[u8]) -> Self {
+            fn read_plain(bytes: &[u8]) -> Self {
                 bytemuck::pod_read_unaligned(bytes)
             }
 
@@ -88,20 +88,20 @@ impl Element for bool {
 
 // Files hold bool bytes other than 0 and 1, which must never be looked at as a `bool`.
 impl sealed::Plain for bool {
-    fn as_bytes(elements: &[Self]) -> &[u8] {
+    fn plain_bytes(elements: &[Self]) -> &[u8] {
         bytemuck::cast_slice(elements)
     }
 
-    fn as_bytes_mut(_: &mut [Self]) -> Option<&mut [u8]> {
+    fn plain_bytes_mut(_: &mut [Self]) -> Option<&mut [u8]> {
         None
     }
 
-    fn view(bytes: &[u8]) -> Option<&[Self]> {
+    fn view_plain(bytes: &[u8]) -> Option<&[Self]> {
         bytemuck::checked::try_cast_slice(bytes).ok()
     }
 
     #[inline]
-    fn read(bytes: &[u8]) -> Self {
+    fn read_plain(bytes: &[u8]) -> Self {
         bytes[0] != 0
     }
 

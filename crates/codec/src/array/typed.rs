@@ -20,7 +20,7 @@ impl Array {
     /// `T` must be the array's dtype. Big-endian data is converted, and any bool byte but 0 is `true`.
     pub fn elements<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         self.check_element::<T>()?;
-        match self.source().in_memory().filter(|_| !self.dtype().is_big_endian()).and_then(T::view) {
+        match self.source().in_memory().filter(|_| !self.dtype().is_big_endian()).and_then(T::view_plain) {
             Some(elements) => Ok(Cow::Borrowed(elements)),
             None => self.to_vec().map(Cow::Owned),
         }

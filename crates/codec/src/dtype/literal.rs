@@ -101,7 +101,7 @@ impl<'a> Parser<'a> {
                 Literal::Text(self.string().ok_or_else(|| self.expected("a whole, valid string"))?)
             }
             "" => return Err(self.expected("a value")),
-            "None" => Literal::None,
+            "None" | "null" => Literal::None,
             "True" | "False" => Literal::Bool(word == "True"),
             _ if word.starts_with(|c: char| c.is_ascii_digit()) => {
                 Literal::Int(word.trim_end_matches('L').parse().map_err(|_| self.expected("a length"))?)
@@ -122,9 +122,11 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// The escapes that Python's `repr` writes.
+    /// The escapes that Python's `repr` writes, and those of JSON, in which a dtype displays.
     fn escape(&mut self) -> Option<char> {
         let digits = match self.next_char()? {
+            'b' => return Some('\u{8}'),
+            'f' => return Some('\u{c}'),
             'n' => return Some('\n'),
             'r' => return Some('\r'),
             't' => return Some('\t'),

@@ -95,7 +95,11 @@ fn from_name(name: &str) -> Option<Repr> {
         "str" | "str_" | "str0" | "unicode" | "unicode_" => Some(Repr::Text(0)),
         "void" | "void0" => Some(Repr::Void(0)),
         _ => {
-            let is_identifier = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+            // With a size that is too large, it is a bad code and not a later name.
+            let is_code =
+                name.strip_prefix(['S', 'U', 'V', 'a']).is_some_and(|size| size.parse::<u128>().is_ok());
+            let is_identifier = !is_code
+                && name.starts_with(|c: char| c.is_alphabetic() || c == '_')
                 && name.chars().all(|c| c.is_alphanumeric() || c == '_');
             is_identifier.then(|| Repr::Unknown(name.to_owned().into()))
         }
@@ -120,6 +124,10 @@ pub(super) fn expand_shorthand(text: &str) -> Result<Option<Literal>> {
         let (shape, after) = unordered.split_at(shape_len);
         let (element, next) = after.split_once(',').unwrap_or((after, ""));
         has_comma |= element.len() < after.len();
+        // Each further shape would copy the rest of the text once more.
+        if split_order(element.trim()).1.contains(['(', '<', '>', '=', '|']) {
+            return Err(not_a_dtype(text));
+        }
         let element = Literal::Text(order.into_iter().chain(element.trim().chars()).collect());
         parts.push(match shape.trim() {
             "" => element,

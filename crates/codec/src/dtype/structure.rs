@@ -62,7 +62,8 @@ fn too_large() -> Error {
 
 impl DType {
     pub(crate) fn from_literal(literal: &Literal, limits: &Limits) -> Result<Self> {
-        let levels_left = limits.for_raw_json().depth;
+        // A few more than the limit, for the shorthands at either end.
+        let levels_left = limits.depth.saturating_add(4);
         let dtype = Builder { limits, levels_left, aligned: false }.build(literal)?;
         dtype.check_limits(limits, 0)?;
         Ok(dtype)
@@ -152,7 +153,7 @@ impl Builder<'_> {
         let opens_tuple =
             |inside: &str| !inside.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == ')');
         if text.starts_with(['[', '{']) || text.strip_prefix('(').is_some_and(opens_tuple) {
-            Literal::parse(text, self.levels_left).map(Some)
+            Literal::parse(text, self.levels_left.saturating_mul(2)).map(Some)
         } else {
             expand_shorthand(text)
         }

@@ -43,8 +43,10 @@ impl Time {
             return Some(generic);
         }
         let inside = brackets.strip_prefix('[')?.strip_suffix(']')?;
-        let (count, unit) = inside.split_at(inside.find(|c: char| !c.is_ascii_digit())?);
-        let mut count: u64 = if count.is_empty() { 1 } else { count.parse::<u32>().ok()?.into() };
+        // NumPy reads the count with `strtol`, which takes spaces and a plus before it.
+        let (count, unit) = inside.split_at(inside.find(|c: char| !matches!(c, '0'..='9' | ' ' | '+'))?);
+        let mut count: u64 =
+            if count.is_empty() { 1 } else { count.trim_start().parse::<u32>().ok()?.into() };
         let (unit, divisor) = unit.split_once('/').unwrap_or((unit, "1"));
         let divisor: u64 = divisor.parse().ok().filter(|&divisor| divisor > 0)?;
         if unit == "generic" {

@@ -17,7 +17,7 @@ pub(super) fn lend<T: Element, S: Data<Elem = T>, D: Dimension, R>(
     let with_source =
         |source: &dyn Source| f(&BorrowedArray { dtype: T::DTYPE, shape: array.shape(), hint: None, source });
     match array.as_slice() {
-        Some(elements) => with_source(&T::as_bytes(elements)),
+        Some(elements) => with_source(&T::plain_bytes(elements)),
         None => with_source(&Strided(array.view().into_dyn())),
     }
 }
@@ -33,7 +33,7 @@ impl<T: Element> Source for Strided<'_, T> {
         let first = offset / size_of::<T>();
         let mut elements = vec![T::default(); (offset + out.len()).div_ceil(size_of::<T>()) - first];
         gather(self.0.view(), first, &mut elements);
-        out.copy_from_slice(&T::as_bytes(&elements)[offset % size_of::<T>()..][..out.len()]);
+        out.copy_from_slice(&T::plain_bytes(&elements)[offset % size_of::<T>()..][..out.len()]);
         Ok(())
     }
 }

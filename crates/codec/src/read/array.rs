@@ -226,7 +226,8 @@ fn read_crc(cursor: &mut Cursor<'_>) -> Result<u32> {
 fn read_literal(cursor: &mut Cursor<'_>, limits: &Limits, depth: usize) -> Result<Literal> {
     cursor.budget.spend(super::tree::NODE_BYTES)?;
     match cursor.peek()? {
-        _ if depth > limits.for_raw_json().depth => Err(limits.too_deep()),
+        // A structure is an object and a list.
+        _ if depth / 2 > limits.depth => Err(limits.too_deep()),
         b'[' => {
             let (mut items, mut position) = (Vec::new(), cursor.enter());
             while cursor.next_item(&mut position)? {

@@ -31,14 +31,16 @@ impl Listed {
         let item_size = item_size.ok_or_else(|| {
             Error::malformed(format_args!("an array of {dtype} needs \"__shape__\" and base64 data"))
         })?;
-        let (mut marks, mut count, mut element) = (Vec::new(), 0, Vec::new());
+        let (mut marks, mut count, mut element, mut longest) = (Vec::new(), 0, Vec::new(), 0);
         let shape = measure(cursor, limits, &mut |cursor| {
             if count % MARK_EVERY == 0 {
                 marks.push(cursor.offset());
             }
             count += 1;
             read_element(cursor, dtype, item_size, &mut element)
+                .map(|()| longest = longest.max(element.len()))
         })?;
+        limits.check_padding(count.saturating_mul(item_size - longest))?;
         Ok((Self { dtype: dtype.clone(), item_size, len: byte_len(&shape, item_size)?, marks }, shape))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::cursor::Cursor;
+use super::tokens::Position;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::value::Tag;
@@ -10,6 +11,8 @@ use crate::value::Tag;
 /// Remembers the tags in all that it has passed over, so that nested objects are passed over once.
 #[derive(Default)]
 pub(super) struct Lookahead {
+    /// Where the document's value starts.
+    pub root: u64,
     tags: Option<HashMap<u64, Tag>>,
     covers: std::ops::Range<u64>,
 }
@@ -17,67 +20,74 @@ pub(super) struct Lookahead {
 impl Lookahead {
     /// The tag of the object that opens at `start`. The cursor ends where it began.
     pub fn tag_of(&mut self, cursor: &mut Cursor<'_>, start: u64, limits: &Limits) -> Result<Option<Tag>> {
-        let tags = self.tags.get_or_insert_default();
         if !self.covers.contains(&start) {
             let resume = cursor.offset();
-            *tags = HashMap::new();
-            cursor.seek(start);
-            skip(cursor, limits, 0, &mut |start, tag| {
-                tags.entry(start).or_insert(tag);
-            })?;
+            self.pass_over(cursor, start, limits)?;
             self.covers = start..cursor.offset();
             cursor.seek(resume);
         }
-        Ok(tags.get(&start).copied())
+        Ok(self.noted(start))
+    }
+
+    /// Each object around a failure asks in turn, so this passes over the whole document, once.
+    pub fn tag_after_failure(&mut self, cursor: &mut Cursor<'_>, start: u64, limits: &Limits) -> Option<Tag> {
+        if self.covers != (0..u64::MAX) {
+            self.covers = 0..u64::MAX;
+            // The parser meets bad syntax itself, with the path to it.
+            drop(self.pass_over(cursor, self.root, limits));
+        }
+        self.noted(start)
+    }
+
+    fn noted(&self, start: u64) -> Option<Tag> {
+        self.tags.as_ref()?.get(&start).copied()
+    }
+
+    fn pass_over(&mut self, cursor: &mut Cursor<'_>, start: u64, limits: &Limits) -> Result<()> {
+        let tags = self.tags.insert(HashMap::new());
+        cursor.seek(start);
+        skip(cursor, limits, &mut |start, tag| {
+            tags.entry(start).or_insert(tag);
+        })
     }
 }
 
 /// Passes one value, checking only its syntax.
 pub(super) fn skip_value(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
-    skip(cursor, limits, 0, &mut |_, _| ())
+    skip(cursor, limits, &mut |_, _| ())
 }
 
-fn skip(
-    cursor: &mut Cursor<'_>,
-    limits: &Limits,
-    depth: usize,
-    found: &mut dyn FnMut(u64, Tag),
-) -> Result<()> {
-    let first = cursor.peek()?;
-    let start = cursor.offset();
-    if depth > limits.for_raw_json().depth {
-        return Err(limits.too_deep().at_offset(start));
-    }
-    match first {
-        b'"' => skip_string(cursor)?,
-        b'[' => {
-            let mut position = cursor.enter();
-            while cursor.next_item(&mut position)? {
-                skip(cursor, limits, depth + 1, found)?;
-            }
-        }
-        b'{' => {
-            let mut position = cursor.enter();
-            while let Some(is_type) = next_is_type(cursor, &mut position)? {
-                if !is_type {
-                    skip(cursor, limits, depth + 1, found)?;
-                } else if let Some(tag) = Tag::from_name(&cursor.string()?) {
-                    found(start, tag);
-                }
-            }
-        }
-        _ => drop(cursor.scalar()?),
-    }
-    Ok(())
-}
-
-/// Moves to the next member's value, and says whether it is a string under the key `type`.
-fn next_is_type(cursor: &mut Cursor<'_>, position: &mut super::tokens::Position) -> Result<Option<bool>> {
-    // The key is not kept, so it costs the load nothing.
+/// It does not recurse, since it may start where the tree has used most of the stack.
+fn skip(cursor: &mut Cursor<'_>, limits: &Limits, found: &mut dyn FnMut(u64, Tag)) -> Result<()> {
+    // What is passed is not kept, so it costs the load nothing.
     let budget = cursor.budget;
-    let has_key = cursor.next_key(position)?;
-    cursor.budget = budget;
-    has_key.then(|| Ok(position.key == "type" && cursor.peek()? == b'"')).transpose()
+    // The open lists and objects, the latter with their starts.
+    let mut open: Vec<(Position, Option<u64>)> = Vec::new();
+    loop {
+        let (first, start) = (cursor.peek()?, cursor.offset());
+        let typed = open.last().and_then(|(position, start)| start.filter(|_| position.key == "type"));
+        match (first, typed) {
+            _ if open.len() > limits.for_raw_json().depth => return Err(limits.too_deep().at_offset(start)),
+            (b'"', Some(object)) => {
+                Tag::from_name(&cursor.string()?).into_iter().for_each(|tag| found(object, tag))
+            }
+            (b'"', None) => skip_string(cursor)?,
+            (b'[' | b'{', _) => open.push((cursor.enter(), Some(start).filter(|_| first == b'{'))),
+            _ => drop(cursor.scalar()?),
+        }
+        loop {
+            cursor.budget = budget;
+            let has_next = match open.last_mut() {
+                None => return Ok(()),
+                Some((position, Some(_))) => cursor.next_key(position)?,
+                Some((position, None)) => cursor.next_item(position)?,
+            };
+            if has_next {
+                break;
+            }
+            open.pop();
+        }
+    }
 }
 
 fn skip_string(cursor: &mut Cursor<'_>) -> Result<()> {

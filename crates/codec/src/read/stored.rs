@@ -82,7 +82,9 @@ impl Source for Stored {
     }
 
     fn place_error(&self, error: Error) -> Error {
-        self.origin.attribute(error.at_offset(self.start).at(&self.place))
+        // Finding a line reads the file up to it, and a caller may try one dtype after another.
+        let error = if error.kind() == ErrorKind::Mismatch { error } else { error.at_offset(self.start) };
+        self.origin.attribute(error.at(&self.place))
     }
 }
 

@@ -19,6 +19,7 @@ pub(super) struct Position {
     pub key_offset: u64,
 }
 
+// With no optimiser, inlining the larger of these would swell each level of the parser's recursion.
 impl Cursor<'_> {
     /// Passes white space, and returns the byte after it. `None` at the end of the input.
     #[inline]
@@ -85,7 +86,7 @@ impl Cursor<'_> {
     }
 
     /// Moves to the value of the object's next member, or past its end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn next_key(&mut self, position: &mut Position) -> Result<bool> {
         if let Some((at, key)) = usual_key(self.rest(), position.is_first) {
             let len = key.len();
@@ -178,7 +179,7 @@ impl Cursor<'_> {
     }
 
     /// Reads any value but a list or an object.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn scalar(&mut self) -> Result<Value> {
         if self.peek()? == b'"' {
             return Ok(Value::String(self.string()?.into_owned()));
@@ -202,6 +203,8 @@ impl Cursor<'_> {
                 }
             },
         };
+        // Only a large integer keeps its text.
+        self.budget.spend(if len > 18 && matches!(value, Value::Int(_)) { len } else { 0 })?;
         self.advance(len);
         Ok(value)
     }

@@ -10,7 +10,7 @@ use super::members::{Member, Members, OpenShape, first_need, read_text, unknown_
 use super::sniff;
 use super::stored::Origin;
 use super::tokens::Position;
-use crate::error::{Error, Excerpt, Result};
+use crate::error::{Error, ErrorKind, Excerpt, Result};
 use crate::limits::Limits;
 use crate::path::{Step, Trail};
 use crate::value::{CALLABLE_STATE, Callable, Dict, Key, Objects, Record, Tag, Tuple, Value};
@@ -65,6 +65,7 @@ impl<'a> Parser<'a> {
 
     pub fn document(&mut self) -> Result<Value> {
         sniff::start_of_document(&mut self.cursor)?;
+        self.lookahead.root = self.cursor.offset();
         let mut tree = Value::Null;
         self.value(&Trail::root(), &mut tree)?;
         match self.cursor.peek_or_end()? {
@@ -116,14 +117,25 @@ impl<'a> Parser<'a> {
                     verdict => may_be_tagged = verdict == Verdict::Open,
                 }
             }
-            self.entry(&mut dict, &mut position, trail)?;
+            if let Err(error) = self.entry(&mut dict, &mut position, trail) {
+                check_needs(&dict)?;
+                let tag = self.tag_despite(error, Some(start).filter(|_| may_be_tagged))?;
+                return self.tagged(tag, start, None, trail, out);
+            }
         }
         self.limits.check_depth(trail.depth)?;
-        if let Some(need) = dict.tag_like_type().and_then(|_| first_need(dict.get("__needs__"))) {
-            return Err(unknown_need(need));
-        }
+        check_needs(&dict)?;
         out.fill(dict);
         Ok(())
+    }
+
+    /// A bad node is no fault if it is under an unknown key of a node whose tag is yet to come.
+    #[cold]
+    fn tag_despite(&mut self, error: Error, start: Option<u64>) -> Result<Tag> {
+        let start = start.filter(|_| matches!(error.kind(), ErrorKind::Malformed | ErrorKind::Unsupported));
+        start
+            .and_then(|start| self.lookahead.tag_after_failure(&mut self.cursor, start, &self.limits))
+            .ok_or(error)
     }
 
     /// What the key just read tells of the object that opens at `start`.
@@ -177,6 +189,7 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     fn entry(&mut self, dict: &mut Dict, position: &mut Position, trail: &Trail<'_>) -> Result<()> {
         if dict.is_empty() {
+            self.cursor.budget.spend((USUAL_ENTRIES - 1) * NODE_BYTES)?;
             *dict = Dict::with_capacity(USUAL_ENTRIES);
         }
         let pushed = dict.push(std::mem::take(&mut position.key));
@@ -194,13 +207,19 @@ impl<'a> Parser<'a> {
         Ok(dict)
     }
 
+    /// A key's arrays are needed at once, to tell it from the other keys.
+    fn keys(&mut self, trail: &Trail<'_>, out: &mut Option<Dict>) -> Result<()> {
+        let keys = out.insert(self.fields(trail)?);
+        keys.iter_mut().try_for_each(|(_, key)| key.load_within(&mut self.cursor.budget))
+    }
+
     fn container(&mut self, members: &mut Members, trail: &Trail<'_>) -> Result<Value> {
         self.limits.check_depth(trail.depth)?;
         let mut parts = Parts::default();
         while let Some(member) = members.next(&mut self.cursor, &self.limits)? {
             match (member, members.tag) {
                 (Member::Data, tag) => self.content(tag, trail, parts.data.insert(Value::Null))?,
-                (Member::Keys, Tag::Record) => parts.keys = Some(self.fields(trail)?),
+                (Member::Keys, Tag::Record) => self.keys(trail, &mut parts.keys)?,
                 (member, tag) => parts.read_label(member, tag, &mut self.cursor, &self.limits)?,
             }
         }
@@ -263,6 +282,13 @@ impl Parts {
     }
 }
 
+/// A dict with a tag of a later version may need what this one lacks.
+#[inline]
+fn check_needs(dict: &Dict) -> Result<()> {
+    let need = dict.tag_like_type().and_then(|_| first_need(dict.get("__needs__")));
+    need.map_or(Ok(()), |need| Err(unknown_need(need)))
+}
+
 /// Replaces the names that `__keys__` lists by the keys that they stand for.
 fn with_real_keys(mut fields: Dict, keys: Option<Dict>) -> Result<Dict> {
     let Some(mut keys) = keys else { return Ok(fields) };
@@ -272,8 +298,11 @@ fn with_real_keys(mut fields: Dict, keys: Option<Dict>) -> Result<Dict> {
             Excerpt(name)
         )));
     }
-    let with_real_key = |(name, value): (Key, Value)| {
-        (keys.get_mut(&name.base_name()).map_or(name, |key| std::mem::take(key).into()), value)
-    };
-    Dict::from_keyed(fields.take_keyed().map(with_real_key).collect())
+    let keys: Vec<_> = fields.iter().map(|(name, _)| keys.get_mut(name).map(std::mem::take)).collect();
+    if !keys.iter().flatten().any(|key| key.as_str().is_some()) {
+        return fields.with_other_keys(keys);
+    }
+    // A string is its own name, so the names have to be given anew.
+    let with_real_key = |((name, value), key): (_, Option<Value>)| (key.map_or(name, Key::from), value);
+    Dict::from_keyed(fields.take_keyed().zip(keys).map(with_real_key).collect())
 }

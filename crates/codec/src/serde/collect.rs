@@ -90,10 +90,9 @@ impl<'a> Collector<'a> {
     #[cold]
     fn buffered_node<T: Serialize + ?Sized>(&self, tagged: &T) -> Result<Value> {
         let mut copy = |array: &BorrowedArray<'_>| array.to_array();
-        interpret(
-            Collector { is_raw: true, ..Collector::new(&self.limits.for_raw_json(), &mut copy) }
-                .collect(tagged)?,
-        )
+        let mut node = Collector { is_raw: true, ..Collector::new(&self.limits.for_raw_json(), &mut copy) }
+            .collect(tagged)?;
+        interpret(&mut node).map(|()| node)
     }
 }
 

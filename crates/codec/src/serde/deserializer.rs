@@ -10,7 +10,7 @@ use compact_str::CompactString;
 
 use super::TOKEN;
 use super::handle::Load;
-use super::keys::{Name, OtherKey};
+use super::keys::Name;
 use super::scalars::{exact_float, narrow, plain_element};
 use crate::array::hint;
 use crate::error::{Error, Result};
@@ -87,6 +87,30 @@ impl<'a> Deserializer<'a> {
         self.node.as_array().map_or(Ok(None), plain_element)
     }
 
+    /// Shows the node as what serde's data model has that is nearest to it.
+    #[inline]
+    fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let load = self.load;
+        // In a newtype struct, so that a type that takes bytes does not take a handle.
+        let visit_handle =
+            |node, visitor: V| visitor.visit_newtype_struct(BytesDeserializer::new(&load.park(node)));
+        match self.node {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(boolean) => visitor.visit_bool(*boolean),
+            Value::Int(int) => {
+                visit_int(int, visitor).unwrap_or_else(|visitor| visit_handle(int.clone().into(), visitor))
+            }
+            Value::Float(float) => visitor.visit_f64(*float),
+            Value::String(text) => visitor.visit_string(take(text)),
+            Value::List(items) => Self::items(load, items, visitor),
+            Value::Tuple(tuple) => Self::items(load, tuple.items_mut(), visitor),
+            Value::Dict(dict) => Self::entries(load, dict, false, visitor),
+            Value::Record(record) => Self::entries(load, record.fields_mut(), false, visitor),
+            _ if self.is_bytes() => visitor.visit_byte_buf(self.into_bytes()?),
+            node => visit_handle(take(node), visitor),
+        }
+    }
+
     #[inline]
     fn items<'de, V: Visitor<'de>>(load: &Load, items: &mut [Value], visitor: V) -> Result<V::Value> {
         let mut access = Items { len: items.len(), items: items.iter_mut(), load };
@@ -98,9 +122,25 @@ impl<'a> Deserializer<'a> {
     }
 
     #[inline]
-    fn entries<'de, V: Visitor<'de>>(load: &Load, dict: &mut Dict, visitor: V) -> Result<V::Value> {
+    fn map<'de, V: Visitor<'de>>(self, is_struct: bool, visitor: V) -> Result<V::Value> {
+        match self.node {
+            Value::Dict(dict) => Self::entries(self.load, dict, is_struct, visitor),
+            Value::Record(record) => Self::entries(self.load, record.fields_mut(), is_struct, visitor),
+            Value::Array(_) | Value::Objects(_) | Value::Callable(_) => Err(self.misfit(&visitor)),
+            _ => self.visit(visitor),
+        }
+    }
+
+    #[inline]
+    fn entries<'de, V: Visitor<'de>>(
+        load: &Load,
+        dict: &mut Dict,
+        is_struct: bool,
+        visitor: V,
+    ) -> Result<V::Value> {
         let (entries, keys) = dict.parts_mut();
-        let mut access = Entries { entries: entries.iter_mut(), keys: keys.iter_mut(), current: None, load };
+        let (entries, has_other_keys, keys) = (entries.iter_mut(), !keys.is_empty(), keys.iter_mut());
+        let mut access = Entries { entries, keys, current: None, has_other_keys, is_struct, load };
         let visited = visitor.visit_map(&mut access)?;
         match access.entries.len() {
             0 => Ok(visited),
@@ -132,7 +172,7 @@ macro_rules! deserialize_plain {
             match &plain.node {
                 Value::Int(int) => visit_int(int, visitor).unwrap_or_else(|visitor| Err(plain.misfit(&visitor))),
                 Value::Objects(_) | Value::Callable(_) => Err(plain.misfit(&visitor)),
-                _ => plain.deserialize_any(visitor),
+                _ => plain.visit(visitor),
             }
         }
     )*};
@@ -143,25 +183,11 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        let load = self.load;
-        // In a newtype struct, so that a type that takes bytes does not take a handle.
-        let visit_handle =
-            |node, visitor: V| visitor.visit_newtype_struct(BytesDeserializer::new(&load.park(node)));
-        match self.node {
-            Value::Null => visitor.visit_unit(),
-            Value::Bool(boolean) => visitor.visit_bool(*boolean),
-            Value::Int(int) => {
-                visit_int(int, visitor).unwrap_or_else(|visitor| visit_handle(int.clone().into(), visitor))
-            }
-            Value::Float(float) => visitor.visit_f64(*float),
-            Value::String(text) => visitor.visit_string(take(text)),
-            Value::List(items) => Self::items(load, items, visitor),
-            Value::Tuple(tuple) => Self::items(load, tuple.items_mut(), visitor),
-            Value::Dict(dict) => Self::entries(load, dict, visitor),
-            Value::Record(record) => Self::entries(load, record.fields_mut(), visitor),
-            _ if self.is_bytes() => visitor.visit_byte_buf(self.into_bytes()?),
-            node => visit_handle(take(node), visitor),
+        if self.node.as_dict().is_none() && !matches!(self.node, Value::List(_) | Value::Tuple(_)) {
+            return self.visit(visitor);
         }
+        // This may be serde's buffer, from which a `Value` is built later.
+        self.load.shells.noting(self.node, |node| Deserializer::new(node, self.load).visit(visitor))
     }
 
     deserialize_plain! {
@@ -173,9 +199,10 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     #[inline]
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let is_text = self.node.as_array().is_none();
         let plain = self.plain(&visitor)?;
         match exact_float(plain.node)? {
-            Some(float) => visitor.visit_f32(narrow(float)?),
+            Some(float) => visitor.visit_f32(narrow(float, is_text)?),
             None => plain.deserialize_bool(visitor),
         }
     }
@@ -190,7 +217,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.is_bytes() { self.deserialize_any(visitor) } else { self.deserialize_bool(visitor) }
+        if self.is_bytes() { self.visit(visitor) } else { self.deserialize_bool(visitor) }
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -248,11 +275,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     #[inline]
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.node {
-            Value::Dict(dict) => Self::entries(self.load, dict, visitor),
-            Value::Array(_) | Value::Objects(_) | Value::Callable(_) => Err(self.misfit(&visitor)),
-            _ => self.deserialize_any(visitor),
-        }
+        self.map(false, visitor)
     }
 
     #[inline]
@@ -262,7 +285,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        self.deserialize_map(visitor)
+        self.map(true, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -312,6 +335,8 @@ struct Entries<'a> {
     entries: IterMut<'a, (CompactString, Value)>,
     keys: IterMut<'a, Option<Value>>,
     current: Option<&'a mut (CompactString, Value)>,
+    has_other_keys: bool,
+    is_struct: bool,
     load: &'a Load,
 }
 
@@ -323,8 +348,9 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         self.current = self.entries.next();
         let Some((name, _)) = &self.current else { return Ok(None) };
         match self.keys.next().and_then(Option::as_mut) {
-            None => seed.deserialize(Name { name, load: self.load }),
-            Some(key) => seed.deserialize(OtherKey { name, key: Deserializer::new(key, self.load) }),
+            // A struct would take an integer for the number of one of its fields.
+            Some(key) if !self.is_struct => seed.deserialize(Deserializer::new(key, self.load)),
+            _ => seed.deserialize(Name { name, may_be_scalar: !self.has_other_keys, load: self.load }),
         }
         .map(Some)
         .map_err(|error| error.within(Step::Key(name)))
@@ -378,6 +404,6 @@ impl<'de> de::VariantAccess<'de> for Variant<'_> {
     }
 
     fn struct_variant<V: Visitor<'de>>(self, _: &'static [&'static str], visitor: V) -> Result<V::Value> {
-        self.read(|content| de::Deserializer::deserialize_map(content, visitor))
+        self.read(|content| content.map(true, visitor))
     }
 }

@@ -1,5 +1,6 @@
 //! `Deserialize` for our types: from a handle, from the tagged node, or from the binary shape.
 
+use std::cell::Cell;
 use std::fmt;
 
 use ::serde::de::{
@@ -45,12 +46,20 @@ impl<'de> Visitor<'de> for Node {
 
     #[inline]
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
-        Raw { depth: 0 }.visit_bytes(bytes)
+        Raw { depth: 0, is_unsized: None }.visit_bytes(bytes)
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
         if deserializer.is_human_readable() {
-            interpret(Raw { depth: 0 }.deserialize(deserializer)?)
+            let is_unsized = Cell::new(false);
+            let mut tree = Raw { depth: 0, is_unsized: Some(&is_unsized) }.deserialize(deserializer)?;
+            match handle::current_load().filter(|_| !self.is_array) {
+                Some(load) => {
+                    load.shells.restore(&mut tree, is_unsized.get()).map_err(|error| load.fail(error))
+                }
+                None => interpret(&mut tree),
+            }
+            .map(|()| tree)
         } else if self.is_array {
             binary_array(Deserialize::deserialize(deserializer)?)
         } else {
@@ -68,18 +77,14 @@ fn binary_array(parts: (String, Vec<usize>, bool, Option<String>, ByteBuf)) -> R
 }
 
 /// Turns the dicts that spell tagged nodes into those nodes, through the one reader of the format.
-pub(super) fn interpret(mut raw: Value) -> Result<Value> {
-    interpret_in_place(&mut raw).map(|()| raw)
-}
-
-fn interpret_in_place(raw: &mut Value) -> Result<()> {
+pub(super) fn interpret(raw: &mut Value) -> Result<()> {
     match raw {
         Value::Dict(dict) if dict.tag_like_type().is_some() => *raw = parse_copy(&raw_text(raw)?)?,
-        Value::Dict(dict) => dict.iter_mut().try_for_each(|(name, child)| {
-            interpret_in_place(child).map_err(|error| error.within(Step::Key(name)))
-        })?,
+        Value::Dict(dict) => dict
+            .iter_mut()
+            .try_for_each(|(name, child)| interpret(child).map_err(|error| error.within(Step::Key(name))))?,
         Value::List(items) => (0..).zip(items).try_for_each(|(index, child)| {
-            interpret_in_place(child).map_err(|error| error.within(Step::Index(index)))
+            interpret(child).map_err(|error| error.within(Step::Index(index)))
         })?,
         _ => {}
     }
@@ -88,18 +93,20 @@ fn interpret_in_place(raw: &mut Value) -> Result<()> {
 
 /// Takes whatever a deserializer has as a plain tree.
 #[derive(Clone, Copy)]
-struct Raw {
+struct Raw<'a> {
     depth: usize,
+    /// Set for a map of unknown length. Of the maps from serde's buffer, only a flattened one is that.
+    is_unsized: Option<&'a Cell<bool>>,
 }
 
-impl Raw {
+impl Raw<'_> {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
         Limits::new().for_raw_json().check_depth(self.depth).map_err(E::custom)?;
-        Ok(Self { depth: self.depth + 1 })
+        Ok(Self { depth: self.depth + 1, is_unsized: None })
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Raw {
+impl<'de> DeserializeSeed<'de> for Raw<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -115,7 +122,7 @@ macro_rules! visit_scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Raw {
+impl<'de> Visitor<'de> for Raw<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -162,6 +169,7 @@ impl<'de> Visitor<'de> for Raw {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        self.is_unsized.inspect(|flag| flag.set(access.size_hint().is_none()));
         let (inner, mut entries) = (self.inner()?, Vec::new());
         while let Some((key, value)) = access.next_entry_seed(inner, inner)? {
             entries.push((Key::from(key), value));

@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use ::serde::de::DeserializeOwned;
 
 use super::deserializer::Deserializer;
+use super::shells::Shells;
 use crate::array::{Array, load_all};
 use crate::error::{Error, Result};
 use crate::limits::Budget;
@@ -41,11 +42,17 @@ pub(super) struct Load {
     /// The node on its way straight to one of our types.
     direct: Cell<Option<Value>>,
     /// Nodes whose handles serde may be holding, to claim once, twice or never.
-    buffered: RefCell<Vec<Value>>,
+    buffered: RefCell<Vec<Parked>>,
+    pub shells: Shells,
     budget: Cell<Budget>,
     ahead: Cell<Option<Box<ReadAhead>>>,
     /// `untagged` drops errors, but damage must not pass for the wrong variant.
     failure: Cell<Option<Error>>,
+}
+
+struct Parked {
+    node: Value,
+    was_claimed: bool,
 }
 
 const DIRECT: u64 = u64::MAX;
@@ -65,6 +72,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
         nonce: NEXT_NONCE.replace(NEXT_NONCE.get().wrapping_add(1)),
         direct: Cell::new(None),
         buffered: RefCell::new(Vec::new()),
+        shells: Shells::default(),
         budget: Cell::new(budget),
         ahead: Cell::new(has_lazy_arrays.then(|| Box::new(ReadAhead::of(&tree)))),
         failure: Cell::new(None),
@@ -72,7 +80,13 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
     LOADS.with_borrow_mut(|loads| loads.push(load.clone()));
     let _pop = Pop;
     let result = T::deserialize(Deserializer::new(&mut tree, &load));
-    load.failure.take().map_or(result, Err)
+    match (load.failure.take(), result) {
+        (None, result) => result,
+        (Some(failure), Err(reported)) if failure.path().is_none() => {
+            Err(failure.at(reported.path().unwrap_or_default()))
+        }
+        (Some(failure), _) => Err(failure),
+    }
 }
 
 impl Load {
@@ -94,7 +108,7 @@ impl Load {
 
     pub fn park(&self, node: Value) -> Handle {
         let mut buffered = self.buffered.borrow_mut();
-        buffered.push(node);
+        buffered.push(Parked { node, was_claimed: false });
         self.handle(buffered.len() as u64 - 1)
     }
 
@@ -112,11 +126,26 @@ impl Load {
         };
         self.ahead.set(Some(ahead));
         self.budget.set(budget);
-        result.map_err(|error| {
-            let stand_in = Error::new(error.kind(), &error);
-            self.failure.set(self.failure.take().or(Some(error)));
-            stand_in
-        })
+        result.map_err(|error| self.fail(error))
+    }
+
+    /// Fails the whole load, whatever becomes of the error that this returns.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        let stand_in = Error::new(error.kind(), &error);
+        self.failure.set(self.failure.take().or(Some(error)));
+        stand_in
+    }
+
+    fn claim_parked(&self, number: usize) -> Option<Result<Value>> {
+        let claim =
+            |parked: &mut Parked| (parked.node.clone(), std::mem::replace(&mut parked.was_claimed, true));
+        let (mut node, is_again) = self.buffered.borrow_mut().get_mut(number).map(claim)?;
+        if !is_again {
+            return Some(self.read(&mut node).map(|()| node));
+        }
+        // `untagged` has dropped the copy of the variant before, which the budget has paid for.
+        Some(node.load().map(|()| node).map_err(|error| self.fail(error)))
     }
 }
 
@@ -126,14 +155,16 @@ pub(super) fn claim(bytes: &[u8]) -> Option<Result<Value>> {
     let ([nonce, number], []) = bytes.strip_prefix(&*MARK)?.as_chunks() else { return None };
     let (nonce, number) = (u64::from_le_bytes(*nonce), u64::from_le_bytes(*number));
     let load = LOADS.with_borrow(|loads| loads.iter().rfind(|load| load.nonce == nonce).cloned());
-    let claimed = load.and_then(|load| {
-        let mut node = match number {
-            DIRECT => load.direct.take(),
-            _ => load.buffered.borrow().get(number as usize).cloned(),
-        }?;
-        Some(load.read(&mut node).map(|()| node))
+    let claimed = load.and_then(|load| match number {
+        DIRECT => load.direct.take().map(|mut node| load.read(&mut node).map(|()| node)),
+        _ => load.claim_parked(number as usize),
     });
     Some(claimed.unwrap_or_else(|| Err(swallowed())))
+}
+
+/// The innermost load on this thread.
+pub(super) fn current_load() -> Option<Rc<Load>> {
+    LOADS.with_borrow(|loads| loads.last().cloned())
 }
 
 /// Stops a handle that some other type kept from being saved in place of its array.

@@ -12,6 +12,7 @@ mod json;
 mod keys;
 mod outline;
 mod scalars;
+mod shells;
 
 use ::serde::Serialize;
 use ::serde::de::DeserializeOwned;

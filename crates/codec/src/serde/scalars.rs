@@ -17,16 +17,16 @@ pub(super) fn widen(single: f32) -> f64 {
     f64::from_bits(bits >> 31 << 63 | 0x7ff << 52 | (bits & 0x7f_ffff) << EXTRA_BITS)
 }
 
-/// Takes a float that is an `f32`, or that is how one is spelled, such as `0.1`.
+/// Takes a float that is an `f32`, or one from text that is how an `f32` is spelled, such as `0.1`.
 #[inline]
-pub(super) fn narrow(double: f64) -> Result<f32> {
+pub(super) fn narrow(double: f64, is_text: bool) -> Result<f32> {
     if double.is_nan() {
         let payload = (double.to_bits() >> EXTRA_BITS) as u32 & 0x7f_ffff;
         let payload = if payload == 0 { 0x40_0000 } else { payload };
         return Ok(f32::from_bits(u32::from(double.is_sign_negative()) << 31 | 0xff << 23 | payload));
     }
     let single = double as f32;
-    if f64::from(single) == double || single.to_string().parse() == Ok(double) {
+    if f64::from(single) == double || (is_text && single.to_string().parse() == Ok(double)) {
         return Ok(single);
     }
     Err(Error::mismatch(format_args!(

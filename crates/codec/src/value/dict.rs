@@ -1,15 +1,15 @@
 //! Dicts: ordered entries, each found by its name, whose keys need not be strings.
 
-use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 
-use compact_str::{CompactString, ToCompactString, format_compact};
+use compact_str::CompactString;
 use hashbrown::hash_table::Entry;
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
+use super::key::{Key, free_name, other_key_name, repeated_key, unique_names};
 use super::{Summary, Value};
-use crate::error::{Error, Excerpt, Result};
-use crate::write::{key_text, push_float};
+use crate::error::{Error, Result};
+use crate::write::key_text;
 
 /// Up to this many entries, comparing names is quicker than hashing them.
 const SMALL: usize = 16;
@@ -19,6 +19,7 @@ const SMALL: usize = 16;
 /// Every entry has a **name**, which is how paths and [`get`](Self::get) find it. A string key is its
 /// own name. Any other key, made with [`from_entries`](Self::from_entries), is named as Python's `json`
 /// spells it (`1`, `1.5`, `true`, `null`) or else `key`, with `#2`, `#3` and so on if that is taken.
+/// An entry keeps its name when others are removed, and a loaded one has its name from the file.
 #[derive(Clone, Default)]
 pub struct Dict {
     entries: Vec<(CompactString, Value)>,
@@ -35,28 +36,6 @@ struct Extra {
     keys: Vec<Option<Value>>,
 }
 
-/// An entry's key, on its way into or out of a dict.
-pub(crate) enum Key {
-    Text(CompactString),
-    Other(Value),
-}
-
-impl Key {
-    /// The entry's name, unless another has taken it.
-    pub fn base_name(&self) -> CompactString {
-        match self {
-            Self::Text(text) => text.clone(),
-            Self::Other(key) => json_key_name(key).unwrap_or(CompactString::const_new("key")),
-        }
-    }
-}
-
-impl From<Value> for Key {
-    fn from(key: Value) -> Self {
-        if let Value::String(text) = key { Self::Text(text.into()) } else { Self::Other(key) }
-    }
-}
-
 impl Dict {
     /// An empty dict.
     pub fn new() -> Self {
@@ -70,54 +49,38 @@ impl Dict {
         Self::from_keyed(entries.into_iter().map(|(key, value)| (key.into().into(), value.into())).collect())
     }
 
-    pub(crate) fn from_keyed(mut entries: Vec<(Key, Value)>) -> Result<Self> {
-        let (mut strings, mut others) = (HashSet::new(), HashSet::new());
-        for (key, _) in &mut entries {
-            match key {
-                Key::Text(text) => {
-                    if !strings.insert(text.as_str()) {
-                        return Err(repeated_key(text));
-                    }
-                }
-                Key::Other(key) => {
-                    key.load()?;
-                    if !others.insert(key_text(key)?) {
-                        return Err(Error::invalid(format_args!("the key {} is repeated", Summary(key))));
-                    }
-                }
-            }
+    pub(crate) fn from_keyed(entries: Vec<(Key, Value)>) -> Result<Self> {
+        let names =
+            unique_names(entries.iter().map(|(key, _)| (key.base_name(), matches!(key, Key::Text(_)))));
+        let (mut dict, mut other_keys) = (Self::with_capacity(entries.len()), Vec::new());
+        for (name, (key, value)) in names.into_iter().zip(entries) {
+            *dict.push(name)?.1 = value;
+            other_keys.push(if let Key::Other(key) = key { Some(key) } else { None });
         }
-        Ok(Self::named(entries))
+        dict.with_other_keys(other_keys)
     }
 
-    /// Names entries whose keys are known to differ.
-    fn named(entries: Vec<(Key, Value)>) -> Self {
-        let text_of =
-            |(key, _): &(Key, Value)| if let Key::Text(text) = key { Some(text.clone()) } else { None };
-        let strings: HashSet<_> = entries.iter().filter_map(text_of).collect();
-        let mut uses = HashMap::<CompactString, usize>::new();
-        let mut dict = Self::with_capacity(entries.len());
-        for (key, value) in entries {
-            let base = key.base_name();
-            let name = match key {
-                Key::Text(_) => base,
-                Key::Other(key) => {
-                    let keys = &mut dict.extra.get_or_insert_default().keys;
-                    keys.resize(dict.entries.len(), None);
-                    keys.push(Some(key));
-                    let uses = uses.entry(base.clone()).or_default();
-                    loop {
-                        *uses += 1;
-                        let name = if *uses == 1 { base.clone() } else { format_compact!("{base}#{uses}") };
-                        if !strings.contains(&name) {
-                            break name;
-                        }
-                    }
-                }
-            };
-            dict.push_new(name, value);
+    /// Gives entries, by position, keys that are not strings. They keep their names.
+    pub(crate) fn with_other_keys(mut self, mut keys: Vec<Option<Value>>) -> Result<Self> {
+        let mut seen = HashSet::with_capacity(keys.iter().flatten().count());
+        for key in keys.iter_mut().flatten() {
+            key.load()?;
+            if !seen.insert(key_text(key)?) {
+                return Err(Error::invalid(format_args!("the key {} is repeated", Summary(key))));
+            }
         }
-        dict
+        if !seen.is_empty() {
+            drop_last_nones(&mut keys);
+            self.extra.get_or_insert_default().keys = keys;
+        }
+        Ok(self)
+    }
+
+    /// The names that the format gives the entries, which depend on nothing but the keys and their order.
+    pub(crate) fn written_names(&self) -> Vec<CompactString> {
+        unique_names(self.entries.iter().enumerate().map(|(position, (name, _))| {
+            self.other_key(position).map_or_else(|| (name.clone(), true), |key| (other_key_name(key), false))
+        }))
     }
 
     #[inline]
@@ -152,37 +115,53 @@ impl Dict {
     }
 
     /// Sets the value for a string key, and returns the one it replaces. A new key goes last.
+    ///
+    /// If a key of another kind has that name, it gets another.
     pub fn insert(&mut self, key: impl AsRef<str>, value: impl Into<Value>) -> Option<Value> {
         let (key, value) = (key.as_ref(), value.into());
-        match self.position(key) {
-            None => self.push_new(key.into(), value),
-            Some(position) if self.other_key(position).is_none() => {
+        if let Some(position) = self.position(key) {
+            let Some(base) = self.other_key(position).map(other_key_name) else {
                 return Some(std::mem::replace(&mut self.entries[position].1, value));
-            }
-            // The string takes its name from a key of another kind.
-            Some(_) => {
-                *self = Self::named(self.take_keyed().chain([(Key::Text(key.into()), value)]).collect())
-            }
+            };
+            self.entries[position].0 = free_name(&base, &mut 0, |name| self.position(name).is_some());
+            self.rebuild_index();
         }
+        let pushed = self.push(key.into()).map(|(_, slot)| *slot = value);
+        debug_assert!(pushed.is_ok(), "the name is free");
         None
     }
 
     /// Takes out the entry with this name. The rest keep their order, which takes time in their number.
     pub fn remove(&mut self, name: &str) -> Option<Value> {
         let position = self.position(name)?;
-        let value = std::mem::take(&mut self.entries[position].1);
-        let mut positions = 0..;
-        self.retain(|_, _| positions.next() != Some(position));
-        Some(value)
+        if let Some(Extra { index, keys, .. }) = self.extra.as_deref_mut() {
+            index.retain(|(_, other)| {
+                let is_kept = *other != position;
+                *other -= usize::from(*other > position);
+                is_kept && self.entries.len() > SMALL + 1
+            });
+            if position < keys.len() {
+                keys.remove(position);
+                drop_last_nones(keys);
+            }
+        }
+        Some(self.entries.remove(position).1)
     }
 
     /// Keeps the entries for whose name and value `keep` returns `true`.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Value) -> bool) {
+        fn retain<T>(items: &mut Vec<T>, kept: &[bool]) {
+            let mut kept = kept.iter();
+            items.retain(|_| kept.next() == Some(&true));
+        }
         let kept: Vec<bool> = self.iter_mut().map(|(name, value)| keep(name, value)).collect();
         if kept.contains(&false) {
-            *self = Self::named(
-                self.take_keyed().zip(kept).filter_map(|(entry, kept)| kept.then_some(entry)).collect(),
-            );
+            retain(&mut self.entries, &kept);
+            if let Some(extra) = &mut self.extra {
+                retain(&mut extra.keys, &kept);
+                drop_last_nones(&mut extra.keys);
+            }
+            self.rebuild_index();
         }
     }
 
@@ -258,7 +237,7 @@ impl Dict {
     /// Adds a string key at the end, unless it is there already, for the caller to fill in its value.
     ///
     /// Building a value where it stays is much quicker than moving one that has just been written.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn push(&mut self, name: CompactString) -> Result<(&str, &mut Value)> {
         let is_new =
             if self.entries.len() < SMALL { self.position(&name).is_none() } else { self.index_next(&name) };
@@ -271,55 +250,46 @@ impl Dict {
         Ok((name, value))
     }
 
-    fn push_new(&mut self, name: CompactString, value: Value) {
-        let pushed = self.push(name).map(|(_, slot)| *slot = value);
-        debug_assert!(pushed.is_ok(), "the caller knows that the name is new");
+    fn rebuild_index(&mut self) {
+        self.extra.iter_mut().for_each(|extra| extra.index.clear());
+        if self.entries.len() > SMALL {
+            self.index();
+        }
+    }
+
+    /// The index, made now if there is none.
+    fn index(&mut self) -> (&mut Extra, &[(CompactString, Value)]) {
+        let extra = &mut **self.extra.get_or_insert_default();
+        if extra.index.is_empty() {
+            extra.index.reserve(self.entries.capacity(), |entry| entry.0);
+            for (position, (name, _)) in self.entries.iter().enumerate() {
+                let hash = extra.hasher.hash_one(name.as_str());
+                extra.index.insert_unique(hash, (hash, position), |entry| entry.0);
+            }
+        }
+        (extra, &self.entries)
     }
 
     /// Enters `name` in the index as the next entry's, unless it is there.
     fn index_next(&mut self, name: &str) -> bool {
-        let Extra { hasher, index, .. } = &mut **self.extra.get_or_insert_default();
-        let hash_of = |&(hash, _): &(u64, usize)| hash;
-        if index.is_empty() {
-            index.reserve(self.entries.capacity(), hash_of);
-            for (position, (name, _)) in self.entries.iter().enumerate() {
-                let hash = hasher.hash_one(name.as_str());
-                index.insert_unique(hash, (hash, position), hash_of);
-            }
-        }
+        let (Extra { hasher, index, .. }, entries) = self.index();
         let hash = hasher.hash_one(name);
         match index.entry(
             hash,
-            |&(other, position)| other == hash && self.entries[position].0 == name,
-            hash_of,
+            |&(other, position)| other == hash && entries[position].0 == name,
+            |entry| entry.0,
         ) {
             Entry::Occupied(_) => false,
             Entry::Vacant(slot) => {
-                slot.insert((hash, self.entries.len()));
+                slot.insert((hash, entries.len()));
                 true
             }
         }
     }
 }
 
-#[cold]
-pub(crate) fn repeated_key(key: &str) -> Error {
-    Error::invalid(format_args!("the key {} is repeated", Excerpt(key)))
-}
-
-/// How Python's `json` spells a key that is not a string. `None` for the kinds that it refuses.
-pub(crate) fn json_key_name(key: &Value) -> Option<CompactString> {
-    Some(match key {
-        Value::Null => "null".into(),
-        Value::Bool(boolean) => boolean.to_compact_string(),
-        Value::Int(int) => int.with_text(|text| text.into()),
-        Value::Float(float) => {
-            let mut text = Vec::new();
-            push_float(*float, &mut text);
-            CompactString::from_utf8_lossy(&text)
-        }
-        _ => return None,
-    })
+fn drop_last_nones(keys: &mut Vec<Option<Value>>) {
+    keys.truncate(keys.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
 }
 
 impl<K: AsRef<str>, V: Into<Value>> Extend<(K, V)> for Dict {

@@ -1,6 +1,7 @@
 //! Keeping only the parts of a tree that patterns name.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use super::{CALLABLE_STATE, Value};
 use crate::error::{Error, Excerpt, Result};
@@ -12,89 +13,119 @@ impl Value {
     /// A pattern is a [path](Self::get) in which `*` matches any characters within one key or index,
     /// and a segment `**` any number of levels. Other entries leave their dicts and records; other items
     /// of lists and tuples become [`Value::Null`], so that paths still hold. A pattern that matches
-    /// nothing is an error.
+    /// nothing is an error, and no patterns keep nothing.
     pub fn select(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Value> {
-        let texts: Vec<_> = patterns.into_iter().collect();
-        let patterns: Vec<Vec<_>> =
-            texts.iter().map(|text| segments(text.as_ref()).map(Segment::parse).collect()).collect();
-        let mut selection = Selection { matched: vec![false; patterns.len()], patterns: &patterns };
-        let start = selection.skipping_levels((0..patterns.len()).map(|pattern| (pattern, 0)).collect());
-        selection.prune(&mut self, &start, false);
+        let patterns: Vec<_> = patterns.into_iter().collect();
+        let unmatched = self.keep_matches(&patterns);
+        if unmatched.is_empty() { Ok(self) } else { Err(nothing_matches(&unmatched)) }
+    }
 
-        let unmatched = texts.iter().zip(selection.matched).filter(|(_, matched)| !matched);
-        let unmatched: Vec<_> = unmatched.map(|(text, _)| Excerpt(text.as_ref()).to_string()).collect();
-        if unmatched.is_empty() {
-            Ok(self)
-        } else {
-            Err(Error::mismatch(format_args!("nothing in the tree matches {}", unmatched.join(" or "))))
+    /// Like [`select`](Self::select), but returns the patterns that match nothing.
+    #[doc(hidden)]
+    pub fn keep_matches<'a>(&mut self, patterns: &'a [impl AsRef<str>]) -> Vec<&'a str> {
+        let patterns = patterns.iter().map(AsRef::as_ref);
+        let mut selection = Selection { states: vec![State::default()] };
+        let ends: Vec<_> = patterns.clone().map(|pattern| selection.add(pattern)).collect();
+        let start = selection.skipping_levels(vec![0]);
+        if !selection.prune(self, &start, false) && self.as_dict().is_none() && self.child(0).is_none() {
+            *self = Value::Null;
         }
+        patterns
+            .zip(ends)
+            .filter(|&(_, end)| !selection.states[end].is_reached)
+            .map(|(text, _)| text)
+            .collect()
     }
 }
 
-enum Segment<'a> {
-    AnyLevels,
-    /// The literal parts between the stars.
-    Name(Vec<Cow<'a, str>>),
+/// The error for patterns that [`Value::keep_matches`] returned.
+pub fn nothing_matches(patterns: &[&str]) -> Error {
+    let patterns: Vec<_> = patterns.iter().map(|pattern| Excerpt(pattern).to_string()).collect();
+    Error::mismatch(format_args!("nothing in the tree matches {}", patterns.join(" or ")))
 }
 
-impl<'a> Segment<'a> {
-    fn parse(segment: &'a str) -> Self {
-        if segment == "**" { Self::AnyLevels } else { Self::Name(segment.split('*').map(unescape).collect()) }
-    }
+/// The patterns as one tree of segments, so that a long list of plain paths costs one look-up a key.
+struct Selection<'a> {
+    states: Vec<State<'a>>,
 }
 
-fn name_matches(parts: &[Cow<'_, str>], name: &str) -> bool {
-    let [first, middle @ .., last] = parts else { return parts.first().is_some_and(|only| only == name) };
+/// Where some segments lead, and the states that one more leads to.
+#[derive(Default)]
+struct State<'a> {
+    by_name: HashMap<Cow<'a, str>, usize>,
+    /// By the literal parts between the stars.
+    by_parts: HashMap<Vec<Cow<'a, str>>, usize>,
+    any_levels: Option<usize>,
+    /// The last segment was `**`, so any name leads back here.
+    repeats: bool,
+    ends_a_pattern: bool,
+    is_reached: bool,
+}
+
+fn parts_match(parts: &[Cow<'_, str>], name: &str) -> bool {
+    let [first, middle @ .., last] = parts else { return false };
     let inside = name.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
     inside
         .and_then(|inside| middle.iter().try_fold(inside, |rest, part| Some(rest.split_once(&**part)?.1)))
         .is_some()
 }
 
-/// A pattern, and how many of its segments the path so far has used.
-type State = (usize, usize);
-
-struct Selection<'a> {
-    patterns: &'a [Vec<Segment<'a>>],
-    matched: Vec<bool>,
-}
-
-impl Selection<'_> {
-    /// Adds the states reached by letting `**` match no level.
-    fn skipping_levels(&self, mut states: Vec<State>) -> Vec<State> {
-        for index in 0..states.len() {
-            let (pattern, mut used) = states[index];
-            while let Some(Segment::AnyLevels) = self.patterns[pattern].get(used) {
-                used += 1;
-                states.push((pattern, used));
-            }
-        }
-        states.sort_unstable();
-        states.dedup();
-        states
+impl<'a> Selection<'a> {
+    /// Returns the state in which the pattern ends.
+    fn add(&mut self, pattern: &'a str) -> usize {
+        let end = segments(pattern).fold(0, |from, segment| {
+            let (new, state) = (self.states.len(), &mut self.states[from]);
+            let next = *match segment {
+                "**" => state.any_levels.get_or_insert(new),
+                _ if segment.contains('*') => {
+                    state.by_parts.entry(segment.split('*').map(unescape).collect()).or_insert(new)
+                }
+                _ => state.by_name.entry(unescape(segment)).or_insert(new),
+            };
+            self.states.extend((next == new).then(|| State { repeats: segment == "**", ..State::default() }));
+            next
+        });
+        self.states[end].ends_a_pattern = true;
+        end
     }
 
-    fn step(&self, states: &[State], name: &str) -> Vec<State> {
-        let advance = |&(pattern, used): &State| match self.patterns[pattern].get(used)? {
-            Segment::AnyLevels => Some((pattern, used)),
-            Segment::Name(parts) => name_matches(parts, name).then_some((pattern, used + 1)),
-        };
-        self.skipping_levels(states.iter().filter_map(advance).collect())
+    /// Adds the states reached by letting `**` match no level.
+    fn skipping_levels(&self, mut active: Vec<usize>) -> Vec<usize> {
+        let mut index = 0;
+        while let Some(&state) = active.get(index) {
+            active.extend(self.states[state].any_levels);
+            index += 1;
+        }
+        active.sort_unstable();
+        active.dedup();
+        active
+    }
+
+    fn step(&self, active: &[usize], name: &str) -> Vec<usize> {
+        let mut next = Vec::new();
+        for &from in active {
+            let state = &self.states[from];
+            next.extend(state.repeats.then_some(from));
+            next.extend(state.by_name.get(name));
+            next.extend(
+                state.by_parts.iter().filter(|(parts, _)| parts_match(parts, name)).map(|(_, &to)| to),
+            );
+        }
+        self.skipping_levels(next)
     }
 
     /// Says whether anything of `node` is kept. Inside a selected node it only notes what else matches.
-    fn prune(&mut self, node: &mut Value, states: &[State], mut selected: bool) -> bool {
-        if states.is_empty() {
+    fn prune(&mut self, node: &mut Value, active: &[usize], mut selected: bool) -> bool {
+        if active.is_empty() {
             return selected;
         }
-        for &(pattern, used) in states {
-            if used == self.patterns[pattern].len() {
-                (self.matched[pattern], selected) = (true, true);
-            }
+        for &state in active {
+            self.states[state].is_reached = true;
+            selected |= self.states[state].ends_a_pattern;
         }
         let mut any_kept = selected;
         let mut keep = |name: &str, child: &mut Value| {
-            let kept = self.prune(child, &self.step(states, name), selected);
+            let kept = self.prune(child, &self.step(active, name), selected);
             if !kept {
                 *child = Value::Null;
             }

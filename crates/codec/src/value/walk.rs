@@ -91,7 +91,9 @@ impl Value {
         }
     }
 
-    pub(crate) fn for_each_array<'a>(&'a self, visit: &mut impl FnMut(&'a Array)) {
+    /// Quicker than [`arrays`](Self::arrays), which spells out every path.
+    #[doc(hidden)]
+    pub fn for_each_array<'a>(&'a self, visit: &mut impl FnMut(&'a Array)) {
         match self {
             Self::Array(array) => visit(array),
             other => other.children().for_each(|(_, child)| child.for_each_array(visit)),

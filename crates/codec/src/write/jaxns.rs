@@ -44,7 +44,9 @@ pub(super) fn as_tagged(value: &Value) -> Result<Option<Tagged<'_>>> {
 }
 
 fn check_keys(dict: &Dict) -> Result<()> {
-    dict.other_keys().try_for_each(|(name, key)| match json_key_name(key) {
+    let names = if dict.has_other_keys() { dict.written_names() } else { Vec::new() };
+    let mut keys = (0..).zip(names).filter_map(|(position, name)| Some((name, dict.other_key(position)?)));
+    keys.try_for_each(|(name, key)| match json_key_name(key) {
         Some(spelling) if spelling == name => Ok(()),
         Some(spelling) => Err(refuse(format_args!("two keys that collide as {}", Excerpt(&spelling)))),
         None => Err(refuse(format_args!("this key ({})", Summary(key)))),

@@ -111,7 +111,7 @@ impl<'a> Layout<'a> {
             && self.style != Style::Jaxns
         {
             self.key("__keys__");
-            self.members(dict.other_keys())?;
+            self.renamed_members(dict, |position| dict.other_key(position))?;
         }
         self.key("__data__");
         match node.content {
@@ -126,10 +126,21 @@ impl<'a> Layout<'a> {
     }
 
     fn fields(&mut self, dict: &'a Dict) -> Result<()> {
+        if dict.has_other_keys() {
+            return self.renamed_members(dict, |position| Some(dict.entry_at(position).1));
+        }
         self.members(dict.iter())
     }
 
-    fn members(&mut self, members: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<()> {
+    /// Under the format's own names, so that the same keys always give the same bytes.
+    fn renamed_members(&mut self, dict: &Dict, member: impl Fn(usize) -> Option<&'a Value>) -> Result<()> {
+        let names = dict.written_names();
+        self.members(
+            (0..).zip(&names).filter_map(|(position, name)| Some((name.as_str(), member(position)?))),
+        )
+    }
+
+    fn members<'n>(&mut self, members: impl Iterator<Item = (&'n str, &'a Value)>) -> Result<()> {
         self.open(b'{');
         for (name, value) in members {
             self.key(name);
