@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use treepack::Value;
 
 use crate::Result;
-use crate::measure::{duration, medians, time};
+use crate::measure::{duration, medians, time, wake_free_memory};
 use crate::workloads::{random, small_arrays};
 
 const ROUNDS: usize = 31;
@@ -61,11 +61,12 @@ pub fn small_document() -> Result<()> {
     against_serde_json("A small document", 5000, &state(Ours), &state(Derived))
 }
 
+fn arrays<A>(count: usize, wrap: fn(ArrayD<f32>) -> A) -> BTreeMap<String, A> {
+    small_arrays(count).0.into_iter().map(|(name, array)| (name, wrap(array))).collect()
+}
+
 pub fn many_arrays() -> Result<()> {
-    fn arrays<A>(wrap: fn(ArrayD<f32>) -> A) -> BTreeMap<String, A> {
-        small_arrays(50_000).0.into_iter().map(|(name, array)| (name, wrap(array))).collect()
-    }
-    against_serde_json("50,000 arrays of 256 bytes", 1, &arrays(Ours), &arrays(Derived))
+    against_serde_json("50,000 arrays of 256 bytes", 1, &arrays(50_000, Ours), &arrays(50_000, Derived))
 }
 
 /// Times `repeats` calls, the dropping of their results included, and gives the seconds for one.
@@ -113,18 +114,35 @@ where
 
 pub fn scaling() -> Result<()> {
     println!("\n### Ten times the size: a save and a load, in memory\n");
-    println!("| Tree | 50,000 | 500,000 | Ratio |\n|---|---|---|---|");
-    growth("Arrays", small_arrays)?;
-    growth("String keys", |count| {
-        (0..count).map(|key| (format!("key{key}"), key)).collect::<BTreeMap<_, _>>()
-    })?;
-    growth("Tuple keys", |count| (0..count).map(|key| ((key, key), key)).collect::<BTreeMap<_, _>>())
+    println!("| Tree | 50,000 | 500,000 | Ratio | serde_json's ratio |\n|---|---|---|---|---|");
+    let string_keys = |count| (0..count).map(|key| (format!("key{key}"), key)).collect::<BTreeMap<_, _>>();
+    let tuple_keys = |count| (0..count).map(|key| ((key, key), key)).collect::<BTreeMap<_, _>>();
+    growth("Arrays", |count| arrays(count, Ours), |count| arrays(count, Derived))?;
+    growth("String keys", string_keys, string_keys)?;
+    // serde_json has no such keys, so it gets a list of pairs.
+    growth("Tuple keys", tuple_keys, |count| Vec::from_iter(tuple_keys(count)))
 }
 
-fn growth<T: Serialize + DeserializeOwned>(title: &str, make: impl Fn(usize) -> T) -> Result<()> {
-    let round_trip = |value: &T| time(|| treepack::from_slice::<T>(&treepack::to_vec(value)?));
-    let (few, many) = (make(50_000), make(500_000));
-    let [few, many] = medians(5, [&mut || round_trip(&few), &mut || round_trip(&many)])?;
-    println!("| {title} | {} | {} | {:.1}x |", duration(few), duration(many), many / few);
+fn growth<A, B>(title: &str, ours: impl Fn(usize) -> A, derived: impl Fn(usize) -> B) -> Result<()>
+where
+    A: Serialize + DeserializeOwned,
+    B: Serialize + DeserializeOwned,
+{
+    let by_us = |value: &A| {
+        wake_free_memory(2 << 30)?;
+        time(|| treepack::from_slice::<A>(&treepack::to_vec(value)?))
+    };
+    let by_peer = |value: &B| {
+        wake_free_memory(2 << 30)?;
+        time(|| serde_json::from_slice::<B>(&serde_json::to_vec(value)?))
+    };
+    // One size at a time: a small run would otherwise live in the heap that a large one left.
+    let at = |count| {
+        let (ours, derived) = (ours(count), derived(count));
+        medians(5, [&mut || by_us(&ours), &mut || by_peer(&derived)])
+    };
+    let ([few, peer_few], [many, peer_many]) = (at(50_000)?, at(500_000)?);
+    let (ratio, peer_ratio) = (many / few, peer_many / peer_few);
+    println!("| {title} | {} | {} | {ratio:.1}x | {peer_ratio:.1}x |", duration(few), duration(many));
     Ok(())
 }

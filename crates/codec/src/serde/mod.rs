@@ -34,6 +34,7 @@ const TOKEN: &str = "$treepack::Node";
 pub(crate) enum Loan<'a> {
     Value(&'a Value),
     Array(&'a Array),
+    #[cfg_attr(not(feature = "ndarray"), expect(dead_code))]
     Borrowed(&'a BorrowedArray<'a>),
 }
 

@@ -1,0 +1,10 @@
+//! The command, run as a user runs it.
+
+mod convert;
+mod diff;
+mod inspect;
+#[cfg(target_os = "linux")]
+mod publishing;
+mod shell;
+mod usage;
+mod verify;
