@@ -1,5 +1,4 @@
 //! What needs a process of its own: a kill, a limit on the size of files, and the umask.
-#![expect(clippy::unwrap_used)]
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
