@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Mismatch,
     /// An argument, or a value to be saved, is not valid.
     Invalid,
+    /// There is no such device, or its driver failed, or its memory ran out.
+    Device,
 }
 
 /// A failure, with its cause and as much of its place as is known.
@@ -122,6 +124,11 @@ impl Error {
             self.0.file = file.map(Path::to_path_buf);
         }
         self
+    }
+
+    /// The cause, without the place.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
     }
 
     pub(crate) fn malformed(message: impl Display) -> Self {
@@ -231,6 +238,7 @@ impl From<Error> for io::Error {
         let kind = match error.kind() {
             ErrorKind::Io => error.io_error().map_or(io::ErrorKind::Other, io::Error::kind),
             ErrorKind::Truncated => io::ErrorKind::UnexpectedEof,
+            ErrorKind::Device => io::ErrorKind::Other,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,
             ErrorKind::Invalid => io::ErrorKind::InvalidInput,
             _ => io::ErrorKind::InvalidData,

@@ -19,6 +19,7 @@ mod parallel;
 mod path;
 mod progress;
 mod read;
+mod remote;
 mod restore;
 mod serde;
 mod value;
@@ -38,10 +39,13 @@ pub use crate::write::Dialect;
 /// What the sibling crates need of this one. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::array::check_layout;
     pub use crate::borrow::lease;
-    pub use crate::path::Printable;
+    pub use crate::path::{Printable, child_path};
     pub use crate::progress::ProgressFn;
     pub use crate::read::{Document, Input, ReadSettings, Utf16Reader};
+    pub use crate::remote::{Destination, Destinations, Remote, RemoteMut, Resident, Slot};
+    pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, lend, receive};
     pub use crate::value::nothing_matches;
     pub use crate::write::{Sink, WriteSettings, WriterSink, Written, write_document};
 }

@@ -36,7 +36,7 @@ impl Limits {
         self
     }
 
-    /// How many bytes one load may allocate for the tree and its arrays.
+    /// How many bytes one load may allocate for the tree and its arrays, on the host and on devices.
     ///
     /// For `open` it bounds the structure alone; an array's size is known before it is read. The copy
     /// that is kept of a stream or a compressed file is not counted: past 32 MiB it is on the disk.
@@ -48,7 +48,7 @@ impl Limits {
 
     pub(crate) fn budget(&self) -> Budget {
         let limit = self.bytes.unwrap_or_else(crate::memory::machine_bytes);
-        Budget { limit, left: limit }
+        Budget { limit, left: limit, is_chosen: self.bytes.is_some() }
     }
 
     /// Limits for JSON text that spells a tree within these: a record or a dtype takes two levels.
@@ -97,6 +97,8 @@ impl Default for Limits {
 pub(crate) struct Budget {
     limit: u64,
     left: u64,
+    /// By the caller, and not from the size of the host's memory.
+    is_chosen: bool,
 }
 
 impl Budget {
@@ -108,6 +110,11 @@ impl Budget {
     pub fn spend(&mut self, bytes: usize) -> Result<()> {
         self.left = self.left.checked_sub(bytes as u64).ok_or_else(|| self.exceeded(bytes))?;
         Ok(())
+    }
+
+    /// A device may have more memory than its host, so only a chosen limit covers it.
+    pub fn spend_remotely(&mut self, bytes: usize) -> Result<()> {
+        if self.is_chosen { self.spend(bytes) } else { Ok(()) }
     }
 
     #[cold]

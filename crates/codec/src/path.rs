@@ -29,6 +29,11 @@ impl Display for Step<'_> {
     }
 }
 
+/// The path of the entry `name` of the dict at `parent`.
+pub fn child_path(parent: &str, name: &str) -> String {
+    format!("{parent}{}", Step::Key(name))
+}
+
 /// The still escaped segments of a path. The root, `""`, has none.
 pub(crate) fn segments(path: &str) -> impl Iterator<Item = &str> {
     path.strip_prefix('/').unwrap_or(path).split('/').skip(usize::from(path.is_empty()))

@@ -5,11 +5,13 @@ use std::fmt;
 use crate::array::{Array, Element, Shape, ShapeText, element_count, fill, read_in_order, to_native};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::remote::{RemoteMut, Upload, Uploader};
 use crate::value::{Difference, DifferenceKind, Summary, Value};
 
 /// One buffer to fill, with the dtype and shape that it expects.
 ///
-/// Make one with `From`, out of a mutable slice or `Vec` (1-d) or an ndarray of any layout.
+/// Make one with `From`, out of a mutable slice or `Vec` (1-d) or an ndarray of any layout; with the
+/// feature `cuda`, also out of a device array or a mutable view of one.
 pub struct Target<'a> {
     dtype: DType,
     shape: Shape,
@@ -17,7 +19,7 @@ pub struct Target<'a> {
 }
 
 /// Takes whole elements, in C order and the machine's byte order.
-type Scatter<'a> = Box<dyn FnMut(&[u8]) + 'a>;
+type Scatter<'a> = Box<dyn FnMut(&[u8]) -> Result<()> + 'a>;
 
 enum Memory<'a> {
     /// Decoded into directly, then put in the machine's byte order if `typed`.
@@ -26,6 +28,10 @@ enum Memory<'a> {
         typed: bool,
     },
     Scattered(Scatter<'a>),
+    Remote {
+        memory: Box<dyn RemoteMut + 'a>,
+        typed: bool,
+    },
 }
 
 impl<'a> Target<'a> {
@@ -64,8 +70,21 @@ impl<'a> Target<'a> {
                 .chunks_exact(size_of::<T>())
                 .zip(&mut slots)
                 .for_each(|(element, slot)| *slot = T::read_plain(element));
+            Ok(())
         };
-        Self { dtype: T::DTYPE, shape: shape.into(), memory: Memory::Scattered(Box::new(scatter)) }
+        Self::piecewise(T::DTYPE, shape, scatter)
+    }
+
+    /// `take` gets the elements in C order, some at a time, in the machine's byte order.
+    #[doc(hidden)]
+    pub fn piecewise(dtype: DType, shape: &[usize], take: impl FnMut(&[u8]) -> Result<()> + 'a) -> Self {
+        Self { dtype, shape: shape.into(), memory: Memory::Scattered(Box::new(take)) }
+    }
+
+    /// The caller has checked that the dtype and the shape describe the memory.
+    #[doc(hidden)]
+    pub fn remote(dtype: DType, shape: &[usize], memory: Box<dyn RemoteMut + 'a>, typed: bool) -> Self {
+        Self { dtype, shape: shape.into(), memory: Memory::Remote { memory, typed } }
     }
 
     fn check<'t>(&self, path: &str, tree: &'t Value) -> Result<&'t Array, Difference> {
@@ -74,11 +93,11 @@ impl<'a> Target<'a> {
         };
         let Some(node) = tree.get(path) else { return refuse(DifferenceKind::Missing, &"nothing") };
         let Value::Array(array) = node else { return refuse(DifferenceKind::Node, &Summary(node)) };
+        let is_same_bytes =
+            |len| *array.dtype() == self.dtype && (array.shape() != &*self.shape || array.byte_len() == len);
         let dtype_fits = match &self.memory {
-            Memory::Contiguous { bytes, typed: false } => {
-                *array.dtype() == self.dtype
-                    && (array.shape() != &*self.shape || array.byte_len() == bytes.len())
-            }
+            Memory::Contiguous { bytes, typed: false } => is_same_bytes(bytes.len()),
+            Memory::Remote { memory, typed: false } => is_same_bytes(memory.byte_len()),
             _ => array.dtype().is_any_order_of(&self.dtype),
         };
         match (dtype_fits, array.shape() == &*self.shape) {
@@ -130,6 +149,12 @@ impl<'a> Targets<'a> {
     }
 }
 
+impl<'a, P: Into<String>, T: Into<Target<'a>>> Extend<(P, T)> for Targets<'a> {
+    fn extend<I: IntoIterator<Item = (P, T)>>(&mut self, targets: I) {
+        targets.into_iter().for_each(|(path, target)| self.push(path, target));
+    }
+}
+
 impl<'a, P: Into<String>, T: Into<Target<'a>>> FromIterator<(P, T)> for Targets<'a> {
     fn from_iter<I: IntoIterator<Item = (P, T)>>(targets: I) -> Self {
         Self(targets.into_iter().map(|(path, target)| (path.into(), target.into())).collect())
@@ -156,7 +181,7 @@ impl Value {
             return Err(Error::listing(message, mismatches));
         }
 
-        let (mut sources, mut buffers) = (Vec::new(), Vec::new());
+        let (mut sources, mut buffers, mut uploads) = (Vec::new(), Vec::new(), Vec::new());
         for ((_, target), array) in targets.0.iter_mut().zip(&arrays) {
             match &mut target.memory {
                 Memory::Contiguous { bytes, .. } => {
@@ -165,11 +190,17 @@ impl Value {
                 }
                 Memory::Scattered(scatter) => read_in_order(array.source(), |bytes| {
                     to_native(array.dtype(), bytes);
-                    scatter(bytes);
+                    scatter(bytes)
                 })?,
+                Memory::Remote { memory, typed } => {
+                    uploads.push(Upload { array, memory: &mut **memory, is_typed: *typed })
+                }
             }
         }
+        let mut uploader = Uploader::default();
+        uploader.send(&mut uploads)?;
         fill(&sources, buffers)?;
+        uploader.finish()?;
         for ((_, target), array) in targets.0.iter_mut().zip(&arrays) {
             if let Memory::Contiguous { bytes, typed: true } = &mut target.memory {
                 to_native(array.dtype(), bytes);

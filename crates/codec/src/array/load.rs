@@ -2,7 +2,7 @@
 
 use crc32fast::Hasher;
 
-use super::source::{Piece, RunningChecksum, Source, jobs};
+use super::source::{Piece, RunningChecksum, Source, jobs, shareable};
 use super::{Array, Data};
 use crate::error::Result;
 use crate::memory::{Buffer, HUGE_PAGE, prefault};
@@ -11,40 +11,64 @@ use crate::parallel::in_order;
 /// Read and checksummed in one go, while it is in the cache.
 const BLOCK: usize = 192 << 10;
 
+/// The size of a job in memory whose pages are there already.
+const WARM_JOB: usize = 4 * BLOCK;
+
+/// A buffer for the bytes of a source from `start` on.
+pub(crate) struct Part<'a> {
+    pub source: &'a dyn Source,
+    pub start: usize,
+    pub out: &'a mut [u8],
+}
+
 /// Fills each buffer from its source, which has the same length, and checks the checksums.
-pub(crate) fn fill(sources: &[&dyn Source], mut buffers: Vec<&mut [u8]>) -> Result<()> {
-    let extents: Vec<_> = buffers.iter().map(|buffer| (buffer.len(), buffer.as_ptr().addr())).collect();
-    let total = extents.iter().map(|extent| extent.0).sum();
+pub(crate) fn fill<'a>(sources: &[&'a dyn Source], buffers: Vec<&'a mut [u8]>) -> Result<()> {
+    let parts = sources.iter().zip(buffers).map(|(&source, out)| Part { source, start: 0, out });
+    fill_parts(parts.collect(), &mut RunningChecksum::default(), true)
+}
+
+/// `checksum` carries an array that is not whole yet to the next call. `is_fresh` says that the buffers'
+/// pages may be untouched.
+pub(crate) fn fill_parts(
+    mut parts: Vec<Part<'_>>,
+    checksum: &mut RunningChecksum,
+    is_fresh: bool,
+) -> Result<()> {
+    let extents: Vec<_> = parts.iter().map(|part| (part.out.len(), part.out.as_ptr().addr())).collect();
+    let total = shareable(extents.iter().map(|extent| extent.0).sum(), parts.iter().map(|part| part.source));
     // Jobs end on huge-page boundaries: two threads that fault on one page would each clear one.
-    let jobs = jobs(extents.into_iter(), HUGE_PAGE).map(move |job| {
-        let with_buffer = |piece: Piece| (buffers[piece.array].split_off_mut(..piece.range.len()), piece);
-        job.into_iter().map(with_buffer).collect::<Vec<_>>()
-    });
-    let work = |job: Vec<(Option<&mut [u8]>, Piece)>| -> Result<Vec<_>> {
-        let read = |(out, piece): (Option<&mut [u8]>, Piece)| {
-            Ok((read_piece(sources[piece.array], piece.range.start, out.unwrap_or_default())?, piece))
+    let jobs = jobs(extents.into_iter(), if is_fresh { HUGE_PAGE } else { WARM_JOB }).map(move |job| {
+        let cut = |Piece { array, range }| {
+            let Part { source, start, out } = &mut parts[array];
+            Part {
+                source: *source,
+                start: *start + range.start,
+                out: out.split_off_mut(..range.len()).unwrap_or_default(),
+            }
         };
-        job.into_iter().map(read).collect()
-    };
-    let mut checksum = RunningChecksum::default();
-    in_order(total, jobs, work, |pieces| {
-        for (crc, piece) in pieces? {
-            checksum.add(crc, sources[piece.array], piece.range.end)?;
-        }
-        Ok(())
+        job.into_iter().map(cut).collect::<Vec<_>>()
+    });
+    let work =
+        |job: Vec<_>| job.into_iter().map(|part| read_part(part, is_fresh)).collect::<Result<Vec<_>>>();
+    in_order(total, jobs, work, |read| {
+        read?.into_iter().try_for_each(|(crc, source, end)| checksum.add(crc, source, end).map(drop))
     })
 }
 
-fn read_piece(source: &dyn Source, offset: usize, out: &mut [u8]) -> Result<Hasher> {
-    let mut crc = Hasher::new();
-    for (index, block) in out.chunks_mut(BLOCK).enumerate() {
-        prefault(block);
-        source.read_at(offset + index * BLOCK, block)?;
+/// Returns the part's checksum, its source, and where in that it ends.
+fn read_part(Part { source, start, out }: Part<'_>, is_fresh: bool) -> Result<(Hasher, &dyn Source, usize)> {
+    // Each read of a device costs a wait.
+    let (mut crc, step) = (Hasher::new(), if source.remote().is_some() { HUGE_PAGE } else { BLOCK });
+    for (index, block) in out.chunks_mut(step).enumerate() {
+        if is_fresh {
+            prefault(block);
+        }
+        source.read_at(start + index * step, block)?;
         if source.has_checksum() {
             crc.update(block);
         }
     }
-    Ok(crc)
+    Ok((crc, source, start + out.len()))
 }
 
 /// Brings the arrays into memory, sharing the threads between them. On failure none is changed.
@@ -53,7 +77,7 @@ pub(crate) fn load_all(arrays: &mut [&mut Array]) -> Result<()> {
     let sources: Vec<_> = arrays.iter().map(|array| array.source()).collect();
     fill(&sources, buffers.iter_mut().map(Buffer::bytes_mut).collect())?;
     for (array, buffer) in arrays.iter_mut().zip(buffers) {
-        **array = array.with_buffer(buffer);
+        **array = array.with_data(Data::Memory(buffer));
     }
     Ok(())
 }

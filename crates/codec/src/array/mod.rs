@@ -3,6 +3,7 @@
 mod element;
 pub(crate) mod hint;
 mod load;
+mod resident;
 mod scan;
 mod shape;
 mod source;
@@ -14,14 +15,16 @@ use std::sync::Arc;
 
 pub use self::element::Element;
 pub(crate) use self::element::to_native;
-pub(crate) use self::load::{fill, load_all};
+pub(crate) use self::load::{Part, fill, fill_parts, load_all};
 pub(crate) use self::scan::{read_in_order, scan, verify_all};
+pub use self::shape::check_layout;
 pub(crate) use self::shape::{Shape, ShapeText, byte_len, check_length, element_count};
 pub(crate) use self::source::{RunningChecksum, Source, with_bytes};
 pub use self::stats::Stats;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
+use crate::remote::{self, Remote, Resident};
 
 /// Where an array lives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,7 +40,8 @@ pub enum Placement {
 /// An n-dimensional array of any dtype, in C order.
 ///
 /// Its data is immutable and shared between clones. An array from `open` is still in its file, and is
-/// read and checked each time it is asked for, which is why reading returns a `Result`.
+/// read and checked each time it is asked for, which is why reading returns a `Result`. One whose
+/// data is on a GPU is copied from there each time.
 #[derive(Clone)]
 pub struct Array {
     body: Arc<Body>,
@@ -54,6 +58,7 @@ struct Body {
 pub(crate) enum Data {
     Memory(Buffer),
     Lazy(Box<dyn Source>),
+    Resident(Box<dyn Resident>),
     /// Stands for the array that `Serialize` lends at this turn of a save's second pass.
     Awaited {
         turn: usize,
@@ -84,11 +89,7 @@ impl Array {
     }
 
     fn checked(dtype: DType, shape: &[usize], data: Data) -> Result<Self> {
-        if let Some((base, _)) = dtype.subarray() {
-            let message = format!("only a field can have the dtype {dtype}: use {base} and extend the shape");
-            return Err(Error::invalid(message));
-        }
-        check_length(&dtype, shape, data.len())?;
+        check_layout(&dtype, shape, data.len())?;
         Ok(Self::new(dtype, shape.into(), data))
     }
 
@@ -120,10 +121,10 @@ impl Array {
         self.body.data.len()
     }
 
-    /// Whether the data is in memory, so that reading it touches no file.
+    /// Whether the data is in memory, the host's or a GPU's, so that reading it touches no file.
     #[inline]
     pub fn is_loaded(&self) -> bool {
-        matches!(self.body.data, Data::Memory(_))
+        matches!(self.body.data, Data::Memory(_) | Data::Resident(_))
     }
 
     /// Whether reading the data checks it against a stored checksum. False once it is in memory.
@@ -162,10 +163,9 @@ impl Array {
         Self { hint: hint.map(|hint| Arc::new(hint.to_owned())), ..self }
     }
 
-    /// The same array with its data in memory.
-    fn with_buffer(&self, buffer: Buffer) -> Self {
-        let body =
-            Body { dtype: self.dtype().clone(), shape: self.body.shape.clone(), data: Data::Memory(buffer) };
+    /// The same array with its data somewhere else.
+    fn with_data(&self, data: Data) -> Self {
+        let body = Body { dtype: self.dtype().clone(), shape: self.body.shape.clone(), data };
         Self { body: Arc::new(body), hint: self.hint.clone(), placement: self.placement }
     }
 
@@ -193,6 +193,7 @@ impl Source for Data {
         match self {
             Self::Memory(buffer) => buffer.bytes().len(),
             Self::Lazy(source) => source.len(),
+            Self::Resident(memory) => memory.byte_len(),
             Self::Awaited { len, .. } => *len,
         }
     }
@@ -202,10 +203,15 @@ impl Source for Data {
         if let Self::Memory(buffer) = self { Some(buffer.bytes()) } else { None }
     }
 
+    fn remote(&self) -> Option<&dyn Remote> {
+        if let Self::Resident(memory) = self { Some(&**memory) } else { None }
+    }
+
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         match self {
             Self::Memory(buffer) => Source::read_at(&buffer.bytes(), offset, out),
             Self::Lazy(source) => source.read_at(offset, out),
+            Self::Resident(memory) => remote::read(&**memory, offset, out),
             Self::Awaited { .. } => Err(Error::invalid("the array was needed before its turn")),
         }
     }

@@ -2,7 +2,7 @@
 
 use crc32fast::Hasher;
 
-use super::source::{Piece, RunningChecksum, Source, jobs, with_bytes};
+use super::source::{Piece, RunningChecksum, Source, jobs, shareable, with_bytes};
 use crate::error::Result;
 use crate::parallel::in_order;
 
@@ -10,9 +10,11 @@ use crate::parallel::in_order;
 const PIECE: usize = 384 << 10;
 
 /// Calls `map` with the offset and the bytes of each piece, on any thread, and `fold` with its results
-/// in order. An array's checksum is checked before its last piece is folded.
+/// in order. An array's checksum is checked before its last piece is folded. `also_read` is a source that
+/// `map` reads.
 pub(crate) fn scan<R: Send>(
     sources: &[&dyn Source],
+    also_read: Option<&dyn Source>,
     map: impl Fn(usize, &[u8]) -> R + Sync,
     mut fold: impl FnMut(R) -> Result<()>,
 ) -> Result<()> {
@@ -30,7 +32,7 @@ pub(crate) fn scan<R: Send>(
     let jobs = jobs(sources.iter().map(|source| (source.len(), 0)), PIECE);
     let mut checksum = RunningChecksum::default();
     in_order(
-        total,
+        shareable(total, sources.iter().copied().chain(also_read)),
         jobs,
         |job| job.into_iter().map(look).collect::<Result<Vec<_>>>(),
         |pieces| {
@@ -43,17 +45,13 @@ pub(crate) fn scan<R: Send>(
 }
 
 pub(crate) fn verify_all(sources: &[&dyn Source]) -> Result<()> {
-    scan(sources, |_, _| (), Ok)
+    scan(sources, None, |_, _| (), Ok)
 }
 
 /// Hands `take` the pieces of `source` in order, on the calling thread.
-pub(crate) fn read_in_order(source: &dyn Source, mut take: impl FnMut(&mut [u8])) -> Result<()> {
-    scan(
-        &[source],
-        |_, bytes| bytes.to_vec(),
-        |mut bytes| {
-            take(&mut bytes);
-            Ok(())
-        },
-    )
+pub(crate) fn read_in_order(
+    source: &dyn Source,
+    mut take: impl FnMut(&mut [u8]) -> Result<()>,
+) -> Result<()> {
+    scan(&[source], None, |_, bytes| bytes.to_vec(), |mut bytes| take(&mut bytes))
 }

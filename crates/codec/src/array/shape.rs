@@ -35,6 +35,15 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
     byte_len(shape, 1)
 }
 
+/// Checks what a caller says of `len` bytes that it wants to be an array.
+pub fn check_layout(dtype: &DType, shape: &[usize], len: usize) -> Result<()> {
+    if let Some((base, _)) = dtype.subarray() {
+        let message = format!("only a field can have the dtype {dtype}: use {base} and extend the shape");
+        return Err(Error::invalid(message));
+    }
+    check_length(dtype, shape, len)
+}
+
 /// Checks that `len` bytes are an array of this dtype and shape.
 #[inline]
 pub(crate) fn check_length(dtype: &DType, shape: &[usize], len: usize) -> Result<()> {

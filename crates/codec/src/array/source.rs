@@ -7,6 +7,7 @@ use crc32fast::Hasher;
 
 use crate::error::{Error, Result};
 use crate::memory::with_scratch;
+use crate::remote::Remote;
 
 /// The C-order bytes of one array. Any range may be asked for, by several threads at once.
 pub(crate) trait Source: Send + Sync {
@@ -14,6 +15,16 @@ pub(crate) trait Source: Send + Sync {
 
     /// All the bytes, if they can be had with no copy.
     fn in_memory(&self) -> Option<&[u8]> {
+        None
+    }
+
+    #[inline]
+    fn range_in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.in_memory()?.get(range)
+    }
+
+    /// The memory behind a source that only the calling thread should read.
+    fn remote(&self) -> Option<&dyn Remote> {
         None
     }
 
@@ -57,12 +68,18 @@ pub(crate) fn with_bytes<R>(
     f: impl FnOnce(&[u8]) -> R,
 ) -> Result<R> {
     thread_local!(static BYTES: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-    match source.in_memory() {
-        Some(bytes) => Ok(f(&bytes[range])),
+    match source.range_in_memory(range.clone()) {
+        Some(bytes) => Ok(f(bytes)),
         None => {
             with_scratch(&BYTES, range.len(), |bytes| source.read_at(range.start, bytes).map(|()| f(bytes)))
         }
     }
+}
+
+/// How many of `bytes` the threads may share. None, if a device is involved: its streams may be the
+/// calling thread's own.
+pub(crate) fn shareable<'a>(bytes: usize, sources: impl IntoIterator<Item = &'a dyn Source>) -> usize {
+    if sources.into_iter().any(|source| source.remote().is_some()) { 0 } else { bytes }
 }
 
 /// Joins the checksums of an array's pieces, which arrive in order.

@@ -120,7 +120,7 @@ impl Array {
             stats.merge(&piece);
             Ok(())
         };
-        scan(&[self.source()], |_, bytes| Stats::of(numeric, bytes), merge)?;
+        scan(&[self.source()], None, |_, bytes| Stats::of(numeric, bytes), merge)?;
         Ok(Some(stats))
     }
 }

@@ -52,8 +52,9 @@ impl Array {
         T::from_buffer(buffer)
     }
 
+    #[doc(hidden)]
     #[inline]
-    fn check_element<T: Element>(&self) -> Result<()> {
+    pub fn check_element<T: Element>(&self) -> Result<()> {
         if self.dtype().is_any_order_of(&T::DTYPE) {
             return Ok(());
         }

@@ -16,10 +16,10 @@ pub use self::field::{LoadField, SaveField};
 
 /// Writes a field. Other serializers get the tagged node, or a tuple if they are binary.
 pub fn serialize<T: SaveField + ?Sized, S: Serializer>(field: &T, serializer: S) -> Result<S::Ok, S::Error> {
-    field.save(serializer)
+    field.save_arrays(serializer)
 }
 
 /// Reads a field. Another dtype or number of dimensions than the field's is an error.
 pub fn deserialize<'de, T: LoadField, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
-    T::load(deserializer)
+    T::load_arrays(deserializer)
 }

@@ -2,7 +2,7 @@
 
 use ::ndarray::{ArrayBase, ArrayViewD, ArrayViewMut, Axis, Data, Dimension, Slice};
 
-use crate::array::{Element, Source};
+use crate::array::{Element, Placement, Source};
 use crate::error::Result;
 use crate::serde::BorrowedArray;
 
@@ -14,8 +14,15 @@ pub(super) fn lend<T: Element, S: Data<Elem = T>, D: Dimension, R>(
     array: &ArrayBase<S, D>,
     f: impl FnOnce(&BorrowedArray<'_>) -> R,
 ) -> R {
-    let with_source =
-        |source: &dyn Source| f(&BorrowedArray { dtype: T::DTYPE, shape: array.shape(), hint: None, source });
+    let with_source = |source: &dyn Source| {
+        f(&BorrowedArray {
+            dtype: T::DTYPE,
+            shape: array.shape(),
+            hint: None,
+            placement: Placement::Host,
+            source,
+        })
+    };
     match array.as_slice() {
         Some(elements) => with_source(&T::plain_bytes(elements)),
         None => with_source(&Strided(array.view().into_dyn())),

@@ -29,6 +29,7 @@ use crate::borrow::lease;
 use crate::error::{Error, Result};
 use crate::limits::{Budget, Limits};
 use crate::progress::{Meter, ProgressFn};
+use crate::remote::Destinations;
 use crate::restore::Targets;
 use crate::value::Value;
 
@@ -41,6 +42,7 @@ pub struct ReadSettings {
     pub limits: Limits,
     pub skip_checksums: bool,
     pub progress: Option<ProgressFn>,
+    pub destinations: Destinations,
 }
 
 /// A parsed document, whose larger arrays are still in the input.
@@ -51,6 +53,7 @@ pub struct Document {
     budget: Budget,
     array_bytes: u64,
     has_lazy_arrays: bool,
+    destinations: Destinations,
 }
 
 impl Document {
@@ -89,7 +92,14 @@ impl Document {
         origin.meter.iter().for_each(|meter| meter.start(decoded, array_bytes));
         // Each lazy array holds the origin.
         let has_lazy_arrays = Arc::strong_count(&origin) > 1;
-        Ok(Self { tree, origin, budget, array_bytes, has_lazy_arrays })
+        Ok(Self {
+            tree,
+            origin,
+            budget,
+            array_bytes,
+            has_lazy_arrays,
+            destinations: settings.destinations.clone(),
+        })
     }
 
     /// The size of the selected arrays.
@@ -104,7 +114,12 @@ impl Document {
 
     /// Reads the arrays that `T` takes.
     pub fn deserialize<T: DeserializeOwned>(self) -> Result<T> {
-        self.origin.conclude(crate::serde::deserialize(self.tree, self.budget, self.has_lazy_arrays))
+        self.origin.conclude(crate::serde::deserialize(
+            self.tree,
+            self.budget,
+            self.has_lazy_arrays,
+            self.destinations,
+        ))
     }
 
     /// Reads the arrays that have a buffer.

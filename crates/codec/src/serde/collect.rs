@@ -7,7 +7,7 @@ use compact_str::CompactString;
 
 use super::foreign_de::interpret;
 use super::{BorrowedArray, Loan, TOKEN, handle};
-use crate::array::{Array, hint};
+use crate::array::{Array, Placement, hint};
 use crate::borrow::accept;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -184,6 +184,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
             dtype: DType::UINT8,
             shape: &[bytes.len()],
             hint: Some(hint::BYTES),
+            placement: Placement::Host,
             source: &bytes,
         };
         let array = (self.collector.take_array)(&array)?;

@@ -66,10 +66,7 @@ impl<'a> Deserializer<'a> {
 
     fn into_bytes(self) -> Result<Vec<u8>> {
         self.load.read(self.node)?;
-        match take(self.node) {
-            Value::Array(array) => array.into_vec(),
-            other => Err(Error::mismatch(format_args!("expected bytes, found {}", Summary(&other)))),
-        }
+        take(self.node).into_array()?.into_vec()
     }
 
     /// For a target that is not one of ours: a 0-d array gives its element, and no other array fits.

@@ -7,34 +7,44 @@ use ::serde::de::{
     self, Deserialize, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
 };
 
-use super::{TOKEN, handle};
+use super::TOKEN;
+use super::handle::{self, Wanted};
 use crate::array::{Array, Placement};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::path::Step;
 use crate::read::parse_copy;
-use crate::value::{Dict, Key, Summary, Value};
+use crate::value::{Dict, Key, Value};
 use crate::write::raw_text;
 
 impl<'de> Deserialize<'de> for Value {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: false })
+        deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: false, wanted: Wanted::Placed })
     }
 }
 
 impl<'de> Deserialize<'de> for Array {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: true })? {
-            Value::Array(array) => Ok(array),
-            other => Err(D::Error::custom(format_args!("expected an array, found {}", Summary(&other)))),
-        }
+        deserialize_array(deserializer, Wanted::Placed)
     }
+}
+
+#[inline]
+pub(crate) fn deserialize_array<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    wanted: Wanted,
+) -> Result<Array, D::Error> {
+    deserializer
+        .deserialize_newtype_struct(TOKEN, Node { is_array: true, wanted })?
+        .into_array()
+        .map_err(D::Error::custom)
 }
 
 struct Node {
     is_array: bool,
+    wanted: Wanted,
 }
 
 impl<'de> Visitor<'de> for Node {
@@ -46,13 +56,14 @@ impl<'de> Visitor<'de> for Node {
 
     #[inline]
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
-        Raw { depth: 0, is_unsized: None }.visit_bytes(bytes)
+        Raw { depth: 0, wanted: self.wanted, is_unsized: None }.visit_bytes(bytes)
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
         if deserializer.is_human_readable() {
             let is_unsized = Cell::new(false);
-            let mut tree = Raw { depth: 0, is_unsized: Some(&is_unsized) }.deserialize(deserializer)?;
+            let mut tree = Raw { depth: 0, wanted: self.wanted, is_unsized: Some(&is_unsized) }
+                .deserialize(deserializer)?;
             match handle::current_load().filter(|_| !self.is_array) {
                 Some(load) => {
                     load.shells.restore(&mut tree, is_unsized.get()).map_err(|error| load.fail(error))
@@ -95,6 +106,7 @@ pub(super) fn interpret(raw: &mut Value) -> Result<()> {
 #[derive(Clone, Copy)]
 struct Raw<'a> {
     depth: usize,
+    wanted: Wanted,
     /// Set for a map of unknown length. Of the maps from serde's buffer, only a flattened one is that.
     is_unsized: Option<&'a Cell<bool>>,
 }
@@ -102,7 +114,7 @@ struct Raw<'a> {
 impl Raw<'_> {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
         Limits::new().for_raw_json().check_depth(self.depth).map_err(E::custom)?;
-        Ok(Self { depth: self.depth + 1, is_unsized: None })
+        Ok(Self { depth: self.depth + 1, is_unsized: None, ..self })
     }
 }
 
@@ -142,7 +154,7 @@ impl<'de> Visitor<'de> for Raw<'_> {
 
     #[inline(always)]
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
-        handle::claim(bytes).unwrap_or_else(|| Ok(Value::bytes(bytes))).map_err(E::custom)
+        handle::claim(bytes, self.wanted).unwrap_or_else(|| Ok(Value::bytes(bytes))).map_err(E::custom)
     }
 
     fn visit_unit<E>(self) -> Result<Value, E> {

@@ -4,7 +4,7 @@
 //! `flatten`, `untagged` and internal tags. They start with a random number, so no file can forge them.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -12,14 +12,23 @@ use std::sync::LazyLock;
 use ::serde::de::DeserializeOwned;
 
 use super::deserializer::Deserializer;
+use super::read_ahead::ReadAhead;
 use super::shells::Shells;
-use crate::array::{Array, load_all};
+use crate::array::{Array, Placement};
 use crate::error::{Error, Result};
 use crate::limits::Budget;
+use crate::remote::{Destination, Destinations, Upload, Uploader};
 use crate::value::Value;
 
-/// An array is read together with up to this much of those that follow, so that they share the threads.
-const READ_AHEAD: usize = 48 << 20;
+/// What a type wants done with the arrays of the node that it claims.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wanted {
+    /// Read: those marked for a device to the one in the options, and the rest to the host.
+    Placed,
+    #[cfg_attr(not(feature = "ndarray"), expect(dead_code))]
+    OnHost,
+    Unread,
+}
 
 /// The process's mark, the load's nonce and the node's number.
 pub(super) type Handle = [u8; 32];
@@ -46,6 +55,8 @@ pub(super) struct Load {
     pub shells: Shells,
     budget: Cell<Budget>,
     ahead: Cell<Option<Box<ReadAhead>>>,
+    pub destinations: Destinations,
+    uploader: Cell<Option<Box<Uploader>>>,
     /// `untagged` drops errors, but damage must not pass for the wrong variant.
     failure: Cell<Option<Error>>,
 }
@@ -61,6 +72,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
     mut tree: Value,
     budget: Budget,
     has_lazy_arrays: bool,
+    destinations: Destinations,
 ) -> Result<T> {
     struct Pop;
     impl Drop for Pop {
@@ -75,13 +87,18 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
         shells: Shells::default(),
         budget: Cell::new(budget),
         ahead: Cell::new(has_lazy_arrays.then(|| Box::new(ReadAhead::of(&tree)))),
+        destinations,
+        uploader: Cell::new(None),
         failure: Cell::new(None),
     });
     LOADS.with_borrow_mut(|loads| loads.push(load.clone()));
     let _pop = Pop;
     let result = T::deserialize(Deserializer::new(&mut tree, &load));
     match (load.failure.take(), result) {
-        (None, result) => result,
+        (None, Ok(value)) => {
+            load.uploader.take().map_or(Ok(()), |uploader| uploader.finish()).map(|()| value)
+        }
+        (None, Err(error)) => Err(error),
         (Some(failure), Err(reported)) if failure.path().is_none() => {
             Err(failure.at(reported.path().unwrap_or_default()))
         }
@@ -137,27 +154,84 @@ impl Load {
         stand_in
     }
 
-    fn claim_parked(&self, number: usize) -> Option<Result<Value>> {
-        let claim =
-            |parked: &mut Parked| (parked.node.clone(), std::mem::replace(&mut parked.was_claimed, true));
-        let (mut node, is_again) = self.buffered.borrow_mut().get_mut(number).map(claim)?;
-        if !is_again {
-            return Some(self.read(&mut node).map(|()| node));
+    #[inline]
+    fn deliver(&self, mut node: Value, wanted: Wanted, is_again: bool) -> Result<Value> {
+        match (wanted, &self.destinations.device) {
+            (Wanted::Unread, _) => return Ok(node),
+            (Wanted::Placed, Some(device)) => {
+                self.place(&mut node, &**device).map_err(|error| self.fail(error))?
+            }
+            _ => {}
         }
         // `untagged` has dropped the copy of the variant before, which the budget has paid for.
-        Some(node.load().map(|()| node).map_err(|error| self.fail(error)))
+        if is_again { node.load().map_err(|error| self.fail(error)) } else { self.read(&mut node) }?;
+        Ok(node)
+    }
+
+    /// Sends the arrays that are marked for a device to this one.
+    fn place(&self, node: &mut Value, device: &dyn Destination) -> Result<()> {
+        let (mut marked, mut memories) = (Vec::new(), Vec::new());
+        node.collect_arrays(&|array| array.placement() == Placement::Device, &mut marked);
+        for array in &marked {
+            let allocate = || match device.allocate(array.dtype(), array.byte_len())? {
+                None => Ok(None),
+                memory => self.spend_remotely(array.byte_len()).map(|()| memory),
+            };
+            let Some(memory) = allocate().map_err(|error| array.source().place_error(error))? else {
+                return Ok(());
+            };
+            memories.push(memory);
+        }
+        if let [only] = &mut marked[..] {
+            **only = self.read_ahead_of(only);
+        }
+        let uploads = marked.iter().zip(&mut memories);
+        let mut uploads: Vec<_> =
+            uploads.map(|(array, memory)| Upload { array, memory: &mut **memory, is_typed: false }).collect();
+        self.send(&mut uploads)?;
+        marked.into_iter().zip(memories).for_each(|(array, memory)| *array = array.with_resident(memory));
+        Ok(())
+    }
+
+    /// The array in memory if it is small or was read with another, and else as it is.
+    pub fn read_ahead_of(&self, array: &Array) -> Array {
+        let mut ahead = self.ahead.take();
+        let loaded = ahead.as_mut().and_then(|ahead| ahead.take_if_small(array, &self.budget.get()));
+        self.ahead.set(ahead);
+        loaded.unwrap_or_else(|| array.clone())
+    }
+
+    pub fn spend_remotely(&self, bytes: usize) -> Result<()> {
+        let mut budget = self.budget.get();
+        budget.spend_remotely(bytes).map(|()| self.budget.set(budget))
+    }
+
+    pub fn send(&self, uploads: &mut [Upload<'_>]) -> Result<()> {
+        let mut uploader = self.uploader.take().unwrap_or_default();
+        uploader.send(uploads).map(|()| self.uploader.set(Some(uploader)))
+    }
+
+    fn claim_parked(&self, number: usize, wanted: Wanted) -> Option<Result<Value>> {
+        let claim = |parked: &mut Parked| {
+            (
+                parked.node.clone(),
+                wanted != Wanted::Unread && std::mem::replace(&mut parked.was_claimed, true),
+            )
+        };
+        let (node, is_again) = self.buffered.borrow_mut().get_mut(number).map(claim)?;
+        Some(self.deliver(node, wanted, is_again))
     }
 }
 
-/// The node that `bytes` name, with its arrays in memory. `None` if they are ordinary bytes.
+/// The node that `bytes` name. `None` if they are ordinary bytes.
 #[inline(always)]
-pub(super) fn claim(bytes: &[u8]) -> Option<Result<Value>> {
+pub(super) fn claim(bytes: &[u8], wanted: Wanted) -> Option<Result<Value>> {
     let ([nonce, number], []) = bytes.strip_prefix(&*MARK)?.as_chunks() else { return None };
     let (nonce, number) = (u64::from_le_bytes(*nonce), u64::from_le_bytes(*number));
     let load = LOADS.with_borrow(|loads| loads.iter().rfind(|load| load.nonce == nonce).cloned());
     let claimed = load.and_then(|load| match number {
-        DIRECT => load.direct.take().map(|mut node| load.read(&mut node).map(|()| node)),
-        _ => load.claim_parked(number as usize),
+        DIRECT => load.direct.take().map(|node| load.deliver(node, wanted, false)),
+        _ => load.claim_parked(number as usize, wanted),
     });
     Some(claimed.unwrap_or_else(|| Err(swallowed())))
 }
@@ -176,54 +250,4 @@ fn swallowed() -> Error {
     Error::invalid(
         "an array was loaded into a catch-all type that cannot hold it; use `treepack::Value` there",
     )
-}
-
-/// The lazy arrays in the document's order, which is the order in which most types take them.
-#[derive(Default)]
-struct ReadAhead {
-    arrays: Vec<Array>,
-    positions: HashMap<usize, usize>,
-    /// The last batch, from the position `first` on.
-    batch: Vec<Option<Array>>,
-    first: usize,
-}
-
-impl ReadAhead {
-    fn of(tree: &Value) -> Self {
-        let mut ahead = Self::default();
-        tree.for_each_array(&mut |array| {
-            if !array.is_loaded() {
-                ahead.positions.insert(array.identity(), ahead.arrays.len());
-                ahead.arrays.push(array.clone());
-            }
-        });
-        ahead
-    }
-
-    fn read(&mut self, array: &mut Array, budget: &mut Budget) -> Result<()> {
-        let room =
-            READ_AHEAD.saturating_add(array.byte_len()).min(budget.left().try_into().unwrap_or(usize::MAX));
-        budget.spend(array.byte_len()).map_err(|error| array.source().place_error(error))?;
-        let Some(&position) = self.positions.get(&array.identity()) else { return load_all(&mut [array]) };
-        // Going back starts no batch, or taking arrays in reverse would read each many times.
-        if position >= self.first + self.batch.len() {
-            self.read_batch(position, room);
-        }
-        match position.checked_sub(self.first).and_then(|index| self.batch.get_mut(index)?.take()) {
-            Some(loaded) => {
-                *array = loaded.with_placement(array.placement()).with_suitable_hint(array.hint())
-            }
-            None => load_all(&mut [array])?,
-        }
-        Ok(())
-    }
-
-    /// A failure leaves the batch empty, since it may be that of an array that nobody wants.
-    fn read_batch(&mut self, first: usize, mut room: usize) {
-        self.batch.clear();
-        let fits = |array: &&Array| room.checked_sub(array.byte_len()).map(|left| room = left).is_some();
-        let mut batch: Vec<_> = self.arrays[first..].iter().take_while(fits).cloned().collect();
-        let is_read = load_all(&mut batch.iter_mut().collect::<Vec<_>>()).is_ok();
-        (self.first, self.batch) = (first, batch.into_iter().map(|array| is_read.then_some(array)).collect());
-    }
 }

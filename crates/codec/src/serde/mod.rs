@@ -5,26 +5,34 @@
 
 mod collect;
 mod deserializer;
+mod field;
 mod foreign_de;
 mod foreign_ser;
 mod handle;
 mod json;
 mod keys;
 mod outline;
+mod read_ahead;
+mod receive;
 mod scalars;
 mod shells;
 
-use ::serde::Serialize;
 use ::serde::de::DeserializeOwned;
+use ::serde::{Serialize, Serializer};
 
+pub use self::field::{LoadArrays, SaveArrays};
 pub(crate) use self::handle::deserialize;
 pub use self::json::{from_json, to_json};
 pub(crate) use self::outline::with_outline;
-use crate::array::{Array, Data, Shape, Source};
+pub use self::receive::{Receiver, receive};
+#[cfg(feature = "ndarray")]
+pub(crate) use self::{foreign_de::deserialize_array, handle::Wanted};
+use crate::array::{Array, Data, Placement, Shape, Source};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::memory::Buffer;
+use crate::remote::{Destinations, Remote};
 use crate::value::Value;
 
 const TOKEN: &str = "$treepack::Node";
@@ -34,7 +42,6 @@ const TOKEN: &str = "$treepack::Node";
 pub(crate) enum Loan<'a> {
     Value(&'a Value),
     Array(&'a Array),
-    #[cfg_attr(not(feature = "ndarray"), expect(dead_code))]
     Borrowed(&'a BorrowedArray<'a>),
 }
 
@@ -43,13 +50,16 @@ pub(crate) struct BorrowedArray<'a> {
     pub dtype: DType,
     pub shape: &'a [usize],
     pub hint: Option<&'a str>,
+    pub placement: Placement,
     pub source: &'a dyn Source,
 }
 
 impl BorrowedArray<'_> {
     #[inline(always)]
     fn with_data(&self, data: Data) -> Array {
-        Array::new(self.dtype.clone(), Shape::from_slice(self.shape), data).with_suitable_hint(self.hint)
+        Array::new(self.dtype.clone(), Shape::from_slice(self.shape), data)
+            .with_placement(self.placement)
+            .with_suitable_hint(self.hint)
     }
 
     #[inline]
@@ -58,7 +68,29 @@ impl BorrowedArray<'_> {
     }
 }
 
-/// The tree that saving `value` would write. Arrays that `value` owns are copied.
+/// Where the bytes of a lent array are.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, missing_debug_implementations)]
+pub enum Lent<'a> {
+    Host(&'a [u8], Placement),
+    Remote(&'a dyn Remote),
+}
+
+/// Serializes an array that another crate owns, whose dtype and shape describe `bytes`.
+pub fn lend<S: Serializer>(
+    dtype: DType,
+    shape: &[usize],
+    bytes: Lent<'_>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let (source, placement): (&dyn Source, _) = match &bytes {
+        Lent::Host(bytes, placement) => (bytes, *placement),
+        Lent::Remote(remote) => (remote, Placement::Device),
+    };
+    Loan::Borrowed(&BorrowedArray { dtype, shape, hint: None, placement, source }).serialize(serializer)
+}
+
+/// The tree that saving `value` would write. Arrays that `value` owns are copied to host memory.
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
     collect::Collector::new(&Limits::new(), &mut |array| array.to_array()).collect(value)
 }
@@ -66,5 +98,5 @@ pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
 /// Reads a `T` out of a tree. Arrays move with no copy, unless a clone of the tree shares them; those
 /// that are still in a file are read if `T` takes them.
 pub fn from_value<T: DeserializeOwned>(tree: Value) -> Result<T> {
-    deserialize(tree, Limits::new().budget(), true)
+    deserialize(tree, Limits::new().budget(), true, Destinations::default())
 }

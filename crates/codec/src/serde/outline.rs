@@ -46,7 +46,9 @@ impl Pass {
     #[inline]
     fn take(&mut self, array: &BorrowedArray<'_>) -> Result<Array> {
         let len = array.source.len();
-        if len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied + len <= COPIED_TOTAL) {
+        let is_small = len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied + len <= COPIED_TOTAL);
+        // Copying from a device here would cost one wait for each array.
+        if is_small && (len == 0 || array.source.remote().is_none()) {
             self.copied += len;
             // It is only going to be written, so it needs no alignment.
             let copy = with_bytes(array.source, 0..len, <[u8]>::to_vec)?;

@@ -148,7 +148,7 @@ pub(super) fn compare_data<'a>(
         })
     };
     let (mut tally, mut checksum) = (Tally::default(), RunningChecksum::default());
-    scan(&[a.source()], compare_piece, |piece| {
+    scan(&[a.source()], Some(b.source()), compare_piece, |piece| {
         let (found, crc, end) = piece?;
         tally.merge(&found);
         checksum.add(crc, b.source(), end).map(drop)

@@ -22,6 +22,7 @@ pub use self::nodes::{Callable, Objects, Record, Tuple};
 pub use self::select::nothing_matches;
 pub(crate) use self::tagged::{Content, Tag, Tagged};
 use crate::array::Array;
+use crate::error::{Error, Result};
 
 /// Any tree that treepack can save.
 ///
@@ -103,6 +104,14 @@ impl Value {
     /// The array, if this is one.
     pub fn as_array(&self) -> Option<&Array> {
         if let Self::Array(array) = self { Some(array) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn into_array(self) -> Result<Array> {
+        match self {
+            Self::Array(array) => Ok(array),
+            other => Err(Error::mismatch(format_args!("expected an array, found {}", Summary(&other)))),
+        }
     }
 
     /// The items of a list, a tuple or an object array.

@@ -71,7 +71,7 @@ impl Value {
 
     pub(crate) fn load_within(&mut self, budget: &mut Budget) -> Result<()> {
         let mut lazy = Vec::new();
-        self.collect_lazy(&mut lazy);
+        self.collect_arrays(&|array| !array.is_loaded(), &mut lazy);
         if lazy.is_empty() {
             return Ok(());
         }
@@ -79,15 +79,18 @@ impl Value {
         load_all(&mut lazy)
     }
 
-    fn collect_lazy<'a>(&'a mut self, lazy: &mut Vec<&'a mut Array>) {
+    pub(crate) fn collect_arrays<'a>(
+        &'a mut self,
+        is_wanted: &impl Fn(&Array) -> bool,
+        arrays: &mut Vec<&'a mut Array>,
+    ) {
+        let mut collect = |child: &'a mut Value| child.collect_arrays(is_wanted, arrays);
         match self {
-            Self::Array(array) => lazy.extend(Some(array).filter(|array| !array.is_loaded())),
-            Self::Callable(callable) => callable.state_mut().collect_lazy(lazy),
-            Self::Dict(dict) => dict.iter_mut().for_each(|(_, child)| child.collect_lazy(lazy)),
-            Self::Record(record) => {
-                record.fields_mut().iter_mut().for_each(|(_, child)| child.collect_lazy(lazy))
-            }
-            other => other.as_items_mut().into_iter().flatten().for_each(|child| child.collect_lazy(lazy)),
+            Self::Array(array) => arrays.extend(Some(array).filter(|array| is_wanted(array))),
+            Self::Callable(callable) => collect(callable.state_mut()),
+            Self::Dict(dict) => dict.iter_mut().for_each(|(_, child)| collect(child)),
+            Self::Record(record) => record.fields_mut().iter_mut().for_each(|(_, child)| collect(child)),
+            other => other.as_items_mut().into_iter().flatten().for_each(collect),
         }
     }
 

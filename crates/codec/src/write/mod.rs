@@ -1,5 +1,7 @@
 //! Writing a document: lay out the text, then stream the arrays into its holes.
 
+mod batch;
+mod chunk;
 mod jaxns;
 mod layout;
 mod stream;
