@@ -1,5 +1,9 @@
 #![doc = include_str!("recipes.md")]
 
+#[cfg(feature = "candle")]
+pub mod candle;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod format;
 mod load;
 mod save;
@@ -16,6 +20,9 @@ pub use treepack_codec::{
     from_json, from_value, to_json, to_value,
 };
 
+#[cfg(feature = "cuda")]
+#[doc(no_inline)]
+pub use crate::cuda::{Device, DeviceArray};
 pub use crate::format::Format;
 pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_into};
 pub use crate::save::{SaveOptions, save, to_vec, to_writer};

@@ -94,6 +94,24 @@ impl LoadOptions {
         self
     }
 
+    /// Where device arrays go. Without it, a `DeviceArray` goes to GPU 0 and a [`Value`] stays on the host.
+    ///
+    /// It has no effect on [`open`](Self::open), which reads no array, or on buffers that are restored.
+    #[cfg(feature = "cuda")]
+    pub fn device(mut self, device: impl Into<crate::Device>) -> Self {
+        self.settings.destinations.device = Some(Arc::new(device.into()));
+        self
+    }
+
+    /// Where candle's tensors go. Without it, they go to the CPU.
+    ///
+    /// It has to be candle's own handle, because tensors from two handles on one GPU do not mix.
+    #[cfg(feature = "candle")]
+    pub fn candle_device(mut self, device: &candle_core::Device) -> Self {
+        self.settings.destinations.framework = Some(Arc::new(device.clone()));
+        self
+    }
+
     /// Calls `report(done, total)` as the arrays' bytes are read, from any thread, one call at a time.
     ///
     /// After [`open`](Self::open), the calls go on as the tree's arrays are asked for.

@@ -15,6 +15,11 @@ impl Array {
         }
     }
 
+    /// The [`bytes`](Self::bytes), with no copy for a one-byte dtype unless a clone shares them.
+    pub fn into_bytes(mut self) -> Result<Vec<u8>> {
+        Ok(self.take_buffer()?.into_vec())
+    }
+
     /// The elements in C order, borrowed if they are in memory in the form that Rust needs.
     ///
     /// `T` must be the array's dtype. Big-endian data is converted, and any bool byte but 0 is `true`.

@@ -160,8 +160,9 @@ impl DType {
     }
 
     /// Whether this is `native` in either byte order.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn is_any_order_of(&self, native: &DType) -> bool {
+    pub fn is_any_order_of(&self, native: &DType) -> bool {
         self.repr == native.repr
     }
 

@@ -106,8 +106,9 @@ impl Value {
         if let Self::Array(array) = self { Some(array) } else { None }
     }
 
+    /// The array, or an error that says what this is instead.
     #[inline]
-    pub(crate) fn into_array(self) -> Result<Array> {
+    pub fn into_array(self) -> Result<Array> {
         match self {
             Self::Array(array) => Ok(array),
             other => Err(Error::mismatch(format_args!("expected an array, found {}", Summary(&other)))),

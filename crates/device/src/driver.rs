@@ -1,0 +1,87 @@
+//! Reaching the driver with no panic, and with the caller's current context left as it was.
+#![allow(unsafe_code)]
+
+use std::fmt::Display;
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::{CUcontext, CUresult};
+use cudarc::driver::{CudaContext, DriverError, result};
+use libloading::Library;
+use treepack_codec::{Error, ErrorKind, Result};
+
+/// cudarc panics on any call if it finds no driver, so this looks first. It keeps the library loaded.
+static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| {
+    let names: &[_] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+    // SAFETY: it is the library that cudarc is about to load itself.
+    names.iter().find_map(|name| unsafe { Library::new(*name) }.ok())
+});
+
+pub(crate) fn device_error(message: impl Display) -> Error {
+    Error::new(ErrorKind::Device, message)
+}
+
+pub(crate) trait OrFail<T> {
+    /// `action` completes "cannot ...".
+    fn or_cannot(self, action: impl Display) -> Result<T>;
+}
+
+impl<T> OrFail<T> for Result<T, DriverError> {
+    fn or_cannot(self, action: impl Display) -> Result<T> {
+        self.map_err(|error| device_error(format_args!("cannot {action}: {}", describe(error))))
+    }
+}
+
+fn describe(error: DriverError) -> String {
+    match error.error_string() {
+        Ok(text) => format!("{} ({:?})", text.to_string_lossy(), error.0),
+        Err(_) => format!("{:?}", error.0),
+    }
+}
+
+/// The number of GPUs, or why there are none. A driver that is there but broken is an error.
+pub(crate) fn count_gpus() -> Result<Result<usize, String>> {
+    let Some(driver) = &*DRIVER else { return Ok(Err("no CUDA driver is installed".to_owned())) };
+    // SAFETY: the symbol is only looked for, never called.
+    if unsafe { driver.get::<*const ()>("cuMemAllocAsync") }.is_err() {
+        return Err(device_error("the CUDA driver is too old: treepack needs one for CUDA 11.2 or later"));
+    }
+    match CudaContext::device_count() {
+        Err(error @ DriverError(CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            Ok(Err(describe(error)))
+        }
+        count => Ok(Ok(count.or_cannot("start the CUDA driver")?.try_into().unwrap_or(0))),
+    }
+}
+
+/// Runs `work`, which may bind any context to this thread, as cudarc's calls and destructors do.
+pub(crate) fn keeping_context<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    struct Restore(CUcontext);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            let _ = bind(self.0);
+        }
+    }
+    let before = result::ctx::get_current().or_cannot("find the thread's CUDA context")?;
+    let on_unwind = Restore(before.unwrap_or(std::ptr::null_mut()));
+    let outcome = work();
+    // If this fails, the guard has a second try.
+    let restored = bind(on_unwind.0).map(|()| std::mem::forget(on_unwind));
+    outcome.and_then(|value| restored.map(|()| value))
+}
+
+/// Runs `work` with `context` current, which cudarc's `result` functions do not see to.
+pub(crate) fn in_context<T>(context: &CudaContext, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    keeping_context(|| bind(context.cu_ctx()).and_then(|()| work()))
+}
+
+/// Drops `resource`, whose destructor needs `context` or may bind it, and which keeps that context alive.
+pub(crate) fn drop_in_context<T>(context: CUcontext, resource: T) {
+    let mut resource = Some(resource);
+    // A destructor has nobody to tell. If the driver refuses the context, it is dropped without.
+    let _ = keeping_context(|| bind(context).map(|()| resource = None));
+}
+
+fn bind(context: CUcontext) -> Result<()> {
+    // SAFETY: it is null, or a context that the caller holds or that was current a moment ago.
+    unsafe { result::ctx::set_current(context) }.or_cannot("set the thread's CUDA context")
+}

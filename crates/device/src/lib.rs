@@ -1,0 +1,35 @@
+//! CUDA arrays for `treepack`, which re-exports everything documented here as `treepack::cuda`.
+//!
+//! The codec drives the copies; this crate gives it pinned slots and device memory. Each copy goes on its
+//! array's own stream. That puts it after the work that produced the array and before the array is freed,
+//! with no stream of our own to join.
+
+mod array;
+mod destination;
+mod driver;
+mod dynamic;
+mod memory;
+mod slot;
+mod transfer;
+mod view;
+
+pub use cudarc;
+
+pub use crate::array::{DeviceArray, DeviceElement};
+pub use crate::destination::{Device, device_count};
+pub use crate::dynamic::DynDeviceArray;
+pub use crate::memory::ForeignMemory;
+pub use crate::view::{DeviceView, byte_target, target};
+
+/// Frees what treepack keeps between calls: up to 64 MiB of pinned memory, and its hold on each GPU's
+/// context, unless arrays on that GPU are still alive. A later save or load makes them again.
+pub fn release_buffers() {
+    slot::release_pool();
+    destination::release_unused_gpus();
+}
+
+/// What `treepack` needs of this crate for other frameworks' tensors. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::transfer::{Bytes, BytesMut, Cuda};
+}

@@ -1,0 +1,192 @@
+//! Pinned host memory, which copies fill or drain while the threads work on other slots.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags};
+use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
+use treepack_codec::Result;
+use treepack_codec::internal::Slot;
+
+use crate::driver::{OrFail, device_error, drop_in_context, in_context};
+
+/// The threads meet at the end of each slot, so it holds many of their jobs.
+const SLOT_BYTES: usize = 16 << 20;
+/// A ring, and one more for an array that goes from a GPU to a GPU. Pinning is too slow to do per save.
+const MOST_KEPT: usize = 4;
+
+static POOL: Mutex<Vec<Pinned>> = Mutex::new(Vec::new());
+
+fn pool() -> MutexGuard<'static, Vec<Pinned>> {
+    POOL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn release_pool() {
+    pool().clear();
+}
+
+struct Pinned {
+    start: NonNull<u8>,
+    /// The memory lasts only as long as the context that it was pinned in.
+    context: ManuallyDrop<Arc<CudaContext>>,
+}
+
+// SAFETY: it owns its memory, which any thread may use or free.
+unsafe impl Send for Pinned {}
+
+impl Pinned {
+    fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        in_context(context, || {
+            // Portable, to serve every GPU; not write-combined, which the CPU reads very slowly.
+            // SAFETY: the memory is only ever used as bytes.
+            let start = unsafe { result::malloc_host(SLOT_BYTES, CU_MEMHOSTALLOC_PORTABLE) }
+                .or_cannot(format_args!("pin {SLOT_BYTES} bytes of host memory"))?;
+            let start =
+                NonNull::new(start.cast()).ok_or_else(|| device_error("the driver pinned no memory"))?;
+            Ok(Self { start, context: ManuallyDrop::new(context.clone()) })
+        })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let context = unsafe { ManuallyDrop::take(&mut self.context) };
+        // SAFETY: a slot lets go of its memory only when no copy is using it.
+        let free =
+            || unsafe { result::free_host(self.start.as_ptr().cast()) }.or_cannot("free pinned memory");
+        let _ = in_context(&context, free);
+        drop_in_context(context.cu_ctx(), context);
+    }
+}
+
+/// A stream that has copies for a slot.
+struct User {
+    stream: Arc<CudaStream>,
+    /// Recorded after the last of them, once the slot is closed.
+    event: Option<Event>,
+}
+
+struct Event(CUevent);
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this is its only handle, and its `User` keeps the context.
+        let _ = unsafe { result::event::destroy(self.0) };
+    }
+}
+
+impl User {
+    fn record(&mut self) -> Result<CUevent> {
+        if let Some(event) = &self.event {
+            return Ok(event.0);
+        }
+        let record = || {
+            let event = Event(result::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING)?);
+            // SAFETY: both are alive, and of the current context.
+            unsafe { result::event::record(event.0, self.stream.cu_stream()) }.map(|()| event)
+        };
+        let event = in_context(self.stream.context(), || record().or_cannot("mark the end of a copy"))?;
+        Ok(self.event.insert(event).0)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let event = self.record()?;
+        // SAFETY: `self` keeps the event.
+        self.until(|| unsafe { result::event::synchronize(event) })
+    }
+
+    /// For when there is no event to be had. It also waits for whatever came after the copies.
+    fn wait_for_the_stream(&self) -> Result<()> {
+        // SAFETY: `self` keeps the stream.
+        self.until(|| unsafe { result::stream::synchronize(self.stream.cu_stream()) })
+    }
+
+    fn until(&self, done: impl FnOnce() -> Result<(), DriverError>) -> Result<()> {
+        let context = self.stream.context();
+        in_context(context, || done().or_cannot(format_args!("finish a copy on GPU {}", context.ordinal())))
+    }
+
+    fn leave(self) {
+        let Self { stream, event } = self;
+        drop_in_context(stream.context().cu_ctx(), (event, stream));
+    }
+}
+
+pub(crate) struct PinnedSlot {
+    memory: ManuallyDrop<Pinned>,
+    /// How much of it has been given to copies.
+    used: usize,
+    users: Vec<User>,
+}
+
+impl PinnedSlot {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        let kept = pool().pop();
+        let memory = ManuallyDrop::new(kept.map_or_else(|| Pinned::new(context), Ok)?);
+        Ok(Self { memory, used: 0, users: Vec::new() })
+    }
+
+    pub fn of(slot: &mut dyn Slot) -> Result<&mut Self> {
+        (slot as &mut dyn Any).downcast_mut().ok_or_else(|| device_error("the slot is not a CUDA one"))
+    }
+
+    /// Gives up the front of the room to a copy that is about to go on `stream`.
+    pub fn give(&mut self, len: usize, stream: &Arc<CudaStream>) -> Result<*mut u8> {
+        if len > SLOT_BYTES - self.used {
+            return Err(device_error("a copy is larger than the room in its slot"));
+        }
+        if !self.users.iter().any(|user| user.event.is_none() && user.stream == *stream) {
+            self.users.push(User { stream: stream.clone(), event: None });
+        }
+        self.used += len;
+        Ok(self.memory.start.as_ptr().wrapping_add(self.used - len))
+    }
+}
+
+impl Slot for PinnedSlot {
+    fn room(&mut self) -> &mut [u8] {
+        // SAFETY: it is inside the allocation, and no copy has been given any of it.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.memory.start.as_ptr().add(self.used), SLOT_BYTES - self.used)
+        }
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.users.iter_mut().try_for_each(|user| user.record().map(drop))
+    }
+
+    fn wait(&mut self) -> Result<&[u8]> {
+        self.users.iter_mut().try_for_each(User::wait)?;
+        self.users.drain(..).for_each(User::leave);
+        // SAFETY: it is inside the allocation, and every copy has ended.
+        Ok(unsafe { std::slice::from_raw_parts(self.memory.start.as_ptr(), self.used) })
+    }
+
+    fn reopen(&mut self) -> Result<()> {
+        self.wait()?;
+        self.used = 0;
+        Ok(())
+    }
+}
+
+impl Drop for PinnedSlot {
+    fn drop(&mut self) {
+        let mut is_idle = true;
+        for mut user in self.users.drain(..) {
+            is_idle &= user.wait().or_else(|_| user.wait_for_the_stream()).is_ok();
+            user.leave();
+        }
+        // Memory that a copy may still write to can be neither used again nor freed.
+        if is_idle {
+            // SAFETY: the field is not used again.
+            let (memory, mut pool) = (unsafe { ManuallyDrop::take(&mut self.memory) }, pool());
+            if pool.len() < MOST_KEPT {
+                pool.push(memory);
+            }
+        }
+    }
+}

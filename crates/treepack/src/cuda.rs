@@ -1,0 +1,9 @@
+#![doc = include_str!("cuda.md")]
+
+#[doc(no_inline)]
+pub use treepack_device::cudarc;
+#[doc(inline)]
+pub use treepack_device::{
+    Device, DeviceArray, DeviceElement, DeviceView, DynDeviceArray, ForeignMemory, byte_target, device_count,
+    release_buffers, target,
+};
