@@ -1,46 +1,15 @@
 //! The promises about memory, checked by counting allocations.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ndarray::{Array1, Array2, ShapeBuilder};
 use serde::{Deserialize, Serialize};
 use treepack::{Array, Dialect, SaveOptions, Targets, Value};
+use treepack_tests::counting::{Counting, calls, peak_during};
 
 const MIB: usize = 1 << 20;
-
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-static CALLS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-fn count(bytes: usize) {
-    CALLS.fetch_add(1, Relaxed);
-    PEAK.fetch_max(LIVE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
-}
-
-// SAFETY: each call goes to the system's allocator as it came.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size());
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(layout.size());
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -59,10 +28,7 @@ fn alone(test: impl FnOnce(&std::path::Path) + Send) {
 
 #[track_caller]
 fn assert_within<T>(bound: usize, work: impl FnOnce() -> treepack::Result<T>) -> T {
-    let before = LIVE.load(Relaxed);
-    PEAK.store(before, Relaxed);
-    let result = work().unwrap();
-    let used = PEAK.load(Relaxed) - before;
+    let (result, used) = peak_during(|| work().unwrap());
     assert!(used <= bound, "{used} bytes were allocated at once, over the bound of {bound}");
     result
 }
@@ -160,10 +126,10 @@ fn nothing_is_reserved_on_a_headers_word() {
 fn ten_times_the_keys_take_ten_times_the_allocations() {
     fn allocations(count: usize) -> usize {
         let by_pair: BTreeMap<_, _> = (0..count).map(|key| ((key, 0), Array::from_scalar(1u8))).collect();
-        let before = CALLS.load(Relaxed);
+        let before = calls();
         let tree: Value = treepack::from_slice(&treepack::to_vec(&by_pair).unwrap()).unwrap();
         assert!(tree.compare(&tree.clone().select(["**"]).unwrap()).unwrap().is_same());
-        CALLS.load(Relaxed) - before
+        calls() - before
     }
     alone(|_| assert!(allocations(20_000) < 11 * allocations(2000)));
 }

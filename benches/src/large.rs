@@ -9,9 +9,9 @@ use crate::measure::{bytes_read, duration, extra_memory, medians, time, wake_fre
 use crate::workloads::Weights;
 use crate::{Result, peers};
 
-const ROUNDS: usize = 11;
+pub const ROUNDS: usize = 11;
 
-fn timed<T, E: Into<Box<dyn std::error::Error>>>(
+pub fn timed<T, E: Into<Box<dyn std::error::Error>>>(
     bytes: u64,
     work: impl FnOnce() -> std::result::Result<T, E>,
 ) -> Result<f64> {

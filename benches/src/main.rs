@@ -1,5 +1,6 @@
 //! treepack beside its peers, in one run. It prints Markdown; docs/performance.md has the method.
 
+mod gpu;
 mod large;
 mod measure;
 mod peers;
@@ -24,6 +25,8 @@ enum Workload {
     SmallDocument,
     /// Ten times the arrays and keys
     Scaling,
+    /// GPT-2's shapes and the one array, between GPU 0 and the disk
+    Gpu,
 }
 
 #[derive(Parser)]
@@ -60,6 +63,12 @@ fn main() -> Result<()> {
             (Workload::ManyArrays, _) => small::many_arrays(),
             (Workload::SmallDocument, _) => small::small_document(),
             (Workload::Scaling, _) => small::scaling(),
+            (Workload::Gpu, _) if treepack::cuda::device_count()? == 0 => {
+                println!("\nSKIPPED: the GPU workloads, since there is no GPU.");
+                Ok(())
+            }
+            (Workload::Gpu, _) => gpu::run("GPT-2's shapes", workloads::like_gpt2(), folder.path())
+                .and_then(|()| gpu::run("One array", workloads::one_array(), folder.path())),
         }?;
     }
     Ok(())

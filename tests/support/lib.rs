@@ -1,5 +1,7 @@
 //! What several tests share.
 
+pub mod counting;
+
 use treepack::{Array, Callable, Complex, Dict, Error, Objects, Placement, Record, Tuple, Value};
 
 /// Bytes with no pattern, the same for the same seed.

@@ -62,11 +62,12 @@ pub(crate) fn keeping_context<T>(work: impl FnOnce() -> Result<T>) -> Result<T> 
         }
     }
     let before = result::ctx::get_current().or_cannot("find the thread's CUDA context")?;
-    let on_unwind = Restore(before.unwrap_or(std::ptr::null_mut()));
-    let outcome = work();
-    // If this fails, the guard has a second try.
-    let restored = bind(on_unwind.0).map(|()| std::mem::forget(on_unwind));
-    outcome.and_then(|value| restored.map(|()| value))
+    let restore = Restore(before.unwrap_or(std::ptr::null_mut()));
+    // On any failure the guard runs last, after the destructor of the value, which may bind a context too.
+    let value = work()?;
+    bind(restore.0)?;
+    std::mem::forget(restore);
+    Ok(value)
 }
 
 /// Runs `work` with `context` current, which cudarc's `result` functions do not see to.

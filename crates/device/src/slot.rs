@@ -53,13 +53,16 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
+        struct Free(NonNull<u8>);
+        impl Drop for Free {
+            fn drop(&mut self) {
+                // SAFETY: a slot lets go of its memory only when no copy is using it.
+                let _ = unsafe { result::free_host(self.0.as_ptr().cast()) };
+            }
+        }
         // SAFETY: the field is not used again.
         let context = unsafe { ManuallyDrop::take(&mut self.context) };
-        // SAFETY: a slot lets go of its memory only when no copy is using it.
-        let free =
-            || unsafe { result::free_host(self.start.as_ptr().cast()) }.or_cannot("free pinned memory");
-        let _ = in_context(&context, free);
-        drop_in_context(context.cu_ctx(), context);
+        drop_in_context(context.cu_ctx(), (Free(self.start), context));
     }
 }
 

@@ -2,11 +2,17 @@
 //! same bits as one that was never stopped.
 //!
 //! `cargo run --release --example resume [FILE]`
+//!
+//! With `--features cuda` and a GPU, the state lives on the GPU, and is saved from there and loaded to
+//! there. The arithmetic stays on the CPU, so that the example needs no kernels.
 
-use std::error::Error;
+use std::path::Path;
 
 use ndarray::{Array2, Axis, Zip};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const STEPS: u32 = 400;
 const BATCH: usize = 64;
@@ -15,26 +21,54 @@ const WIDTHS: [usize; 4] = [2, 320, 320, 1];
 /// Everything that the next step depends on.
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "example.TrainState")]
-struct State {
+struct State<M> {
     step: u32,
     learning_rate: f32,
     random: Random,
-    layers: Vec<Layer>,
+    layers: Vec<Layer<M>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Layer {
-    weights: Parameter,
-    bias: Parameter,
+struct Layer<M> {
+    weights: Parameter<M>,
+    bias: Parameter<M>,
 }
 
 /// An array with Adam's two moments.
 #[derive(Serialize, Deserialize)]
-struct Parameter {
-    #[serde(with = "treepack::ndarray")]
-    value: Array2<f32>,
-    #[serde(with = "treepack::ndarray")]
-    moments: [Array2<f32>; 2],
+struct Parameter<M> {
+    value: M,
+    moments: [M; 2],
+}
+
+/// Where the state keeps a matrix between steps.
+trait Matrix: Serialize + DeserializeOwned {
+    fn keep(values: Array2<f32>) -> Result<Self>;
+    fn fetch(&self) -> Result<Array2<f32>>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct OnHost(#[serde(with = "treepack::ndarray")] Array2<f32>);
+
+impl Matrix for OnHost {
+    fn keep(values: Array2<f32>) -> Result<Self> {
+        Ok(Self(values))
+    }
+
+    fn fetch(&self) -> Result<Array2<f32>> {
+        Ok(self.0.clone())
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Matrix for treepack::DeviceArray<f32> {
+    fn keep(values: Array2<f32>) -> Result<Self> {
+        Ok(Self::from_array(values.into(), treepack::Device::Gpu(0))?)
+    }
+
+    fn fetch(&self) -> Result<Array2<f32>> {
+        Ok(ndarray::ArrayD::from_shape_vec(self.shape(), self.to_vec()?)?.into_dimensionality()?)
+    }
 }
 
 /// A 128-bit multiplicative generator, whose state comes back exactly like any other number.
@@ -49,79 +83,85 @@ impl Random {
     }
 }
 
-impl Parameter {
-    fn new(value: Array2<f32>) -> Self {
-        Self { moments: [(); 2].map(|()| Array2::zeros(value.raw_dim())), value }
+impl<M: Matrix> Parameter<M> {
+    fn new(value: Array2<f32>) -> Result<Self> {
+        let zeros = || M::keep(Array2::zeros(value.raw_dim()));
+        Ok(Self { moments: [zeros()?, zeros()?], value: M::keep(value)? })
     }
 
-    fn update(&mut self, gradient: &Array2<f32>, rate: f32) {
-        let [mean, variance] = &mut self.moments;
-        Zip::from(&mut self.value).and(mean).and(variance).and(gradient).for_each(
+    fn update(&mut self, gradient: &Array2<f32>, rate: f32) -> Result<()> {
+        let (mut value, mut mean, mut variance) =
+            (self.value.fetch()?, self.moments[0].fetch()?, self.moments[1].fetch()?);
+        Zip::from(&mut value).and(&mut mean).and(&mut variance).and(gradient).for_each(
             |value, mean, variance, &slope| {
                 *mean = 0.9 * *mean + 0.1 * slope;
                 *variance = 0.99 * *variance + 0.01 * slope * slope;
                 *value -= rate * *mean / (variance.sqrt() + 1e-8);
             },
         );
+        *self = Self { value: M::keep(value)?, moments: [M::keep(mean)?, M::keep(variance)?] };
+        Ok(())
     }
 }
 
-impl State {
-    fn new() -> Self {
+impl<M: Matrix> State<M> {
+    fn new() -> Result<Self> {
         let mut random = Random(0x2545_f491_4f6c_dd1d_9e37_79b9_7f4a_7c15);
         let layer = |pair: &[usize]| {
             let scale = (3.0 / pair[0] as f32).sqrt();
             let weights = Array2::from_shape_simple_fn((pair[0], pair[1]), || random.next() * scale);
-            Layer { weights: Parameter::new(weights), bias: Parameter::new(Array2::zeros((1, pair[1]))) }
+            Ok(Layer {
+                weights: Parameter::new(weights)?,
+                bias: Parameter::new(Array2::zeros((1, pair[1])))?,
+            })
         };
-        let layers = WIDTHS.windows(2).map(layer).collect();
-        Self { step: 0, learning_rate: 1e-3, random, layers }
+        let layers = WIDTHS.windows(2).map(layer).collect::<Result<_>>()?;
+        Ok(Self { step: 0, learning_rate: 1e-3, random, layers })
     }
 
     /// Fits `sin(3x) * y` on a fresh batch, and returns the loss.
-    fn train_step(&mut self) -> f32 {
+    fn train_step(&mut self) -> Result<f32> {
         let inputs = Array2::from_shape_simple_fn((BATCH, 2), || self.random.next());
         let targets =
             inputs.map_axis(Axis(1), |point| (3.0 * point[0]).sin() * point[1]).insert_axis(Axis(1));
 
-        let (mut activations, mut output) = (Vec::new(), inputs);
+        let (mut passed, mut output) = (Vec::new(), inputs);
         for (index, layer) in self.layers.iter().enumerate() {
             let input = if index == 0 { output } else { output.mapv(f32::tanh) };
-            output = input.dot(&layer.weights.value) + &layer.bias.value;
-            activations.push(input);
+            let weights = layer.weights.value.fetch()?;
+            output = input.dot(&weights) + layer.bias.value.fetch()?;
+            passed.push((input, weights));
         }
         let errors = output - targets;
         let loss = errors.pow2().sum() / BATCH as f32;
 
         let mut gradient = errors * (2.0 / BATCH as f32);
-        for (layer, input) in self.layers.iter_mut().zip(activations).rev() {
-            let earlier = gradient.dot(&layer.weights.value.t()) * input.mapv(|tanh| 1.0 - tanh * tanh);
-            layer.weights.update(&input.t().dot(&gradient), self.learning_rate);
-            layer.bias.update(&gradient.sum_axis(Axis(0)).insert_axis(Axis(0)), self.learning_rate);
-            gradient = earlier;
+        for (layer, (input, weights)) in self.layers.iter_mut().zip(passed).rev() {
+            layer.weights.update(&input.t().dot(&gradient), self.learning_rate)?;
+            layer.bias.update(&gradient.sum_axis(Axis(0)).insert_axis(Axis(0)), self.learning_rate)?;
+            gradient = gradient.dot(&weights.t()) * input.mapv(|tanh| 1.0 - tanh * tanh);
         }
         self.learning_rate *= 0.995;
         self.step += 1;
-        loss
+        Ok(loss)
     }
 
-    fn train_until(&mut self, step: u32) -> f32 {
-        (self.step..step).fold(f32::NAN, |_, _| self.train_step())
+    fn train_until(&mut self, step: u32) -> Result<f32> {
+        (self.step..step).try_fold(f32::NAN, |_, _| self.train_step())
     }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let file = std::env::args_os().nth(1).unwrap_or_else(|| "state.json".into());
+fn run<M: Matrix>(file: &Path, place: &str) -> Result<()> {
+    println!("the state is {place}");
+    let mut unbroken = State::<M>::new()?;
+    println!("step   1: loss {}", unbroken.train_until(1)?);
+    println!("step {}: loss {}", STEPS / 2, unbroken.train_until(STEPS / 2)?);
+    treepack::save(file, &unbroken)?;
+    println!("saved {} ({} bytes)", file.display(), std::fs::metadata(file)?.len());
+    println!("step {STEPS}: loss {}, never stopped", unbroken.train_until(STEPS)?);
 
-    let mut unbroken = State::new();
-    println!("step   1: loss {}", unbroken.train_until(1));
-    println!("step {}: loss {}", STEPS / 2, unbroken.train_until(STEPS / 2));
-    treepack::save(&file, &unbroken)?;
-    println!("saved {} ({} bytes)", file.display(), std::fs::metadata(&file)?.len());
-    println!("step {STEPS}: loss {}, never stopped", unbroken.train_until(STEPS));
-
-    let mut resumed: State = treepack::load(&file)?;
-    println!("step {STEPS}: loss {}, resumed from the file", resumed.train_until(STEPS));
+    let mut resumed: State<M> = treepack::load(file)?;
+    println!("step {STEPS}: loss {}, resumed from the file", resumed.train_until(STEPS)?);
 
     let comparison = treepack::to_value(&resumed)?.compare(&treepack::to_value(&unbroken)?)?;
     if let Some(difference) = comparison.differences().first() {
@@ -129,4 +169,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     println!("the two runs are bit-identical");
     Ok(())
+}
+
+fn main() -> Result<()> {
+    let file = std::env::args_os().nth(1).unwrap_or_else(|| "state.json".into());
+    #[cfg(feature = "cuda")]
+    if treepack::cuda::device_count()? > 0 {
+        return run::<treepack::DeviceArray<f32>>(file.as_ref(), "on GPU 0");
+    }
+    run::<OnHost>(file.as_ref(), "in host memory")
 }

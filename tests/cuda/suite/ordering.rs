@@ -1,0 +1,131 @@
+//! Copies against the caller's own work, and the caller's context.
+
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+use treepack::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, result};
+use treepack::{Device, DeviceArray, LoadOptions, Targets, Value};
+use treepack_tests::noise;
+
+use crate::harness::*;
+
+const LEN: usize = 1 << 20;
+
+/// Queues a write of `byte` behind enough work that a GPU has not reached it when this returns.
+fn write_late(stream: &Arc<CudaStream>, byte: u8, to: &mut impl DevicePtrMut<u8>) -> [CudaSlice<u8>; 2] {
+    let source = stream.clone_htod(&vec![byte; LEN]).unwrap();
+    let mut scratch = stream.alloc_zeros::<u8>(if is_real() { 1 << 30 } else { 1 }).unwrap();
+    (0..100).for_each(|_| stream.memset_zeros(&mut scratch).unwrap());
+    stream.memcpy_dtod(&source, to).unwrap();
+    // Freeing them may wait for the stream.
+    [source, scratch]
+}
+
+pub fn save_after_work_on_the_arrays_stream() {
+    for stream in every_stream() {
+        let mut array = upload(&stream, &vec![0u8; LEN]);
+        let _kept = write_late(&stream, 7, &mut array.as_view_mut());
+        assert_saves_as(&array, &marked(vec![7u8; LEN]));
+    }
+}
+
+#[test]
+fn a_save_waits_for_the_work_on_the_arrays_stream() {
+    on_every_driver(save_after_work_on_the_arrays_stream);
+}
+
+pub fn save_after_work_on_another_stream() {
+    let context = CudaContext::new(0).unwrap();
+    let [own, other] = [(); 2].map(|()| context.new_stream().unwrap());
+    let loaded = treepack::from_slice(&treepack::to_vec(&marked(vec![0u8; LEN])).unwrap()).unwrap();
+    for mut array in [upload(&own, &vec![0u8; LEN]), loaded] {
+        let _kept = write_late(&other, 7, &mut array.as_view_mut());
+        assert_saves_as(&array, &marked(vec![7u8; LEN]));
+    }
+}
+
+#[test]
+fn a_save_waits_for_what_cudarc_tracked_on_another_stream() {
+    on_every_driver(save_after_work_on_another_stream);
+}
+
+pub fn load_and_read_on_another_stream() {
+    let (data, stream, other) = (noise(4 * SLOT, 1), new_stream(0), new_stream(0));
+    let text = treepack::to_vec(&marked(data.clone())).unwrap();
+    let loaded: DeviceArray<u8> = LoadOptions::new().device(&stream).from_slice(&text).unwrap();
+    // By its address, so that cudarc's tracking cannot help.
+    let address = treepack::cuda::cudarc::driver::DevicePtr::device_ptr(loaded.as_slice(), &stream).0;
+    let mut found = vec![0u8; data.len()];
+    // SAFETY: both sides have this length, and the stream is waited for.
+    unsafe { result::memcpy_dtoh_async(&mut found, address, other.cu_stream()) }
+        .and(other.synchronize())
+        .unwrap();
+    assert!(found == data);
+}
+
+#[test]
+fn a_loaded_array_is_ready_for_any_stream() {
+    on_every_driver(load_and_read_on_another_stream);
+}
+
+#[test]
+fn a_restore_comes_after_the_work_on_its_buffer() {
+    on_every_driver(|| {
+        for stream in every_stream() {
+            let mut array = upload(&stream, &vec![0u8; LEN]);
+            let _kept = write_late(&stream, 7, &mut array.as_view_mut());
+            Value::from(marked(vec![8u8; LEN])).restore_into(Targets::new().with("", &mut array)).unwrap();
+            assert!(download(&array) == vec![8; LEN]);
+        }
+    });
+}
+
+pub fn save_arrays_that_are_freed_at_once() {
+    struct Made(Arc<CudaStream>, u8);
+    impl Serialize for Made {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            upload(&self.0, &[self.1; 1000]).serialize(serializer)
+        }
+    }
+    for stream in every_stream() {
+        assert_saves_as(
+            &[1, 2, 3].map(|byte| Made(stream.clone(), byte)),
+            &[1u8, 2, 3].map(|byte| marked(vec![byte; 1000])),
+        );
+    }
+}
+
+#[test]
+fn an_array_may_be_freed_as_soon_as_it_has_been_lent() {
+    on_every_driver(save_arrays_that_are_freed_at_once);
+}
+
+#[test]
+fn the_callers_context_is_left_as_it_was_on_any_thread() {
+    on_every_driver(|| {
+        let (array, other) = (upload(&new_stream(0), &[1u8; 10]), CudaContext::new(second_gpu()).unwrap());
+        let work = || {
+            let before = result::ctx::get_current().unwrap();
+            let text = treepack::to_vec(&array).unwrap();
+            let tree: Value = LoadOptions::new().device(Device::Gpu(0)).from_slice(&text).unwrap();
+            drop((tree, treepack::from_slice::<DeviceArray<u8>>(&text).unwrap()));
+            treepack::cuda::release_buffers();
+            assert_eq!(result::ctx::get_current().unwrap(), before);
+            before.is_some()
+        };
+        other.bind_to_thread().unwrap();
+        assert_eq!([work(), std::thread::scope(|scope| scope.spawn(work).join().unwrap())], [true, false]);
+    });
+}
+
+#[test]
+fn several_threads_may_save_and_load_at_once() {
+    on_every_driver(|| {
+        let round_trip = |seed| {
+            let data = noise(SLOT + 1000, seed);
+            let text = treepack::to_vec(&upload(&new_stream(0), &data)).unwrap();
+            assert!(download(&treepack::from_slice::<DeviceArray<u8>>(&text).unwrap()) == data);
+        };
+        rayon::scope(|scope| (0..4).for_each(|seed| scope.spawn(move |_| round_trip(seed))));
+    });
+}

@@ -1,0 +1,5 @@
+//! What only the stand-in can show.
+
+mod biting;
+mod costs;
+mod failures;
