@@ -1,7 +1,7 @@
 //! A machine with no CUDA driver, on which any call into cudarc would panic.
 
-use treepack::cuda::{device_count, release_buffers};
-use treepack::{Array, Device, DeviceArray, ErrorKind, LoadOptions, Placement, Value};
+use treepack::cuda::{Device, device_count, release_buffers};
+use treepack::{Array, DeviceArray, ErrorKind, LoadOptions, Placement, Value};
 use treepack_tests::assert_mentions;
 
 #[test]

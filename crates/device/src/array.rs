@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut, DeviceRepr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use treepack_codec::internal::{Lent, Receiver, check_layout, lend, receive};
-use treepack_codec::{Array, Element, Result, Target, Value};
+use treepack_codec::{Array, DType, Element, Result, Target, Value};
 
 use crate::destination::Device;
 use crate::memory::{AnyMemory, ForeignMemory, Memory};
@@ -59,7 +59,7 @@ impl<T: DeviceElement> DeviceArray<T> {
         };
         receiver.reserve(array.byte_len())?;
         if let Some(shared) = typed::<T>(&array).filter(|_| is_on(&array, &stream)) {
-            return Ok(Self { shape, memory: Cuda(Memory::copy_of(shared)?) });
+            return Ok(Self { shape, memory: Cuda(Memory::copy_of(&shared.as_view())?) });
         }
         let mut memory = Cuda(Memory::allocate(&stream, array.len())?);
         receiver.upload(&array, &mut memory, true)?;
@@ -93,8 +93,10 @@ impl<T: DeviceElement> DeviceArray<T> {
 }
 
 fn typed<T: DeviceElement>(array: &Array) -> Option<&CudaSlice<T>> {
-    // A big-endian array of `T` is held as bytes, and so is one of bools from a file.
-    AnyMemory::of(array.resident()?)?.typed().filter(|_| *array.dtype() == T::DTYPE)
+    // The untyped form lets bools be any byte.
+    AnyMemory::of(array.resident()?)?
+        .typed()
+        .filter(|_| *array.dtype() == T::DTYPE && T::DTYPE != DType::BOOL)
 }
 
 fn stream_of(array: &Array) -> Option<Arc<CudaStream>> {

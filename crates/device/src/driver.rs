@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::fmt::Display;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use cudarc::driver::sys::{CUcontext, CUresult};
-use cudarc::driver::{CudaContext, DriverError, result};
+use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use libloading::Library;
 use treepack_codec::{Error, ErrorKind, Result};
 
@@ -72,11 +72,28 @@ pub(crate) fn keeping_context<T>(work: impl FnOnce() -> Result<T>) -> Result<T> 
 
 /// Runs `work` with `context` current, which cudarc's `result` functions do not see to.
 pub(crate) fn in_context<T>(context: &CudaContext, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    keeping_context(|| bind(context.cu_ctx()).and_then(|()| work()))
+    // cudarc keeps a destructor's error for the next call. That is no reason to lose a checkpoint, so
+    // it waits for the caller's own next call.
+    let earlier = context.check_err();
+    let outcome = keeping_context(|| bind(context.cu_ctx()).and_then(|()| work()));
+    context.record_err(earlier);
+    outcome
+}
+
+/// The stream for copies that have to come after the work on `stream`.
+///
+/// The per-thread handle means another stream on each thread. The default stream comes after all of them.
+pub(crate) fn copy_stream(stream: &Arc<CudaStream>) -> Arc<CudaStream> {
+    const PER_THREAD: usize = 2;
+    if stream.cu_stream().addr() == PER_THREAD { stream.context().default_stream() } else { stream.clone() }
 }
 
 /// Drops `resource`, whose destructor needs `context` or may bind it, and which keeps that context alive.
 pub(crate) fn drop_in_context<T>(context: CUcontext, resource: T) {
+    // There is nothing to restore then, and the resource may be the last thing that keeps the context.
+    if result::ctx::get_current() == Ok(Some(context)) {
+        return drop(resource);
+    }
     let mut resource = Some(resource);
     // A destructor has nobody to tell. If the driver refuses the context, it is dropped without.
     let _ = keeping_context(|| bind(context).map(|()| resource = None));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cudarc::driver::{CudaSlice, CudaView};
+use cudarc::driver::{CudaSlice, CudaView, CudaViewMut};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use treepack_codec::internal::{Receiver, check_layout, receive};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result, Value};
@@ -10,12 +10,12 @@ use treepack_codec::{Array, DType, Error, ErrorKind, Result, Value};
 use crate::array::{DeviceArray, DeviceElement, is_on, stream_for};
 use crate::destination::Device;
 use crate::memory::{AnyMemory, ForeignMemory, Memory};
-use crate::transfer::Bytes;
+use crate::transfer::{Bytes, BytesMut};
 
 /// An [`Array`] whose data is on a GPU, exactly as a file has it. It can have any dtype, and a hint.
 ///
 /// This is how a `Value` holds device arrays: `From` puts one in a tree, and `TryFrom<Array>` takes one
-/// out, with no copy either way. Clones share the memory, which cannot be changed.
+/// out, with no copy either way. Clones share the memory.
 #[derive(Clone)]
 pub struct DynDeviceArray(Array);
 
@@ -66,9 +66,28 @@ impl DynDeviceArray {
         memory.bytes()
     }
 
+    /// The data, for a kernel, a copy or a [`byte_target`](crate::byte_target) to write. `None` if a clone
+    /// shares it.
+    pub fn as_bytes_mut(&mut self) -> Option<CudaViewMut<'_, u8>> {
+        Some(AnyMemory::of_mut(self.0.resident_mut()?)?.bytes_mut())
+    }
+
+    /// The data as a slice. It is copied if a clone shares it, if it is foreign, or if its dtype is one that
+    /// [`into_typed`](Self::into_typed) gives with no copy.
+    pub fn into_bytes(self) -> Result<CudaSlice<u8>> {
+        let is_bytes =
+            self.0.resident().and_then(AnyMemory::of).is_some_and(|memory| memory.typed::<u8>().is_some());
+        match if is_bytes { self.0.into_resident() } else { Err(self.0) } {
+            Ok(resident) => AnyMemory::into_typed(resident),
+            Err(array) => Memory::copy_of(&Self(array).as_bytes())?,
+        }
+        .into_slice()
+    }
+
     /// The array with its element type, which must be its dtype. It stays on its stream.
     ///
-    /// It is copied if a clone shares it, if it was made from bytes or if its bytes need converting.
+    /// It is copied if a clone shares it, if it was made from bytes, or if it is big-endian or of bools. An
+    /// error drops the array, so check its dtype first.
     pub fn into_typed<T: DeviceElement>(self) -> Result<DeviceArray<T>> {
         DeviceArray::receive(self.0, None, Receiver::default())
     }

@@ -5,15 +5,16 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceSlice, DriverError, result};
+use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceSlice};
 use treepack_codec::internal::Resident;
 use treepack_codec::{DType, Element, Error, ErrorKind, Result};
 
 use crate::array::DeviceElement;
 use crate::destination::with_untracked_context;
-use crate::driver::{OrFail, drop_in_context, in_context};
+use crate::driver::{OrFail, copy_stream, device_error, drop_in_context, in_context};
 use crate::transfer::{Bytes, BytesMut, Cuda};
 
 type Owner = Box<dyn Any + Send + Sync>;
@@ -31,8 +32,11 @@ impl ForeignMemory {
     ///
     /// # Safety
     ///
-    /// The memory and the stream must belong to that GPU's primary context, and stay valid until `owner` is
-    /// dropped. No other stream may write the memory while treepack copies it.
+    /// - The memory and the stream must belong to that GPU's primary context.
+    /// - The memory must stay valid until `owner` is dropped.
+    /// - The stream must outlive every array, slice and save that comes of this memory, copies included.
+    /// - No other stream may write the memory while treepack copies it.
+    /// - If it becomes an array of `bool`, each byte must be 0 or 1.
     pub unsafe fn new(
         pointer: u64,
         bytes: usize,
@@ -114,24 +118,34 @@ impl<T: DeviceElement> Memory<CudaSlice<T>> {
     /// Memory with any content, for the caller to fill.
     pub fn allocate(stream: &Arc<CudaStream>, len: usize) -> Result<Self> {
         let (context, bytes) = (stream.context(), len.saturating_mul(size_of::<T>()));
-        let allocate = || -> Result<_, DriverError> {
-            // SAFETY: whoever gets it fills it before anything reads it.
-            unsafe {
-                // The older allocator refuses a size of zero.
-                if len == 0 && !context.has_async_alloc() {
-                    return Ok(stream.upgrade_device_ptr(result::malloc_sync(1)?, 0));
-                }
-                stream.alloc(len)
-            }
-        };
         let action = format_args!("allocate {bytes} bytes on GPU {}", context.ordinal());
-        in_context(context, || allocate().map(Self::new).or_cannot(action))
+        // SAFETY: whoever gets it fills it before anything reads it.
+        let memory =
+            in_context(context, || unsafe { stream.alloc(len.max(1)) }.map(Self::new).or_cannot(action))?;
+        if len == 0 { memory.emptied() } else { Ok(memory) }
     }
 
-    pub fn copy_of(slice: &CudaSlice<T>) -> Result<Self> {
-        let (mut copy, context) = (Self::allocate(slice.stream(), slice.len())?, slice.context());
-        if !slice.is_empty() {
-            let mut run = || slice.stream().memcpy_dtod(slice, &mut **copy.slice).and(context.check_err());
+    /// Drivers differ on a size of zero, so an empty slice has one element behind it.
+    fn emptied(self) -> Result<Self> {
+        let stream = self.stream();
+        in_context(stream.context(), || {
+            let pointer = self.into_parts().0.leak();
+            // SAFETY: it is the allocation that has just been given up.
+            let upgrade = || unsafe { stream.upgrade_device_ptr(pointer, 0) };
+            // cudarc panics if it cannot make the slice's events.
+            let slice = catch_unwind(AssertUnwindSafe(upgrade));
+            slice.map(Self::new).map_err(|_| device_error("cannot make the events of an empty array"))
+        })
+    }
+
+    /// The copy has ended when this returns.
+    pub fn copy_of(source: &CudaView<'_, T>) -> Result<Self> {
+        let (mut copy, stream) =
+            (Self::allocate(source.stream(), source.len())?, copy_stream(source.stream()));
+        if !source.is_empty() {
+            let mut run =
+                || stream.memcpy_dtod(source, &mut **copy.slice).and_then(|()| stream.synchronize());
+            let context = stream.context();
             in_context(context, || {
                 run().or_cannot(format_args!("copy an array on GPU {}", context.ordinal()))
             })?;
@@ -148,7 +162,7 @@ impl<T: DeviceElement> Memory<CudaSlice<T>> {
     }
 
     pub fn into_slice(self) -> Result<CudaSlice<T>> {
-        let own = if self.owner.is_some() { Self::copy_of(&self.slice)? } else { self };
+        let own = if self.owner.is_some() { Self::copy_of(&self.slice.as_view())? } else { self };
         Ok(*own.into_parts().0)
     }
 
@@ -179,6 +193,10 @@ impl AnyMemory {
 
     pub fn of(resident: &dyn Resident) -> Option<&Self> {
         (resident as &dyn Any).downcast_ref().map(|Cuda(memory)| memory)
+    }
+
+    pub fn of_mut(resident: &mut dyn Resident) -> Option<&mut Self> {
+        (resident as &mut dyn Any).downcast_mut().map(|Cuda(memory)| memory)
     }
 
     pub fn typed<T: DeviceElement>(&self) -> Option<&CudaSlice<T>> {
@@ -221,7 +239,9 @@ impl<S: Slice + ?Sized> Drop for Memory<S> {
             return drop_in_context(context, (slice, stream));
         }
         // The owner knows nothing of the copies that may still be under way.
-        let _ = in_context(stream.context(), || stream.synchronize().or_cannot("wait for the stream"));
+        let _ = in_context(stream.context(), || {
+            copy_stream(&stream).synchronize().or_cannot("wait for the stream")
+        });
         slice.forget_the_memory();
         drop_in_context(context, stream);
     }

@@ -10,7 +10,7 @@ use cudarc::driver::{
 use treepack_codec::Result;
 use treepack_codec::internal::{Remote, RemoteMut, Slot};
 
-use crate::driver::{OrFail, device_error, in_context};
+use crate::driver::{OrFail, copy_stream, device_error, in_context};
 use crate::slot::PinnedSlot;
 
 /// Device memory, seen as bytes.
@@ -69,7 +69,7 @@ impl<B: Bytes> Remote for Cuda<B> {
 
     fn start_read(&self, range: Range<usize>, slot: &mut dyn Slot) -> Result<()> {
         let all = self.0.bytes();
-        let (part, stream) = (all.try_slice(range).ok_or_else(out_of_bounds)?, all.stream());
+        let (part, stream) = (all.try_slice(range).ok_or_else(out_of_bounds)?, &copy_stream(all.stream()));
         let host = PinnedSlot::of(slot)?.give(part.len(), stream)?;
         // SAFETY: both ranges have this length, and the slot leaves its own alone until the copy ends.
         let copy = |device| unsafe {
@@ -82,7 +82,7 @@ impl<B: Bytes> Remote for Cuda<B> {
 impl<B: BytesMut> RemoteMut for Cuda<B> {
     fn start_write(&mut self, range: Range<usize>, slot: &mut dyn Slot) -> Result<()> {
         let mut all = self.0.bytes_mut();
-        let (stream, len) = (all.stream().clone(), range.len());
+        let (stream, len) = (copy_stream(all.stream()), range.len());
         let mut part = all.try_slice_mut(range).ok_or_else(out_of_bounds)?;
         let host = PinnedSlot::of(slot)?.give(len, &stream)?;
         // SAFETY: as for reading.

@@ -63,7 +63,7 @@ impl Matrix for OnHost {
 #[cfg(feature = "cuda")]
 impl Matrix for treepack::DeviceArray<f32> {
     fn keep(values: Array2<f32>) -> Result<Self> {
-        Ok(Self::from_array(values.into(), treepack::Device::Gpu(0))?)
+        Ok(Self::from_array(values.into(), treepack::cuda::Device::Gpu(0))?)
     }
 
     fn fetch(&self) -> Result<Array2<f32>> {

@@ -22,7 +22,7 @@ pub use treepack_codec::{
 
 #[cfg(feature = "cuda")]
 #[doc(no_inline)]
-pub use crate::cuda::{Device, DeviceArray};
+pub use crate::cuda::DeviceArray;
 pub use crate::format::Format;
 pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_into};
 pub use crate::save::{SaveOptions, save, to_vec, to_writer};

@@ -98,7 +98,7 @@ impl LoadOptions {
     ///
     /// It has no effect on [`open`](Self::open), which reads no array, or on buffers that are restored.
     #[cfg(feature = "cuda")]
-    pub fn device(mut self, device: impl Into<crate::Device>) -> Self {
+    pub fn device(mut self, device: impl Into<crate::cuda::Device>) -> Self {
         self.settings.destinations.device = Some(Arc::new(device.into()));
         self
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use treepack::cuda::cudarc::driver::{CudaContext, DevicePtr};
-use treepack::cuda::{DeviceElement, DeviceView, ForeignMemory};
-use treepack::{Array, Device, DeviceArray, Dialect, ErrorKind, LoadOptions, SaveOptions, Value, bf16, f16};
+use treepack::cuda::{Device, DeviceElement, DeviceView, ForeignMemory};
+use treepack::{Array, DeviceArray, Dialect, ErrorKind, LoadOptions, SaveOptions, Value, bf16, f16};
 use treepack_tests::{array_of, assert_mentions, noise};
 
 use crate::harness::*;

@@ -1,8 +1,8 @@
 //! Where a load goes.
 
 use ndarray::Array1;
-use treepack::cuda::device_count;
-use treepack::{Array, Device, DeviceArray, ErrorKind, Limits, LoadOptions, Value};
+use treepack::cuda::{Device, device_count};
+use treepack::{Array, DeviceArray, ErrorKind, Limits, LoadOptions, Value};
 use treepack_tests::assert_mentions;
 
 use crate::harness::*;
@@ -73,5 +73,21 @@ fn a_chosen_limit_covers_device_memory() {
                 .map_err(|error| error.kind())
         };
         assert_eq!([load(90_000), load(110_000)], [Err(ErrorKind::Limit), Ok(2)]);
+    });
+}
+
+#[test]
+fn a_job_that_runs_on_a_thread_while_it_waits_in_a_load_is_no_part_of_that_load() {
+    on_every_driver(|| {
+        let json = serde_json::to_string(&marked(vec![1u8])).unwrap();
+        let (sender, ordinals) = std::sync::mpsc::channel();
+        // Progress is reported from where rayon would run such a job.
+        let options = LoadOptions::new().device(Device::Gpu(second_gpu())).progress(move |_, _| {
+            sender
+                .send(serde_json::from_str::<DeviceArray<u8>>(&json).unwrap().as_slice().ordinal())
+                .unwrap();
+        });
+        options.from_slice::<Vec<DeviceArray<u8>>>(&host_and_device()).unwrap();
+        assert_eq!(ordinals.try_iter().max(), Some(0));
     });
 }

@@ -5,6 +5,7 @@
 mod arrays;
 mod choosing;
 mod harness;
+mod memory;
 mod ordering;
 mod restoring;
 mod stand_in;

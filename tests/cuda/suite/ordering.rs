@@ -3,19 +3,30 @@
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
-use treepack::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut, result};
-use treepack::{Device, DeviceArray, LoadOptions, Targets, Value};
+use treepack::cuda::Device;
+use treepack::cuda::cudarc::driver::sys::CUresult;
+use treepack::cuda::cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DriverError, result,
+};
+use treepack::{DeviceArray, LoadOptions, Targets, Value};
 use treepack_tests::noise;
 
 use crate::harness::*;
 
 const LEN: usize = 1 << 20;
 
+/// Queues some tens of milliseconds of work on a GPU.
+fn keep_busy(stream: &Arc<CudaStream>) -> CudaSlice<u8> {
+    let takes_time = is_real() && std::env::var_os("TREEPACK_TEST_REHEARSAL").is_none();
+    let mut scratch = stream.alloc_zeros::<u8>(if takes_time { 1 << 30 } else { 1 }).unwrap();
+    (0..100).for_each(|_| stream.memset_zeros(&mut scratch).unwrap());
+    scratch
+}
+
 /// Queues a write of `byte` behind enough work that a GPU has not reached it when this returns.
 fn write_late(stream: &Arc<CudaStream>, byte: u8, to: &mut impl DevicePtrMut<u8>) -> [CudaSlice<u8>; 2] {
     let source = stream.clone_htod(&vec![byte; LEN]).unwrap();
-    let mut scratch = stream.alloc_zeros::<u8>(if is_real() { 1 << 30 } else { 1 }).unwrap();
-    (0..100).for_each(|_| stream.memset_zeros(&mut scratch).unwrap());
+    let scratch = keep_busy(stream);
     stream.memcpy_dtod(&source, to).unwrap();
     // Freeing them may wait for the stream.
     [source, scratch]
@@ -49,18 +60,60 @@ fn a_save_waits_for_what_cudarc_tracked_on_another_stream() {
     on_every_driver(save_after_work_on_another_stream);
 }
 
-pub fn load_and_read_on_another_stream() {
-    let (data, stream, other) = (noise(4 * SLOT, 1), new_stream(0), new_stream(0));
-    let text = treepack::to_vec(&marked(data.clone())).unwrap();
-    let loaded: DeviceArray<u8> = LoadOptions::new().device(&stream).from_slice(&text).unwrap();
-    // By its address, so that cudarc's tracking cannot help.
-    let address = treepack::cuda::cudarc::driver::DevicePtr::device_ptr(loaded.as_slice(), &stream).0;
-    let mut found = vec![0u8; data.len()];
+/// By the array's address, so that cudarc's tracking cannot help.
+fn read_on(other: &CudaStream, array: &DeviceArray<u8>) -> Vec<u8> {
+    let (slice, mut found) = (array.as_slice(), vec![0u8; array.as_slice().len()]);
+    let address = slice.device_ptr(slice.stream()).0;
     // SAFETY: both sides have this length, and the stream is waited for.
     unsafe { result::memcpy_dtoh_async(&mut found, address, other.cu_stream()) }
         .and(other.synchronize())
         .unwrap();
-    assert!(found == data);
+    found
+}
+
+pub fn load_and_read_on_another_stream() {
+    let (stream, other) = (new_stream(0), new_stream(0));
+    for data in [noise(4 * SLOT, 1), noise(1000, 2)] {
+        let text = treepack::to_vec(&marked(data.clone())).unwrap();
+        let _kept = keep_busy(&stream);
+        assert!(read_on(&other, &LoadOptions::new().device(&stream).from_slice(&text).unwrap()) == data);
+    }
+}
+
+#[test]
+fn the_copy_of_a_shared_array_is_ready_for_any_stream() {
+    on_every_driver(|| {
+        let (stream, other) = (new_stream(0), new_stream(0));
+        let (tree, _kept) = (Value::from(upload(&stream, &[5u8; 10])), keep_busy(&stream));
+        assert_eq!(read_on(&other, &treepack::from_value(tree.clone()).unwrap()), [5; 10]);
+    });
+}
+
+#[test]
+fn another_thread_waits_for_the_per_thread_stream_that_did_the_work() {
+    on_every_driver(|| {
+        let stream = CudaContext::new(0).unwrap().per_thread_stream();
+        let mut array = upload(&stream, &vec![0u8; LEN]);
+        let _kept = write_late(&stream, 7, &mut array.as_view_mut());
+        std::thread::scope(|scope| drop(scope.spawn(|| assert_saves_as(&array, &marked(vec![7u8; LEN])))));
+
+        let _kept = write_late(&stream, 9, &mut array.as_view_mut());
+        let restore =
+            || Value::from(marked(vec![8u8; LEN])).restore_into(Targets::new().with("", &mut array));
+        std::thread::scope(|scope| scope.spawn(restore).join()).unwrap().unwrap();
+        assert!(download(&array) == vec![8; LEN]);
+    });
+}
+
+#[test]
+fn an_error_that_cudarc_kept_from_earlier_is_left_for_the_caller() {
+    on_every_driver(|| {
+        let (array, earlier) =
+            (upload(&new_stream(0), &[1u8]), Err(DriverError(CUresult::CUDA_ERROR_INVALID_CONTEXT)));
+        array.as_slice().context().record_err(earlier);
+        assert_saves_as(&array, &marked(vec![1u8]));
+        assert_eq!(array.as_slice().context().check_err(), earlier);
+    });
 }
 
 #[test]

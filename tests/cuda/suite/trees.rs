@@ -2,8 +2,8 @@
 
 use ndarray::Array1;
 use serde::{Deserialize, Serialize};
-use treepack::cuda::DynDeviceArray;
-use treepack::{Array, Device, DeviceArray, ErrorKind, LoadOptions, Placement, Value};
+use treepack::cuda::{Device, DynDeviceArray};
+use treepack::{Array, DeviceArray, ErrorKind, LoadOptions, Placement, Value};
 use treepack_tests::{array_of, every_node, noise};
 
 use crate::harness::*;
@@ -96,5 +96,23 @@ fn the_untyped_form_converts_both_ways() {
             treepack::from_slice(&treepack::to_vec(&Value::bytes([5])).unwrap()).unwrap();
         assert_eq!(format!("{loaded:?}"), "uint8[1] on device as bytes");
         assert_eq!(DynDeviceArray::try_from(marked(vec![1u8])).unwrap_err().kind(), ErrorKind::Mismatch);
+    });
+}
+
+#[test]
+fn a_dtype_that_is_held_as_bytes_can_be_restored_into_and_taken_out() {
+    on_every_driver(|| {
+        let eighths = |bytes: [u8; 2]| Value::from(marked(array_of("float8_e4m3fn", &[2], bytes.to_vec())));
+        let mut array: DynDeviceArray = treepack::from_value(eighths([1, 2])).unwrap();
+        let (mut shared, dtype) = (array.clone(), array.as_array().dtype().clone());
+        assert!(shared.as_bytes_mut().is_none());
+        let before = shared.into_bytes().unwrap();
+
+        let target = treepack::cuda::byte_target(dtype, &[2], array.as_bytes_mut().unwrap()).unwrap();
+        eighths([3, 4]).restore_into(treepack::Targets::new().with("", target)).unwrap();
+        assert_eq!(
+            [before, array.into_bytes().unwrap()].map(|bytes| download(&bytes.into())),
+            [[1, 2], [3, 4]]
+        );
     });
 }

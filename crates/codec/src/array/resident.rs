@@ -24,6 +24,15 @@ impl Array {
         if let Data::Resident(memory) = &self.body.data { Some(&**memory) } else { None }
     }
 
+    /// `None` too if a clone shares it.
+    pub fn resident_mut(&mut self) -> Option<&mut dyn Resident> {
+        if let Data::Resident(memory) = &mut Arc::get_mut(&mut self.body)?.data {
+            Some(&mut **memory)
+        } else {
+            None
+        }
+    }
+
     /// Gives the array back if a clone shares it, or if it is not resident.
     pub fn into_resident(mut self) -> Result<Box<dyn Resident>, Self> {
         let Some(body) = Arc::get_mut(&mut self.body) else { return Err(self) };

@@ -57,6 +57,8 @@ pub(super) struct Load {
     ahead: Cell<Option<Box<ReadAhead>>>,
     pub destinations: Destinations,
     uploader: Cell<Option<Box<Uploader>>>,
+    /// It is waiting for the threads, so whatever runs on this one is a job of someone else's.
+    is_waiting: Cell<bool>,
     /// `untagged` drops errors, but damage must not pass for the wrong variant.
     failure: Cell<Option<Error>>,
 }
@@ -89,6 +91,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
         ahead: Cell::new(has_lazy_arrays.then(|| Box::new(ReadAhead::of(&tree)))),
         destinations,
         uploader: Cell::new(None),
+        is_waiting: Cell::new(false),
         failure: Cell::new(None),
     });
     LOADS.with_borrow_mut(|loads| loads.push(load.clone()));
@@ -137,13 +140,18 @@ impl Load {
 
     fn read_lazy(&self, node: &mut Value, mut ahead: Box<ReadAhead>) -> Result<()> {
         let mut budget = self.budget.get();
-        let result = match node {
+        let result = self.waiting(|| match node {
             Value::Array(array) if !array.is_loaded() => ahead.read(array, &mut budget),
             other => other.load_within(&mut budget),
-        };
+        });
         self.ahead.set(Some(ahead));
         self.budget.set(budget);
         result.map_err(|error| self.fail(error))
+    }
+
+    fn waiting<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.is_waiting.set(true);
+        (work(), self.is_waiting.set(false)).0
     }
 
     /// Fails the whole load, whatever becomes of the error that this returns.
@@ -164,7 +172,11 @@ impl Load {
             _ => {}
         }
         // `untagged` has dropped the copy of the variant before, which the budget has paid for.
-        if is_again { node.load().map_err(|error| self.fail(error)) } else { self.read(&mut node) }?;
+        if is_again {
+            self.waiting(|| node.load()).map_err(|error| self.fail(error))
+        } else {
+            self.read(&mut node)
+        }?;
         Ok(node)
     }
 
@@ -196,7 +208,7 @@ impl Load {
     /// The array in memory if it is small or was read with another, and else as it is.
     pub fn read_ahead_of(&self, array: &Array) -> Array {
         let mut ahead = self.ahead.take();
-        let loaded = ahead.as_mut().and_then(|ahead| ahead.take_if_small(array, &self.budget.get()));
+        let loaded = self.waiting(|| ahead.as_mut()?.take_if_small(array, &self.budget.get()));
         self.ahead.set(ahead);
         loaded.unwrap_or_else(|| array.clone())
     }
@@ -208,7 +220,7 @@ impl Load {
 
     pub fn send(&self, uploads: &mut [Upload<'_>]) -> Result<()> {
         let mut uploader = self.uploader.take().unwrap_or_default();
-        uploader.send(uploads).map(|()| self.uploader.set(Some(uploader)))
+        self.waiting(|| uploader.send(uploads)).map(|()| self.uploader.set(Some(uploader)))
     }
 
     fn claim_parked(&self, number: usize, wanted: Wanted) -> Option<Result<Value>> {
@@ -236,9 +248,9 @@ pub(super) fn claim(bytes: &[u8], wanted: Wanted) -> Option<Result<Value>> {
     Some(claimed.unwrap_or_else(|| Err(swallowed())))
 }
 
-/// The innermost load on this thread.
+/// The load that the caller is a part of.
 pub(super) fn current_load() -> Option<Rc<Load>> {
-    LOADS.with_borrow(|loads| loads.last().cloned())
+    LOADS.with_borrow(|loads| loads.last().filter(|load| !load.is_waiting.get()).cloned())
 }
 
 /// Stops a handle that some other type kept from being saved in place of its array.

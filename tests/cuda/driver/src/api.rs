@@ -142,6 +142,8 @@ api! { |driver|
     }
 
     fn cuMemAllocAsync(address: Out<'_, u64>, len: usize, stream: usize) {
+        // Drivers differ on this. It is served, for candle's sake, but counted.
+        driver.counts.violations += usize::from(len == 0);
         give(address, driver.allocate(driver.stream(stream)?.gpu(), len)?)
     }
 
@@ -208,6 +210,6 @@ api! { |driver|
             return Ok(());
         }
         driver.memory.check(stream.gpu(), to, len)?;
-        driver.queue(stream, Work::Put { bytes: vec![byte; len], to }).map(drop)
+        driver.queue(stream, Work::Fill { byte, to, len }).map(drop)
     }
 }

@@ -39,6 +39,7 @@ pub enum Work {
     ToDevice { from: usize, to: u64, len: usize },
     Within { from: u64, to: u64, len: usize },
     Put { bytes: Vec<u8>, to: u64 },
+    Fill { byte: u8, to: u64, len: usize },
     Free(u64),
     Wait(Point),
     Nothing,
@@ -100,6 +101,7 @@ impl Streams {
                     memory.range(to, len)?.copy_from_slice(&bytes);
                 }
                 Work::Put { bytes, to } => memory.range(to, bytes.len())?.copy_from_slice(&bytes),
+                Work::Fill { byte, to, len } => memory.range(to, len)?.fill(byte),
                 Work::Free(address) => memory.free(address),
                 Work::Wait(point) => self.run_until(point, memory)?,
                 Work::Nothing => {}

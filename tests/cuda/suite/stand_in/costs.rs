@@ -1,14 +1,11 @@
-//! Waits, threads, pinned memory and host memory, by counting.
+//! Waits and pinned memory, by counting.
 
 use std::io::{self, Write};
 
-use treepack::{Device, DeviceArray, LoadOptions, SaveOptions, Targets, Value};
-use treepack_tests::counting::{Counting, peak_during};
+use treepack::cuda::Device;
+use treepack::{DeviceArray, LoadOptions, Targets, Value};
 
 use crate::harness::*;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_thousand_biases_cost_one_wait_and_no_new_pinned_memory() {
@@ -59,36 +56,5 @@ fn a_save_leaves_other_streams_alone_and_writes_while_copies_are_queued() {
         treepack::to_writer(&mut watcher, &array).unwrap();
         assert!(watcher.0 > Some(SLOT), "{:?}", watcher.0);
         assert_eq!(report(false).queued_bytes, 5);
-    });
-}
-
-#[test]
-fn host_memory_stays_under_128_mib_and_one_thread_calls_the_driver() {
-    #[derive(serde::Serialize, serde::Deserialize)]
-    struct State {
-        /// Reading it also reads ahead into the device arrays.
-        on_host: treepack::Array,
-        on_gpu: Vec<DeviceArray<u8>>,
-    }
-    on_stand_in(Settings::default(), || {
-        let (stream, folder) = (new_stream(0), tempfile::tempdir().unwrap());
-        let lens = [900_000; 100].into_iter().chain([150 << 20, 20 << 20]);
-        let on_gpu = lens.map(|len| stream.alloc_zeros(len).unwrap().into()).collect();
-        let (mut state, file) =
-            (State { on_host: vec![1u8; 100_000].into(), on_gpu }, folder.path().join("a.json"));
-        let check = |work: &mut dyn FnMut()| {
-            treepack::cuda::release_buffers();
-            let (heap, counts) = counting(Settings::default(), || peak_during(work).1);
-            assert!(heap + counts.peak_pinned_bytes < 128 << 20, "{heap} bytes and {counts:?}");
-            assert_eq!(counts.calling_threads, 1);
-        };
-        check(&mut || SaveOptions::new().sync(false).save(&file, &state).unwrap());
-        check(&mut || drop(treepack::load::<State>(&file).unwrap()));
-        check(&mut || drop(LoadOptions::new().device(&stream).load::<Value>(&file).unwrap()));
-        check(&mut || {
-            let targets =
-                state.on_gpu.iter_mut().enumerate().map(|(index, array)| (format!("on_gpu/{index}"), array));
-            treepack::restore_into(&file, targets.collect()).unwrap();
-        });
     });
 }

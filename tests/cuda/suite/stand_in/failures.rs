@@ -4,8 +4,8 @@ use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use treepack::cuda::cudarc::driver::{CudaContext, result};
-use treepack::cuda::release_buffers;
-use treepack::{Device, DeviceArray, ErrorKind, LoadOptions, Result, SaveOptions, Targets, Value};
+use treepack::cuda::{Device, release_buffers};
+use treepack::{DeviceArray, ErrorKind, LoadOptions, Result, SaveOptions, Targets, Value};
 use treepack_tests::{assert_mentions, noise};
 
 use crate::choosing::host_and_device;
