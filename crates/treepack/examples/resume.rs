@@ -1,7 +1,7 @@
 //! Trains a small network, saves it half way, loads it, and shows that the resumed run ends with the
 //! same bits as one that was never stopped.
 //!
-//! `cargo run --release --example resume [FILE]`
+//! `cargo run --release -p treepack --example resume [FILE]`
 //!
 //! With `--features cuda` and a GPU, the state lives on the GPU, and is saved from there and loaded to
 //! there. The arithmetic stays on the CPU, so that the example needs no kernels.

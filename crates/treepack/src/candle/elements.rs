@@ -20,6 +20,7 @@ macro_rules! with_element {
         }
     };
 }
+#[cfg(feature = "cuda")]
 pub(super) use with_element;
 
 const NAMES: [(CandleType, &str); 10] = [
