@@ -172,3 +172,9 @@ fn what_the_reader_would_refuse_cannot_be_built() {
     }
     assert!("9".repeat(4301).parse::<treepack::Int>().is_err());
 }
+
+#[test]
+fn more_arrays_than_one_batch_holds_keep_their_order() {
+    let tree = Value::list((0..20_000u32).map(|index| Array::from(vec![index; 20])));
+    assert!(parse(&native(&tree)) == tree);
+}

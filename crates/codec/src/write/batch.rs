@@ -9,6 +9,8 @@ use crate::remote::{Remote, Slot, fitting};
 
 /// How much of the smaller lent arrays is copied aside, so that they can share the threads.
 const STAGING: usize = 4 << 20;
+/// Enough small arrays to be worth the threads, and few enough for their list to stay in the cache.
+const PIECES: usize = 8192;
 
 /// What is written in one go, with the memory that holds what is not in the tree itself.
 #[derive(Default)]
@@ -38,6 +40,11 @@ pub(super) enum Keeper {
 impl Batch {
     pub fn push_whole(&mut self, hole: usize, len: usize, keeper: Keeper) {
         self.pieces.push(Piece { hole, range: 0..len, keeper });
+    }
+
+    /// One with a slot is full only when the slot is, since writing it costs a wait.
+    pub fn is_full(&self) -> bool {
+        self.pieces.len() >= PIECES && self.slot.is_none()
     }
 
     pub fn can_stage(&self, len: usize) -> bool {

@@ -66,6 +66,10 @@ impl<'a> Stream<'a> {
     /// Takes in the arrays that the tree holds itself, up to the next one that it does not.
     fn next_awaited(&mut self) -> Result<Option<usize>> {
         while let Some(array) = self.output.layout.holes.get(self.next_hole).map(|hole| hole.array) {
+            // With no slot in the open batch, there are no closed ones before it.
+            if self.open.is_full() {
+                self.output.write(&mut self.open, None, false)?;
+            }
             let hole = self.next_hole;
             self.next_hole += 1;
             match array.source().remote() {
