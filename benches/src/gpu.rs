@@ -9,7 +9,7 @@ use treepack::cuda::cudarc::driver::CudaContext;
 use treepack::{DeviceArray, LoadOptions, SaveOptions};
 
 use crate::Result;
-use crate::large::{ROUNDS, timed};
+use crate::large::{ROUNDS, timed, timed_save};
 use crate::measure::{duration, extra_memory, medians};
 use crate::workloads::Weights;
 
@@ -40,7 +40,6 @@ pub fn run(title: &str, weights: Weights, folder: &Path) -> Result<()> {
     let (file, scratch, on_gpu) = (folder.join("gpu.json"), folder.join("scratch.json"), upload(&weights)?);
     let (unsynced, to_gpu) = (SaveOptions::new().sync(false), LoadOptions::new().device(&stream));
 
-    let then_remove = |seconds: Result<f64>| Ok(fs::remove_file(&scratch).and(Ok(seconds?))?);
     let through_vecs = || -> Result<_> {
         let copies = download(&on_gpu)?;
         Ok(unsynced.save(&scratch, &copies).map(|()| copies)?)
@@ -48,9 +47,9 @@ pub fn run(title: &str, weights: Weights, folder: &Path) -> Result<()> {
     let saves = medians(
         ROUNDS,
         [
-            &mut || then_remove(timed(bytes, through_vecs)),
-            &mut || then_remove(timed(bytes, || unsynced.save(&scratch, &weights))),
-            &mut || then_remove(timed(bytes, || unsynced.save(&scratch, &on_gpu))),
+            &mut || timed_save(&scratch, bytes, through_vecs),
+            &mut || timed_save(&scratch, bytes, || unsynced.save(&scratch, &weights)),
+            &mut || timed_save(&scratch, bytes, || unsynced.save(&scratch, &on_gpu)),
         ],
     )?;
 

@@ -19,20 +19,29 @@ pub fn timed<T, E: Into<Box<dyn std::error::Error>>>(
     time(work)
 }
 
+/// Always to a new file: freeing the old one's pages would be timed too.
+pub fn timed_save<T, E: Into<Box<dyn std::error::Error>>>(
+    file: &Path,
+    bytes: u64,
+    save: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<f64> {
+    let seconds = timed(bytes, save)?;
+    fs::remove_file(file)?;
+    Ok(seconds)
+}
+
 pub fn run(title: &str, weights: Weights, folder: &Path, python: Option<&Path>) -> Result<()> {
     let [ours, binary, jaxns, scratch] =
         ["native.json", "weights.safetensors", "jaxns.json", "scratch.json"].map(|name| folder.join(name));
     let (tree, bytes, unsynced) = (weights.to_tree(), weights.bytes(), SaveOptions::new().sync(false));
     println!("\n### {title}: {} MB in {} arrays\n", bytes / 1_000_000, weights.0.len());
 
-    // Always to a new file: freeing the old one's pages would be timed too.
-    let then_remove = |seconds: Result<f64>| Ok(fs::remove_file(&scratch).and(Ok(seconds?))?);
     let saves = medians(
         ROUNDS,
         [
-            &mut || then_remove(timed(bytes, || peers::save_safetensors(&scratch, &weights))),
-            &mut || then_remove(timed(bytes, || unsynced.save(&scratch, &tree))),
-            &mut || then_remove(timed(bytes, || unsynced.save(&scratch, &weights))),
+            &mut || timed_save(&scratch, bytes, || peers::save_safetensors(&scratch, &weights)),
+            &mut || timed_save(&scratch, bytes, || unsynced.save(&scratch, &tree)),
+            &mut || timed_save(&scratch, bytes, || unsynced.save(&scratch, &weights)),
         ],
     )?;
 

@@ -157,7 +157,9 @@ impl<'a, P: Into<String>, T: Into<Target<'a>>> Extend<(P, T)> for Targets<'a> {
 
 impl<'a, P: Into<String>, T: Into<Target<'a>>> FromIterator<(P, T)> for Targets<'a> {
     fn from_iter<I: IntoIterator<Item = (P, T)>>(targets: I) -> Self {
-        Self(targets.into_iter().map(|(path, target)| (path.into(), target.into())).collect())
+        let mut all = Self::new();
+        all.extend(targets);
+        all
     }
 }
 

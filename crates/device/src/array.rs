@@ -52,13 +52,14 @@ impl<T: DeviceElement> DeviceArray<T> {
     pub(crate) fn receive(array: Array, device: Option<&Device>, receiver: Receiver<'_>) -> Result<Self> {
         array.check_element::<T>()?;
         let (stream, shape) = (stream_for(&array, device)?, array.shape().to_vec());
-        let in_place = |array: &Array| is_on(array, &stream) && typed::<T>(array).is_some();
-        let array = match if in_place(&array) { array.into_resident() } else { Err(array) } {
-            Ok(resident) => return Ok(Self { shape, memory: Cuda(AnyMemory::into_typed(resident)) }),
+        // The untyped form lets bools be any byte, so they are converted, as big-endian elements are.
+        let is_usable = is_on(&array, &stream) && *array.dtype() == T::DTYPE && T::DTYPE != DType::BOOL;
+        let array = match if is_usable { AnyMemory::take_typed(array) } else { Err(array) } {
+            Ok(memory) => return Ok(Self { shape, memory: Cuda(memory) }),
             Err(array) => array,
         };
         receiver.reserve(array.byte_len())?;
-        if let Some(shared) = typed::<T>(&array).filter(|_| is_on(&array, &stream)) {
+        if is_usable && let Some(shared) = AnyMemory::of(&array).and_then(Memory::typed) {
             return Ok(Self { shape, memory: Cuda(Memory::copy_of(&shared.as_view())?) });
         }
         let mut memory = Cuda(Memory::allocate(&stream, array.len())?);
@@ -92,15 +93,8 @@ impl<T: DeviceElement> DeviceArray<T> {
     }
 }
 
-fn typed<T: DeviceElement>(array: &Array) -> Option<&CudaSlice<T>> {
-    // The untyped form lets bools be any byte.
-    AnyMemory::of(array.resident()?)?
-        .typed()
-        .filter(|_| *array.dtype() == T::DTYPE && T::DTYPE != DType::BOOL)
-}
-
 fn stream_of(array: &Array) -> Option<Arc<CudaStream>> {
-    array.resident().and_then(AnyMemory::of).map(Memory::stream)
+    AnyMemory::of(array).map(Memory::stream)
 }
 
 pub(crate) fn is_on(array: &Array, stream: &Arc<CudaStream>) -> bool {

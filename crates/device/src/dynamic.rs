@@ -60,7 +60,7 @@ impl DynDeviceArray {
 
     /// The data, for a kernel or a copy to read. It also gives the stream.
     pub fn as_bytes(&self) -> CudaView<'_, u8> {
-        let Some(memory) = self.0.resident().and_then(AnyMemory::of) else {
+        let Some(memory) = AnyMemory::of(&self.0) else {
             unreachable!("it is only ever made from memory on a GPU")
         };
         memory.bytes()
@@ -69,19 +69,13 @@ impl DynDeviceArray {
     /// The data, for a kernel, a copy or a [`byte_target`](crate::byte_target) to write. `None` if a clone
     /// shares it.
     pub fn as_bytes_mut(&mut self) -> Option<CudaViewMut<'_, u8>> {
-        Some(AnyMemory::of_mut(self.0.resident_mut()?)?.bytes_mut())
+        Some(AnyMemory::of_mut(&mut self.0)?.bytes_mut())
     }
 
     /// The data as a slice. It is copied if a clone shares it, if it is foreign, or if its dtype is one that
     /// [`into_typed`](Self::into_typed) gives with no copy.
     pub fn into_bytes(self) -> Result<CudaSlice<u8>> {
-        let is_bytes =
-            self.0.resident().and_then(AnyMemory::of).is_some_and(|memory| memory.typed::<u8>().is_some());
-        match if is_bytes { self.0.into_resident() } else { Err(self.0) } {
-            Ok(resident) => AnyMemory::into_typed(resident),
-            Err(array) => Memory::copy_of(&Self(array).as_bytes())?,
-        }
-        .into_slice()
+        AnyMemory::take_typed(self.0).or_else(|array| Memory::copy_of(&Self(array).as_bytes()))?.into_slice()
     }
 
     /// The array with its element type, which must be its dtype. It stays on its stream.
@@ -98,7 +92,7 @@ impl TryFrom<Array> for DynDeviceArray {
 
     /// Fails if the data is not on a GPU.
     fn try_from(array: Array) -> Result<Self> {
-        if array.resident().and_then(AnyMemory::of).is_some() {
+        if AnyMemory::of(&array).is_some() {
             return Ok(Self(array));
         }
         let message =

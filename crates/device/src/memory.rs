@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceSlice};
 use treepack_codec::internal::Resident;
-use treepack_codec::{DType, Element, Error, ErrorKind, Result};
+use treepack_codec::{Array, DType, Element, Error, ErrorKind, Result};
 
 use crate::array::DeviceElement;
 use crate::destination::with_untracked_context;
@@ -191,27 +191,32 @@ impl AnyMemory {
         Box::new(Cuda(self))
     }
 
-    pub fn of(resident: &dyn Resident) -> Option<&Self> {
-        (resident as &dyn Any).downcast_ref().map(|Cuda(memory)| memory)
+    /// The array's memory, if it is on a GPU.
+    pub fn of(array: &Array) -> Option<&Self> {
+        (array.resident()? as &dyn Any).downcast_ref().map(|Cuda(memory)| memory)
     }
 
-    pub fn of_mut(resident: &mut dyn Resident) -> Option<&mut Self> {
-        (resident as &mut dyn Any).downcast_mut().map(|Cuda(memory)| memory)
+    /// `None` too if a clone shares it.
+    pub fn of_mut(array: &mut Array) -> Option<&mut Self> {
+        (array.resident_mut()? as &mut dyn Any).downcast_mut().map(|Cuda(memory)| memory)
     }
 
     pub fn typed<T: DeviceElement>(&self) -> Option<&CudaSlice<T>> {
         (&**self.slice as &dyn Any).downcast_ref()
     }
 
-    /// For memory that [`typed`](Self::typed) has accepted.
-    pub fn into_typed<T: DeviceElement>(resident: Box<dyn Resident>) -> Memory<CudaSlice<T>> {
-        let checked = "the caller has checked the type";
-        let Ok(memory) = (resident as Box<dyn Any>).downcast::<Cuda<Self>>() else {
+    /// Takes the array's memory if that is a slice of `T` and no clone shares it, or gives the array back.
+    pub fn take_typed<T: DeviceElement>(array: Array) -> Result<Memory<CudaSlice<T>>, Array> {
+        if Self::of(&array).and_then(Self::typed::<T>).is_none() {
+            return Err(array);
+        }
+        let checked = "the type has just been checked";
+        let Ok(memory) = (array.into_resident()? as Box<dyn Any>).downcast::<Cuda<Self>>() else {
             unreachable!("{checked}")
         };
         let (slice, owner) = memory.0.into_parts();
         let Ok(slice) = (slice as Box<dyn Any>).downcast() else { unreachable!("{checked}") };
-        Memory { slice: ManuallyDrop::new(slice), owner }
+        Ok(Memory { slice: ManuallyDrop::new(slice), owner })
     }
 }
 

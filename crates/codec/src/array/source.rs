@@ -76,8 +76,8 @@ pub(crate) fn with_bytes<R>(
     }
 }
 
-/// How many of `bytes` the threads may share. None, if a device is involved: its streams may be the
-/// calling thread's own.
+/// How many of `bytes` the threads may share. None, if a device is involved: only the calling thread
+/// calls its driver.
 pub(crate) fn shareable<'a>(bytes: usize, sources: impl IntoIterator<Item = &'a dyn Source>) -> usize {
     if sources.into_iter().any(|source| source.remote().is_some()) { 0 } else { bytes }
 }
