@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use treepack::DType;
 
-/// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON.
+/// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON, .npy, .npz or
+/// safetensors.
 #[derive(Debug, Parser)]
 #[command(name = "treepack", version, max_term_width = 100)]
 #[command(after_help = "\
-Input may be gzip or zstd, and `-` is standard input or output.
+Input is told by its content, and may be gzip or zstd. `-` is standard input or output.
 Exit status: 0 on success, 1 for a bad file or a difference, 2 for bad usage.")]
 pub struct Cli {
     #[command(subcommand)]
@@ -45,12 +47,13 @@ pub struct Inspect {
     pub stats: bool,
 
     #[command(flatten)]
-    pub selection: Selection,
+    pub reading: Reading,
 }
 
 /// Read everything and check every checksum
 ///
-/// Files that jaxns wrote have no checksums, so for them it checks only that the data is whole and valid.
+/// .npy and safetensors files, and those that jaxns wrote, have no checksums, so for them it checks only that
+/// the data is whole and valid.
 #[derive(Debug, Args)]
 pub struct Verify {
     /// The files, or - for standard input
@@ -58,15 +61,17 @@ pub struct Verify {
     pub files: Vec<PathBuf>,
 }
 
-/// Write a file again, whole or in part, in either dialect
+/// Write a file again, whole or in part, in any format
 ///
+/// A .npy file holds one array, and the other formats any tree. A further .gz or .zst on OUT compresses it.
 /// The output replaces any old file only when it is complete, so IN and OUT may be the same.
 #[derive(Debug, Args)]
 #[command(after_help = "\
 Examples:
   treepack convert from_jaxns.json state.json
-  treepack convert state.json params.json --select /params
-  treepack convert state.json - --dialect jaxns | gzip > state.json.gz")]
+  treepack convert state.json params.safetensors --select /params
+  treepack convert weights.npz weights.json.zst --void-dtype bfloat16
+  treepack convert state.json - --dialect jaxns | less")]
 pub struct Convert {
     /// The file to read, or - for standard input
     #[arg(value_name = "IN", value_hint = ValueHint::FilePath)]
@@ -80,12 +85,16 @@ pub struct Convert {
     #[arg(long, value_enum, default_value_t = Dialect::Native)]
     pub dialect: Dialect,
 
-    /// The format to write [default: by the extension of OUT]
+    /// The format to write [default: by the extension of OUT, or json for standard output]
     #[arg(long, value_enum)]
     pub format: Option<Format>,
 
+    /// Compress the members of an .npz, as np.savez_compressed does
+    #[arg(long)]
+    pub deflate: bool,
+
     #[command(flatten)]
-    pub selection: Selection,
+    pub reading: Reading,
 
     /// Do not wait for the disk; a power cut soon after may damage OUT
     #[arg(long)]
@@ -117,7 +126,7 @@ pub struct Diff {
     pub atol: Option<f64>,
 
     #[command(flatten)]
-    pub selection: Selection,
+    pub reading: Reading,
 }
 
 /// Print a completion script for a shell
@@ -128,14 +137,24 @@ pub struct Completions {
     pub shell: clap_complete::Shell,
 }
 
-#[derive(Debug, Default, Args)]
-pub struct Selection {
+#[derive(Clone, Debug, Default, Args)]
+pub struct Reading {
     /// Take only this path and what is below it; may be repeated
     ///
     /// `*` matches within one key, and `**` any number of levels. In a key, ~1 is a slash, ~0 a tilde and
     /// ~2 a star. Other items of a list become null, so that the rest keep their places.
     #[arg(long = "select", value_name = "PATH")]
     pub patterns: Vec<String>,
+
+    /// Take NumPy's raw bytes of this dtype's size to be this dtype; may be repeated
+    ///
+    /// np.save writes bfloat16 as <V2, and most float8 types as <V1.
+    #[arg(long = "void-dtype", value_name = "DTYPE", value_parser = known_dtype)]
+    pub void_dtypes: Vec<DType>,
+
+    /// Read an .npz or safetensors file as its arrays by name, whatever tree was saved in it
+    #[arg(long)]
+    pub flat: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -150,6 +169,17 @@ pub enum Dialect {
 pub enum Format {
     /// Tagged JSON
     Json,
+    /// NumPy's file of one array
+    Npy,
+    /// NumPy's archive
+    Npz,
+    /// A safetensors file
+    Safetensors,
+}
+
+fn known_dtype(text: &str) -> Result<DType, String> {
+    let dtype: DType = text.parse().map_err(|error: treepack::Error| error.to_string())?;
+    dtype.item_size().map(|_| dtype).ok_or_else(|| "expected a dtype such as bfloat16".to_owned())
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {

@@ -1,13 +1,13 @@
-//! `verify`, `convert`, `diff` and `completions`.
+//! `verify`, `diff` and `completions`.
 
 use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use treepack::{LoadOptions, SaveOptions, Value};
+use treepack::{LoadOptions, Value};
 use treepack_codec::internal::{Printable, nothing_matches};
 
-use crate::args::{Cli, Completions, Convert, Dialect, Diff, Format, Selection, Verify};
+use crate::args::{Cli, Completions, Diff, Reading, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
 use crate::input::{is_standard_stream, open, with_bar};
 use crate::inspect::{Totals, counted};
@@ -27,7 +27,7 @@ pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
 }
 
 fn verify_file(file: &Path) -> treepack::Result<String> {
-    let tree = open(file, &Selection::default(), with_bar("verifying"))?;
+    let tree = open(file, &Reading::default(), with_bar("verifying"))?;
     tree.verify()?;
     let totals = Totals::of(&tree);
     Ok(match totals.without_checksum {
@@ -36,39 +36,15 @@ fn verify_file(file: &Path) -> treepack::Result<String> {
     })
 }
 
-pub fn convert(args: &Convert, out: &mut impl Write) -> Outcome {
-    let mut options = SaveOptions::new().sync(!args.no_sync).dialect(match args.dialect {
-        Dialect::Native => treepack::Dialect::Native,
-        Dialect::Jaxns => treepack::Dialect::Jaxns,
-    });
-    if !is_standard_stream(&args.output) {
-        options = options.format(match args.format {
-            Some(Format::Json) => treepack::Format::Json,
-            None => treepack::Format::from_extension(&args.output).ok_or_else(|| {
-                let name = Printable(&args.output.to_string_lossy()).to_string();
-                Failure::Usage(format!(
-                    "{name}: the name gives no format to write; end it in .json, or use --format"
-                ))
-            })?,
-        });
-    }
-    let tree = open(&args.input, &args.selection, with_bar("converting"))?;
-    if is_standard_stream(&args.output) {
-        options.to_writer(out, &tree)?;
-    } else {
-        options.save(&args.output, &tree)?;
-    }
-    Ok(SUCCESS)
-}
-
 pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
     if is_standard_stream(&args.a) && is_standard_stream(&args.b) {
         return Err(Failure::Usage("only one of the two files can be standard input".into()));
     }
     let comparison = {
-        let mut a = open(&args.a, &Selection::default(), with_bar("comparing"))?;
-        let mut b = open(&args.b, &Selection::default(), LoadOptions::new())?;
-        select_in_both(&mut a, &mut b, &args.selection.patterns)?;
+        let whole = Reading { patterns: Vec::new(), ..args.reading.clone() };
+        let mut a = open(&args.a, &whole, with_bar("comparing"))?;
+        let mut b = open(&args.b, &whole, LoadOptions::new())?;
+        select_in_both(&mut a, &mut b, &args.reading.patterns)?;
         match (args.rtol, args.atol) {
             (None, None) => a.compare(&b),
             (rtol, atol) => a.compare_within(&b, rtol.unwrap_or(0.0), atol.unwrap_or(0.0)),

@@ -1,6 +1,10 @@
-//! How a command fails: the message and the exit status.
+//! How a command fails or warns: the message and the exit status.
 
+use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
+
+use treepack_codec::internal::Printable;
 
 pub const SUCCESS: u8 = 0;
 pub const BAD_FILE: u8 = 1;
@@ -51,4 +55,12 @@ impl Failure {
         let _ = writeln!(io::stderr(), "treepack: {message}");
         status
     }
+}
+
+pub fn about_file(file: &Path, message: impl Display) -> String {
+    Printable(&format!("{}: {message}", file.display())).to_string()
+}
+
+pub fn warn(file: &Path, message: impl Display) {
+    let _ = writeln!(io::stderr(), "treepack: warning: {}", about_file(file, message));
 }

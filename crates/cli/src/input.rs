@@ -1,14 +1,16 @@
 //! Opening the files that a command names, with a progress bar for the reading that follows.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::sync::Once;
+use std::sync::{Once, mpsc};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use treepack::{LoadOptions, Value};
+use treepack::{LeftOut, LoadOptions, Value};
 
-use crate::args::Selection;
+use crate::args::Reading;
+use crate::failure::warn;
 
 /// Work that ends sooner shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(200);
@@ -17,11 +19,37 @@ pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-pub fn open(path: &Path, selection: &Selection, mut options: LoadOptions) -> treepack::Result<Value> {
-    if !selection.patterns.is_empty() {
-        options = options.select(&selection.patterns);
+/// A file's tree, and what else the file has.
+pub struct Opened {
+    pub tree: Value,
+    pub has_later_arrays: bool,
+    pub metadata: BTreeMap<String, String>,
+}
+
+pub fn open(path: &Path, reading: &Reading, options: LoadOptions) -> treepack::Result<Value> {
+    open_with_rest(path, reading, options).map(|opened| opened.tree)
+}
+
+pub fn open_with_rest(path: &Path, reading: &Reading, mut options: LoadOptions) -> treepack::Result<Opened> {
+    if !reading.patterns.is_empty() {
+        options = options.select(&reading.patterns);
     }
-    if is_standard_stream(path) { options.open_reader(io::stdin().lock()) } else { options.open(path) }
+    let (sender, left_out) = mpsc::channel();
+    let options = reading.void_dtypes.iter().cloned().fold(options, LoadOptions::void_dtype);
+    let options = options.flat(reading.flat).on_left_out(move |what| sender.send(what).or(Ok(())));
+    let tree =
+        if is_standard_stream(path) { options.open_reader(io::stdin().lock()) } else { options.open(path) }?;
+
+    let mut opened = Opened { tree, has_later_arrays: false, metadata: BTreeMap::new() };
+    match left_out.try_recv().ok() {
+        Some(LeftOut::LaterArrays) => {
+            warn(path, "the file has several arrays, and only the first is read");
+            opened.has_later_arrays = true;
+        }
+        Some(LeftOut::Metadata(metadata)) => opened.metadata = metadata,
+        None => {}
+    }
+    Ok(opened)
 }
 
 /// Options that draw a bar on standard error, if it is a terminal, as the tree's arrays are read.

@@ -16,7 +16,7 @@ use crate::input::{open, with_bar};
 const WIDEST_COLUMN: usize = 64;
 
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
-    let tree = open(&args.file, &args.selection, with_bar("reading"))?;
+    let tree = open(&args.file, &args.reading, with_bar("reading"))?;
     let stats_of = |(_, array): (_, &Array)| if args.stats { array.stats() } else { Ok(None) };
     let stats = tree.arrays().map(stats_of).collect::<treepack::Result<Vec<_>>>()?;
     let rows = || {

@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod convert;
 mod failure;
 mod input;
 mod inspect;
@@ -20,7 +21,7 @@ fn main() -> ExitCode {
     let outcome = match &command {
         Command::Inspect(args) => inspect::run(args, &mut out),
         Command::Verify(args) => commands::verify(args, &mut out),
-        Command::Convert(args) => commands::convert(args, &mut out),
+        Command::Convert(args) => convert::run(args, &mut out),
         Command::Diff(args) => commands::diff(args, &mut out),
         Command::Completions(args) => commands::completions(args, &mut out),
     };

@@ -126,20 +126,31 @@ impl Error {
         self
     }
 
+    /// Puts `context` in front of the cause.
+    #[doc(hidden)]
+    pub fn about(mut self, context: impl Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
     /// The cause, without the place.
-    pub(crate) fn message(&self) -> &str {
+    #[doc(hidden)]
+    pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    pub(crate) fn malformed(message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn malformed(message: impl Display) -> Self {
         Self::new(ErrorKind::Malformed, message)
     }
 
-    pub(crate) fn invalid(message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn invalid(message: impl Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
-    pub(crate) fn mismatch(message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn mismatch(message: impl Display) -> Self {
         Self::new(ErrorKind::Mismatch, message)
     }
 
@@ -150,7 +161,8 @@ impl Error {
     }
 
     /// What is an invalid argument from a caller is a malformed file when a file said it.
-    pub(crate) fn blame_file(mut self) -> Self {
+    #[doc(hidden)]
+    pub fn blame_file(mut self) -> Self {
         if self.0.kind == ErrorKind::Invalid {
             self.0.kind = ErrorKind::Malformed;
         }
@@ -159,7 +171,8 @@ impl Error {
 
     /// Sets the whole path, unless a deeper caller has.
     #[cold]
-    pub(crate) fn at(mut self, path: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn at(mut self, path: impl Display) -> Self {
         if !self.0.rooted {
             self.0.rooted = true;
             self.0.path = Some(path.to_string());
@@ -248,7 +261,8 @@ impl From<Error> for io::Error {
 }
 
 /// Text from a file, quoted and cut short enough for a message.
-pub(crate) struct Excerpt<'a>(pub &'a str);
+#[allow(missing_debug_implementations)]
+pub struct Excerpt<'a>(pub &'a str);
 
 impl Display for Excerpt<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -39,13 +39,18 @@ pub use crate::write::Dialect;
 /// What the sibling crates need of this one. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::array::check_layout;
+    pub use crate::array::{Source, byte_len, check_crc, check_layout, joined, read_streamed, transposed};
     pub use crate::borrow::lease;
+    pub use crate::dtype::Literal;
+    pub use crate::error::Excerpt;
+    pub use crate::parallel::{in_order, lock, work_alone};
     pub use crate::path::{Printable, child_path};
     pub use crate::progress::ProgressFn;
-    pub use crate::read::{Document, Input, ReadSettings, Utf16Reader};
+    pub use crate::read::{Binary, Container, Document, Found, Input, ReadSettings, Utf16Reader};
     pub use crate::remote::{Destination, Destinations, Remote, RemoteMut, Resident, Slot};
     pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, lend, receive};
     pub use crate::value::nothing_matches;
-    pub use crate::write::{Sink, WriteSettings, WriterSink, Written, write_document};
+    pub use crate::write::{
+        Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, with_feed, write_document,
+    };
 }

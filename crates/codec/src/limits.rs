@@ -46,6 +46,12 @@ impl Limits {
         self
     }
 
+    /// Checks what one load is about to allocate.
+    #[doc(hidden)]
+    pub fn check_bytes(&self, bytes: usize) -> Result<()> {
+        self.budget().spend(bytes)
+    }
+
     pub(crate) fn budget(&self) -> Budget {
         let limit = self.bytes.unwrap_or_else(crate::memory::machine_bytes);
         Budget { limit, left: limit, is_chosen: self.bytes.is_some() }
@@ -77,7 +83,8 @@ impl Limits {
         Err(Error::new(ErrorKind::Limit, message))
     }
 
-    pub(crate) fn check_dimensions(&self, dimensions: usize) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_dimensions(&self, dimensions: usize) -> Result<()> {
         if dimensions <= self.dimensions {
             return Ok(());
         }

@@ -56,6 +56,17 @@ impl Buffer {
         with_words!(self, words => try_cast_vec(words).unwrap_or_else(|(_, words)| pod_collect_to_vec(&words)))
     }
 
+    /// Adds zeros up to `len` bytes, and reserves nothing beyond.
+    pub(crate) fn grow(&mut self, len: usize) -> Result<()> {
+        fn grow<T: Pod>(words: &mut Vec<T>, len: usize) -> Option<()> {
+            words.try_reserve_exact(len / size_of::<T>() - words.len()).ok()?;
+            advise_huge_pages(words.spare_capacity_mut());
+            words.resize(len / size_of::<T>(), T::zeroed());
+            Some(())
+        }
+        with_words!(self, words => grow(words, len)).ok_or_else(|| out_of_memory(len as u64))
+    }
+
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
         with_words!(self, words => bytemuck::cast_slice(words))

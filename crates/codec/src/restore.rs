@@ -103,7 +103,10 @@ impl<'a> Target<'a> {
         match (dtype_fits, array.shape() == &*self.shape) {
             (true, true) => Ok(array),
             (true, false) => refuse(DifferenceKind::Shape, &format_args!("{array:?}")),
-            (false, _) => refuse(DifferenceKind::DType, &format_args!("{array:?}")),
+            (false, _) => {
+                let advice = array.dtype().advice_if_erased(&self.dtype);
+                refuse(DifferenceKind::DType, &format_args!("{array:?}{advice}"))
+            }
         }
     }
 }

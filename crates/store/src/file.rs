@@ -1,6 +1,7 @@
 //! Files on disk, read by position.
 //!
-//! Nothing is mapped, so a file that another program truncates gives an error and not a signal.
+//! Nothing is mapped unless the caller asks, so a file that another program truncates gives an error and
+//! not a signal.
 
 use std::fs::File;
 use std::io;
@@ -10,24 +11,70 @@ use std::sync::Arc;
 use treepack_codec::internal::Input;
 use treepack_codec::{Error, ErrorKind, Result};
 
+use crate::spool::Vet;
 use crate::wrapping::{HEAD_LEN, is_wrapped, read_stream};
 
+/// The caller's promise that files will not change while they are open, which makes it sound to map them.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping(());
+
+#[allow(unsafe_code)]
+impl Mapping {
+    /// # Safety
+    ///
+    /// No program may change or shorten a file that is opened with this, while its input lives.
+    pub unsafe fn promised() -> Self {
+        Self(())
+    }
+
+    #[cfg(feature = "map")]
+    fn map(self, input: FileInput) -> Result<Arc<dyn Input>> {
+        struct Mapped(memmap2::Mmap);
+        impl Input for Mapped {
+            fn size(&self) -> u64 {
+                self.0.size()
+            }
+
+            fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+                self.0[..].read_at(offset, out)
+            }
+
+            fn mapped(&self) -> Option<&[u8]> {
+                Some(&self.0)
+            }
+        }
+        // SAFETY: whoever made `self` promised that the file stays as it is.
+        let map =
+            unsafe { memmap2::Mmap::map(&input.file) }.map_err(|cause| Error::io("cannot map", cause))?;
+        Ok(Arc::new(Mapped(map)))
+    }
+
+    /// No format that could be viewed is built in.
+    #[cfg(not(feature = "map"))]
+    fn map(self, input: FileInput) -> Result<Arc<dyn Input>> {
+        Ok(Arc::new(input))
+    }
+}
+
 /// Opens the content of `path`. What is compressed, is UTF-16 or cannot seek is read to its end first.
-pub fn open(path: &Path) -> Result<Arc<dyn Input>> {
+pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>) -> Result<Arc<dyn Input>> {
     let cannot_open = |cause| Error::io("cannot open", cause);
     let file = File::open(path).map_err(cannot_open)?;
     let metadata = file.metadata().map_err(cannot_open)?;
     if !metadata.is_file() {
-        return read_stream(&mut &file);
+        return read_stream(&mut &file, vet);
     }
     let input = FileInput { file, size: metadata.len() };
     let head = &mut [0; HEAD_LEN][..input.size.min(HEAD_LEN as u64) as usize];
     input.read_at(0, head)?;
     if !is_wrapped(head) {
-        return Ok(Arc::new(input));
+        return match mapping {
+            Some(mapping) => mapping.map(input),
+            None => Ok(Arc::new(input)),
+        };
     }
     io::Seek::rewind(&mut &input.file).map_err(cannot_open)?;
-    read_stream(&mut &input.file)
+    read_stream(&mut &input.file, vet)
 }
 
 pub(crate) struct FileInput {

@@ -1,14 +1,23 @@
-//! Where treepack's bytes live: ranged reads, decompression and atomic publishing.
+//! Where treepack's bytes live: ranged reads, compression, zip archives and atomic publishing.
 //!
-//! Depend on `treepack`. Nothing here is public API, and it may change in any release.
-#![doc(hidden)]
+//! Depend on `treepack`, which re-exports [`Compression`]. The rest may change in any release.
+#![allow(missing_docs)]
 
+mod compress;
+#[cfg(any(feature = "compression", feature = "zip"))]
+mod deflate;
 mod file;
 mod publish;
+mod region;
 mod spool;
 mod staged;
 mod wrapping;
+#[cfg(feature = "zip")]
+pub mod zip;
 
-pub use crate::file::open;
+pub use crate::compress::{Compression, with_compression};
+pub use crate::file::{Mapping, open};
 pub use crate::publish::Publication;
-pub use crate::wrapping::{is_wrapped, read_stream};
+pub use crate::region::Region;
+pub use crate::spool::{KEEP_ALL, Vet};
+pub use crate::wrapping::{is_wrapped, read_stream, with_unwrapped};

@@ -1,7 +1,7 @@
 //! The one way that a file is replaced.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice, Write};
+use std::io::{self, IoSlice, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use treepack_codec::internal::Sink;
@@ -44,6 +44,21 @@ impl Publication {
     pub fn begin(path: &Path, sync: bool) -> Result<Self> {
         let target = Target::open(path, sync).map_err(|cause| Error::io("cannot create", cause))?;
         Ok(Self { target, held: Vec::new(), position: 0 })
+    }
+
+    /// Whether [`commit_with_start`](Self::commit_with_start) can work.
+    pub fn can_go_back(&self) -> bool {
+        matches!(self.target, Target::Replace { .. })
+    }
+
+    /// Writes `start` over the first bytes, and commits.
+    pub fn commit_with_start(mut self, start: &[u8]) -> Result<()> {
+        let (held, mut file) = (std::mem::take(&mut self.held), self.target.file());
+        file.write_all(&held)
+            .and_then(|()| file.rewind())
+            .and_then(|()| file.write_all(start))
+            .map_err(cannot_write)?;
+        self.commit()
     }
 
     /// Gives the file its name.

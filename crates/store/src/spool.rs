@@ -10,19 +10,48 @@ use crate::file::FileInput;
 
 const IN_MEMORY: usize = 32 << 20;
 const BLOCK: usize = 1 << 20;
+/// More than any header takes.
+const VETTED: usize = 2 << 20;
+
+/// Sees the start of a long stream, and refuses it or says how many of its bytes are worth keeping.
+pub type Vet<'a> = &'a dyn Fn(&[u8]) -> Result<u64>;
+
+/// Keeps all of any stream.
+pub const KEEP_ALL: Vet<'static> = &|_| Ok(u64::MAX);
 
 /// Reads `stream` to its end. `explain` says what a failed read means.
-pub(crate) fn spool(stream: &mut dyn Read, explain: impl Fn(io::Error) -> Error) -> Result<Arc<dyn Input>> {
-    let mut read_more = |buffer: &mut Vec<u8>, len: usize| {
+pub(crate) fn spool(
+    stream: &mut dyn Read,
+    explain: &dyn Fn(io::Error) -> Error,
+    vet: Vet<'_>,
+) -> Result<Arc<dyn Input>> {
+    let mut kept = stream.take(u64::MAX);
+    let input = keep(&mut kept, explain, vet)?;
+    // Compression has its checksum at the end. A terminal must not be asked again after its own.
+    if kept.limit() == 0 {
+        io::copy(&mut kept.into_inner(), &mut io::sink()).map_err(explain)?;
+    }
+    Ok(input)
+}
+
+fn keep(
+    stream: &mut io::Take<&mut dyn Read>,
+    explain: &dyn Fn(io::Error) -> Error,
+    vet: Vet<'_>,
+) -> Result<Arc<dyn Input>> {
+    let read_more = |stream: &mut dyn Read, buffer: &mut Vec<u8>, len: usize| {
         buffer.reserve_exact(len);
-        stream.take(len as u64).read_to_end(buffer).map(|read| read == len).map_err(&explain)
+        stream.take(len as u64).read_to_end(buffer).map(|read| read == len).map_err(explain)
     };
     let (mut buffer, mut step) = (Vec::new(), 4 << 10);
     while buffer.len() < IN_MEMORY {
-        if !read_more(&mut buffer, step)? {
+        if !read_more(stream, &mut buffer, step)? {
             return Ok(Arc::new(buffer));
         }
         step = buffer.len();
+        if buffer.len() == VETTED {
+            stream.set_limit(vet(&buffer)?.saturating_sub(VETTED as u64));
+        }
     }
 
     let cannot_spool = |cause| {
@@ -34,7 +63,7 @@ pub(crate) fn spool(stream: &mut dyn Read, explain: impl Fn(io::Error) -> Error)
         input.file.write_all(&buffer).map_err(cannot_spool)?;
         input.size += buffer.len() as u64;
         buffer.clear();
-        read_more(&mut buffer, BLOCK)?;
+        read_more(stream, &mut buffer, BLOCK)?;
     }
     Ok(Arc::new(input))
 }

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, Utf16Reader};
+use treepack_codec::internal::{Binary, Input, Utf16Reader};
 use treepack_codec::{Error, ErrorKind, Result};
 
-use crate::spool::spool;
+use crate::spool::{Vet, spool};
 
-pub(crate) const HEAD_LEN: usize = 4;
+pub(crate) const HEAD_LEN: usize = Binary::HEAD_LEN;
 
 /// An archive can be made to contain itself.
 const MOST_LAYERS: usize = 4;
@@ -25,6 +25,7 @@ impl Wrapping {
     #[inline]
     fn detect(head: &[u8]) -> Option<Self> {
         match head {
+            _ if Binary::detect(head).is_some() => None,
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             // The second is a frame to skip, which `pzstd` starts with.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
@@ -76,7 +77,15 @@ pub fn is_wrapped(head: &[u8]) -> bool {
 }
 
 /// Reads `stream` to its end, and gives its content with no compression, in UTF-8.
-pub fn read_stream(stream: &mut dyn Read) -> Result<Arc<dyn Input>> {
+pub fn read_stream(stream: &mut dyn Read, vet: Vet<'_>) -> Result<Arc<dyn Input>> {
+    with_unwrapped(stream, |content, explain| spool(content, explain, vet))
+}
+
+/// Gives `read` the content of `stream`, and a way to say what a failed read of it means.
+pub fn with_unwrapped<R>(
+    stream: &mut dyn Read,
+    read: impl FnOnce(&mut dyn Read, &dyn Fn(io::Error) -> Error) -> Result<R>,
+) -> Result<R> {
     let (failure, innermost) = (Cell::new(None), Cell::new(None::<Wrapping>));
     let explain = |cause: io::Error| match (failure.take(), innermost.get()) {
         (None, Some(wrapping)) => wrapping.damaged(&cause),
@@ -88,7 +97,7 @@ pub fn read_stream(stream: &mut dyn Read) -> Result<Arc<dyn Input>> {
         stream.by_ref().take(HEAD_LEN as u64).read_to_end(&mut head).map_err(explain)?;
         let wrapping = Wrapping::detect(&head);
         let mut whole = io::Cursor::new(head).chain(stream);
-        let Some(wrapping) = wrapping else { return spool(&mut whole, explain) };
+        let Some(wrapping) = wrapping else { return read(&mut whole, &explain) };
         innermost.set(Some(wrapping));
         stream = wrapping.remove(whole)?;
     }

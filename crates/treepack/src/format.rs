@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use treepack_codec::{Error, ErrorKind, Result};
+use treepack_store::Compression;
 
 /// A file format. Saving goes by the file's extension unless one is given; loading goes by content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -10,19 +11,36 @@ use treepack_codec::{Error, ErrorKind, Result};
 pub enum Format {
     /// Tagged JSON, `.json`.
     Json,
+    /// NumPy's file of one array, `.npy`. It needs the `npy` feature.
+    Npy,
+    /// NumPy's archive, `.npz`, which can hold any tree. It needs the `npy` feature.
+    Npz,
+    /// `.safetensors`, which can hold any tree. It needs the `safetensors` feature.
+    Safetensors,
 }
 
 impl Format {
-    /// The format that a save to `path` writes unless it is given one.
+    /// The format that a save to `path` writes unless it is given one. It looks past a `.gz` or `.zst`.
     pub fn from_extension(path: impl AsRef<Path>) -> Option<Self> {
-        path.as_ref().extension()?.eq_ignore_ascii_case("json").then_some(Self::Json)
+        let found = Compression::inner_extension(path.as_ref())?;
+        let all = [Self::Json, Self::Npy, Self::Npz, Self::Safetensors];
+        all.into_iter().find(|format| found.eq_ignore_ascii_case(format.extension()))
+    }
+
+    pub(crate) fn extension(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Npy => "npy",
+            Self::Npz => "npz",
+            Self::Safetensors => "safetensors",
+        }
     }
 
     pub(crate) fn of_path(path: &Path) -> Result<Self> {
         if let Some(format) = Self::from_extension(path) {
             return Ok(format);
         }
-        let problem = match path.extension() {
+        let problem = match Compression::inner_extension(path) {
             Some(extension) => {
                 format!("no format that can be written has the extension .{}", extension.display())
             }
@@ -30,7 +48,15 @@ impl Format {
         };
         Err(Error::new(
             ErrorKind::Unsupported,
-            format_args!("{problem}; end it in .json, or give the format"),
+            format_args!("{problem}; use .json, .npy, .npz or .safetensors, or give the format"),
         ))
+    }
+
+    /// The error for a binary format that is not built in.
+    #[cfg(not(all(feature = "npy", feature = "safetensors")))]
+    pub(crate) fn needs_its_feature(self) -> Error {
+        let feature = if self == Self::Safetensors { "safetensors" } else { "npy" };
+        let message = format!("a .{} file needs treepack's `{feature}` feature", self.extension());
+        Error::new(ErrorKind::Unsupported, message)
     }
 }

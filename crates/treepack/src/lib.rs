@@ -4,8 +4,13 @@
 pub mod candle;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod detect;
 mod format;
 mod load;
+#[cfg(feature = "npy")]
+pub mod npy;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 mod save;
 
 pub use half::{bf16, f16};
@@ -19,10 +24,14 @@ pub use treepack_codec::{
     ErrorKind, Field, Int, Limits, Objects, Placement, Record, Result, Stats, Target, Targets, Tuple, Value,
     from_json, from_value, to_json, to_value,
 };
+#[doc(inline)]
+pub use treepack_store::Compression;
 
 #[cfg(feature = "cuda")]
 #[doc(no_inline)]
 pub use crate::cuda::DeviceArray;
+#[doc(hidden)]
+pub use crate::detect::LeftOut;
 pub use crate::format::Format;
 pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_into};
 pub use crate::save::{SaveOptions, save, to_vec, to_writer};

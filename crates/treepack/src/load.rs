@@ -7,13 +7,16 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tracing::field::Empty;
 use treepack_codec::internal::{Document, Input, ProgressFn, ReadSettings, lease};
+use treepack_store::Mapping;
 
-use crate::{Limits, Result, Targets, Value};
+use crate::detect::LeftOutFn;
+use crate::{DType, Limits, Result, Targets, Value};
 
 /// Loads a file into any serde type, or into a [`Value`]. The format is told by content.
 ///
 /// Every array of the result is in memory and has passed its checksum. Arrays that `T` has no field for
-/// are not checked.
+/// are not checked. A .npy file is an array, its first if it has several, and an .npz or a safetensors file
+/// is a dict of arrays unless treepack saved another tree in it.
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     LoadOptions::new().load(path)
 }
@@ -56,12 +59,14 @@ pub fn from_reader<T: DeserializeOwned>(reader: impl Read) -> Result<T> {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LoadOptions {
-    settings: ReadSettings,
+    pub(crate) settings: ReadSettings,
+    pub(crate) left_out: Option<LeftOutFn>,
+    mapping: Option<Mapping>,
 }
 
 /// Whether the arrays are about to be taken out of the document.
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+pub(crate) enum Purpose {
     Load,
     Open,
     Restore,
@@ -91,6 +96,39 @@ impl LoadOptions {
     /// Whether to check each array against its checksum. Turn it off to salvage a damaged file.
     pub fn checksums(mut self, check: bool) -> Self {
         self.settings.skip_checksums = !check;
+        self
+    }
+
+    /// Takes NumPy's raw bytes of this dtype's size to be this dtype, as `<V2` is for bfloat16.
+    ///
+    /// `np.save` writes raw bytes for the dtypes of ml_dtypes, and nothing in its file says which. It applies
+    /// to .npy files and to plain .npz files. Call it once for each size.
+    pub fn void_dtype(mut self, dtype: DType) -> Self {
+        self.settings.void_dtypes.push(dtype);
+        self
+    }
+
+    /// Whether to give an .npz or a safetensors file as other programs see it: a dict of its arrays by name,
+    /// whatever tree was saved in it.
+    pub fn flat(mut self, flat: bool) -> Self {
+        self.settings.is_flat = flat;
+        self
+    }
+
+    /// Maps files instead of reading them, so that [`Array::as_slice`](crate::Array::as_slice) can view the
+    /// arrays of an [opened](Self::open) .npy or safetensors file with no copy.
+    ///
+    /// A compressed file or a pipe is read as usual.
+    ///
+    /// # Safety
+    ///
+    /// No program may change or shorten a file that these options have opened while any array from it lives.
+    /// A save by treepack is harmless, since it makes a new file; `np.save` to the same name is not.
+    #[cfg(any(feature = "npy", feature = "safetensors"))]
+    #[allow(unsafe_code)]
+    pub unsafe fn mapped(mut self) -> Self {
+        // SAFETY: the caller has made the same promise.
+        self.mapping = Some(unsafe { Mapping::promised() });
         self
     }
 
@@ -147,15 +185,20 @@ impl LoadOptions {
     /// [`from_reader`](crate::from_reader) with these options.
     pub fn from_reader<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T> {
         let span = span(Purpose::Load, None).entered();
-        self.parse(treepack_store::read_stream(&mut reader)?, None, None, Purpose::Load, &span)?.deserialize()
+        let input = treepack_store::read_stream(&mut reader, &|head| self.vet(head, true))?;
+        self.parse(input, None, None, Purpose::Load, &span)?.deserialize()
     }
 
     /// Like [`open`](Self::open), for a reader. It is read to its end and kept, as for [`from_reader`].
     pub fn open_reader(&self, mut reader: impl Read) -> Result<Value> {
         let span = span(Purpose::Open, None).entered();
-        Ok(self
-            .parse(treepack_store::read_stream(&mut reader)?, None, None, Purpose::Open, &span)?
-            .into_tree())
+        let input = treepack_store::read_stream(&mut reader, &|head| self.vet(head, false))?;
+        Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
+    }
+
+    pub(crate) fn input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
+        treepack_store::open(path, self.mapping, &|head| self.vet(head, will_load))
+            .map_err(|error| error.in_file(Some(path)))
     }
 
     fn read_file<T>(
@@ -165,11 +208,11 @@ impl LoadOptions {
         finish: impl FnOnce(Document) -> Result<T>,
     ) -> Result<T> {
         let span = span(purpose, Some(path)).entered();
-        let input = treepack_store::open(path).map_err(|error| error.in_file(Some(path)))?;
+        let input = self.input(path, purpose == Purpose::Load)?;
         finish(self.parse(input, None, Some(path), purpose, &span)?)
     }
 
-    fn parse(
+    pub(crate) fn parse(
         &self,
         input: Arc<dyn Input>,
         in_memory: Option<&[u8]>,
@@ -178,7 +221,7 @@ impl LoadOptions {
         span: &tracing::Span,
     ) -> Result<Document> {
         let bytes = input.size();
-        let document = Document::parse(input, in_memory, file, &self.settings, purpose == Purpose::Load)?;
+        let document = self.document(input, in_memory, file, purpose == Purpose::Load)?;
         if !span.is_disabled() {
             span.record("bytes", bytes).record("array_bytes", document.array_bytes());
         }
@@ -187,7 +230,7 @@ impl LoadOptions {
 }
 
 #[inline]
-fn span(purpose: Purpose, file: Option<&Path>) -> tracing::Span {
+pub(crate) fn span(purpose: Purpose, file: Option<&Path>) -> tracing::Span {
     macro_rules! named {
         ($name:literal) => {
             tracing::info_span!(

@@ -1,23 +1,26 @@
 //! Saving: to a file, to memory and to a writer.
 
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
 use tracing::field::Empty;
-use treepack_codec::internal::{ProgressFn, Sink, WriteSettings, WriterSink, write_document};
-use treepack_store::Publication;
+use treepack_codec::internal::{ProgressFn, Sink, WriteSettings, WriterSink, Written, write_document};
+use treepack_store::{Publication, with_compression};
 
-use crate::{Dialect, Error, Format, Limits, Result};
+use crate::{Compression, Dialect, Error, Format, Limits, Result};
 
-/// Saves `value` to a file, atomically and durably, in the format that the extension names.
+/// Saves `value` to a file, atomically and durably, in the [`Format`] that the extension names.
+///
+/// A further `.gz` or `.zst` adds that [`Compression`].
 ///
 /// The old file stays whole until the new one is, whether the save fails, the disk fills or the process
 /// is killed. Once this returns, the new file survives a power cut. A replaced file keeps its mode, a
 /// symlink is written through, and a tree [opened](crate::open) from the old file goes on reading it.
 ///
-/// `value`'s `Serialize` may run twice, and must give the same tree both times.
+/// `value`'s `Serialize` may run more than once, and must give the same tree each time.
 pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     SaveOptions::new().save(path, value)
 }
@@ -46,9 +49,13 @@ pub fn to_writer<T: Serialize + ?Sized>(writer: impl Write, value: &T) -> Result
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SaveOptions {
-    settings: WriteSettings,
-    format: Option<Format>,
-    skip_sync: bool,
+    pub(crate) settings: WriteSettings,
+    pub(crate) format: Option<Format>,
+    compression: Option<Compression>,
+    #[cfg(feature = "npy")]
+    deflates: bool,
+    metadata: BTreeMap<String, String>,
+    pub(crate) skip_sync: bool,
 }
 
 impl SaveOptions {
@@ -57,13 +64,38 @@ impl SaveOptions {
         Self::default()
     }
 
-    /// Writes this format, whatever the file's name.
+    /// Writes this format, whatever the file's name. Where there is no name, the default is JSON.
     pub fn format(mut self, format: Format) -> Self {
         self.format = Some(format);
         self
     }
 
-    /// Writes JSON in this dialect.
+    /// Puts this compression around the file, whatever its name.
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = Some(compression);
+        self
+    }
+
+    /// Whether to deflate the members of an .npz, as `np.savez_compressed` does. Other formats ignore it.
+    #[cfg(feature = "npy")]
+    pub fn deflate(mut self, deflate: bool) -> Self {
+        self.deflates = deflate;
+        self
+    }
+
+    /// Adds entries to a safetensors header, such as the `("format", "pt")` that some readers ask for.
+    ///
+    /// Saving them in another format is an error.
+    #[cfg(feature = "safetensors")]
+    pub fn metadata(
+        mut self,
+        entries: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        self.metadata.extend(entries.into_iter().map(|(key, text)| (key.into(), text.into())));
+        self
+    }
+
+    /// Writes JSON in this dialect. Other formats ignore it.
     pub fn dialect(mut self, dialect: Dialect) -> Self {
         self.settings.dialect = dialect;
         self
@@ -84,7 +116,9 @@ impl SaveOptions {
         self
     }
 
-    /// Calls `report(done, total)` as the document's bytes are written, one call at a time.
+    /// Calls `report(done, total)` as the bytes are written, one call at a time.
+    ///
+    /// It counts the document's bytes for JSON and the arrays' for the other formats, before compression.
     pub fn progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         self.settings.progress = Some(ProgressFn(Arc::new(report)));
         self
@@ -93,43 +127,99 @@ impl SaveOptions {
     /// [`save`](crate::save) with these options.
     pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
         let path = path.as_ref();
-        let span = span(Some(path)).entered();
-        let publish = || {
-            let Format::Json = self.format.map_or_else(|| Format::of_path(path), Ok)?;
-            let mut publication = Publication::begin(path, !self.skip_sync)?;
-            self.write(value, &mut publication, &span)?;
-            tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| publication.commit())
-        };
-        publish().map_err(|error| error.in_file(Some(path)))
+        let format = self.format.map_or_else(|| Format::of_path(path), Ok);
+        let format = format.map_err(|error| error.in_file(Some(path)))?;
+        self.publish(path, format, |sink| self.encode(format, value, sink))
     }
 
     /// [`to_vec`](crate::to_vec) with these options.
     pub fn to_vec<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
-        let mut document = Vec::new();
-        self.write(value, &mut document, &span(None).entered())?;
+        let (mut document, format) = (Vec::new(), self.format.unwrap_or(Format::Json));
+        self.write(None, format, &mut document, &span(None).entered(), |sink| {
+            self.encode(format, value, sink)
+        })?;
         Ok(document)
     }
 
     /// [`to_writer`](crate::to_writer) with these options.
     pub fn to_writer<T: Serialize + ?Sized>(&self, writer: impl Write, value: &T) -> Result<()> {
-        let (span, mut sink) = (span(None).entered(), WriterSink(writer));
-        self.write(value, &mut sink, &span)?;
-        sink.0.flush().map_err(|cause| Error::io("cannot write", cause))
+        let format = self.format.unwrap_or(Format::Json);
+        self.stream(writer, format, |sink| self.encode(format, value, sink))
     }
 
-    fn write<T: Serialize + ?Sized>(
+    pub(crate) fn publish(&self, path: &Path, format: Format, encode: impl Encode) -> Result<()> {
+        let span = span(Some(path)).entered();
+        let published = Publication::begin(path, !self.skip_sync).and_then(|mut publication| {
+            self.write(Some(path), format, &mut publication, &span, encode)?;
+            tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| publication.commit())
+        });
+        published.map_err(|error| error.in_file(Some(path)))
+    }
+
+    pub(crate) fn stream(&self, writer: impl Write, format: Format, encode: impl Encode) -> Result<()> {
+        // Only JSON comes in large pieces whatever the arrays' sizes.
+        let capacity = if format == Format::Json { 0 } else { 64 << 10 };
+        let (span, mut sink) = (span(None).entered(), WriterSink(BufWriter::with_capacity(capacity, writer)));
+        let written = self.write(None, format, &mut sink, &span, encode);
+        let flushed = written.and_then(|()| sink.0.flush().map_err(|cause| Error::io("cannot write", cause)));
+        // Dropping it whole would write again after a failure.
+        drop(sink.0.into_parts());
+        flushed
+    }
+
+    pub(crate) fn compression_for(&self, path: Option<&Path>) -> Compression {
+        self.compression.or_else(|| path.map(Compression::from_extension)).unwrap_or(Compression::None)
+    }
+
+    pub(crate) fn check_metadata(&self, format: Format) -> Result<()> {
+        if self.metadata.is_empty() || format == Format::Safetensors {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!("a .{} file has no place for metadata", format.extension())))
+    }
+
+    #[inline]
+    fn write(
         &self,
-        value: &T,
+        path: Option<&Path>,
+        format: Format,
         sink: &mut dyn Sink,
         span: &tracing::Span,
+        encode: impl Encode,
     ) -> Result<()> {
-        let written = write_document(value, &self.settings, sink)?;
+        self.check_metadata(format)?;
+        let written = with_compression(self.compression_for(path), sink, encode)?;
         if !span.is_disabled() {
             span.record("bytes", written.bytes).record("array_bytes", written.array_bytes);
         }
         Ok(())
     }
+
+    #[inline]
+    fn encode<T: Serialize + ?Sized>(
+        &self,
+        format: Format,
+        value: &T,
+        sink: &mut dyn Sink,
+    ) -> Result<Written> {
+        let settings = &self.settings;
+        match format {
+            Format::Json => write_document(value, settings, sink),
+            #[cfg(feature = "npy")]
+            Format::Npy => treepack_npy::internal::write_npy(value, settings, sink),
+            #[cfg(feature = "npy")]
+            Format::Npz => treepack_npy::internal::write_npz(value, settings, self.deflates, sink),
+            #[cfg(feature = "safetensors")]
+            Format::Safetensors => crate::safetensors::write(value, settings, &self.metadata, sink),
+            #[cfg(not(all(feature = "npy", feature = "safetensors")))]
+            _ => Err(format.needs_its_feature()),
+        }
+    }
 }
+
+/// Writes a whole file's content.
+pub(crate) trait Encode: FnOnce(&mut dyn Sink) -> Result<Written> {}
+impl<F: FnOnce(&mut dyn Sink) -> Result<Written>> Encode for F {}
 
 #[inline]
 fn span(file: Option<&Path>) -> tracing::Span {

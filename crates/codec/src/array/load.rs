@@ -2,7 +2,7 @@
 
 use crc32fast::Hasher;
 
-use super::source::{Piece, RunningChecksum, Source, jobs, shareable};
+use super::source::{Piece, RunningChecksum, Source, jobs};
 use super::{Array, Data};
 use crate::error::Result;
 use crate::memory::{Buffer, HUGE_PAGE, prefault};
@@ -34,8 +34,11 @@ pub(crate) fn fill_parts(
     checksum: &mut RunningChecksum,
     is_fresh: bool,
 ) -> Result<()> {
-    let extents: Vec<_> = parts.iter().map(|part| (part.out.len(), part.out.as_ptr().addr())).collect();
-    let total = shareable(extents.iter().map(|extent| extent.0).sum(), parts.iter().map(|part| part.source));
+    // A sequential source is one job, beside the others.
+    let address = |part: &Part<'_>| part.source.sequential_step().is_none().then(|| part.out.as_ptr().addr());
+    let extents: Vec<_> = parts.iter().map(|part| (part.out.len(), address(part))).collect();
+    let has_device = parts.iter().any(|part| part.source.remote().is_some());
+    let total = if has_device { 0 } else { extents.iter().map(|extent| extent.0).sum() };
     // Jobs end on huge-page boundaries: two threads that fault on one page would each clear one.
     let jobs = jobs(extents.into_iter(), if is_fresh { HUGE_PAGE } else { WARM_JOB }).map(move |job| {
         let cut = |Piece { array, range }| {
@@ -58,9 +61,11 @@ pub(crate) fn fill_parts(
 /// Returns the part's checksum, its source, and where in that it ends.
 fn read_part(Part { source, start, out }: Part<'_>, is_fresh: bool) -> Result<(Hasher, &dyn Source, usize)> {
     // Each read of a device costs a wait.
-    let (mut crc, step) = (Hasher::new(), if source.remote().is_some() { HUGE_PAGE } else { BLOCK });
+    let step = source.sequential_step().unwrap_or(if source.remote().is_some() { HUGE_PAGE } else { BLOCK });
+    let mut crc = Hasher::new();
     for (index, block) in out.chunks_mut(step).enumerate() {
-        if is_fresh {
+        // A larger block is shared between threads, which fault their own pages in.
+        if is_fresh && block.len() <= HUGE_PAGE {
             prefault(block);
         }
         source.read_at(start + index * step, block)?;

@@ -2,12 +2,15 @@
 
 mod element;
 pub(crate) mod hint;
+mod joined;
 mod load;
 mod resident;
 mod scan;
 mod shape;
 mod source;
 mod stats;
+mod streamed;
+mod transposed;
 mod typed;
 
 use std::fmt;
@@ -15,12 +18,16 @@ use std::sync::Arc;
 
 pub use self::element::Element;
 pub(crate) use self::element::to_native;
+pub use self::joined::joined;
 pub(crate) use self::load::{Part, fill, fill_parts, load_all};
 pub(crate) use self::scan::{read_in_order, scan, verify_all};
-pub use self::shape::check_layout;
-pub(crate) use self::shape::{Shape, ShapeText, byte_len, check_length, element_count};
-pub(crate) use self::source::{RunningChecksum, Source, with_bytes};
+pub(crate) use self::shape::{Shape, ShapeText, check_length, element_count};
+pub use self::shape::{byte_len, check_layout};
+pub(crate) use self::source::{Piece, RunningChecksum, jobs, shareable, with_bytes};
+pub use self::source::{Source, check_crc};
 pub use self::stats::Stats;
+pub use self::streamed::read_streamed;
+pub use self::transposed::transposed;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
@@ -82,6 +89,12 @@ impl Array {
         Self::new(T::DTYPE, Shape::new(), Data::Memory(T::into_buffer(vec![element])))
     }
 
+    /// An array that is read from `source` each time it is asked for.
+    #[doc(hidden)]
+    pub fn from_source(dtype: DType, shape: &[usize], source: impl Source + 'static) -> Result<Self> {
+        Self::checked(dtype, shape, Data::Lazy(Box::new(source)))
+    }
+
     /// The caller has checked that the dtype and the shape describe the data.
     #[inline(always)]
     pub(crate) fn new(dtype: DType, shape: Shape, data: Data) -> Self {
@@ -129,7 +142,7 @@ impl Array {
 
     /// Whether reading the data checks it against a stored checksum. False once it is in memory.
     pub fn has_checksum(&self) -> bool {
-        self.source().has_checksum()
+        self.source().rearranges().unwrap_or(self.source()).has_checksum()
     }
 
     /// Host or device.
@@ -169,8 +182,9 @@ impl Array {
         Self { body: Arc::new(body), hint: self.hint.clone(), placement: self.placement }
     }
 
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn source(&self) -> &dyn Source {
+    pub fn source(&self) -> &dyn Source {
         match &self.body.data {
             Data::Lazy(source) => &**source,
             data => data,

@@ -29,7 +29,7 @@ pub(crate) fn scan<R: Send>(
             (crc, map(piece.range.start, bytes), piece)
         })
     };
-    let jobs = jobs(sources.iter().map(|source| (source.len(), 0)), PIECE);
+    let jobs = jobs(sources.iter().map(|source| (source.len(), Some(0))), PIECE);
     let mut checksum = RunningChecksum::default();
     in_order(
         shareable(total, sources.iter().copied().chain(also_read)),
@@ -45,7 +45,8 @@ pub(crate) fn scan<R: Send>(
 }
 
 pub(crate) fn verify_all(sources: &[&dyn Source]) -> Result<()> {
-    scan(sources, None, |_, _| (), Ok)
+    let as_stored: Vec<_> = sources.iter().map(|&source| source.rearranges().unwrap_or(source)).collect();
+    scan(&as_stored, None, |_, _| (), Ok)
 }
 
 /// Hands `take` the pieces of `source` in order, on the calling thread.

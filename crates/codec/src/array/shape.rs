@@ -20,7 +20,7 @@ impl Display for ShapeText<'_> {
 
 /// The bytes that an array takes. Like NumPy, it refuses a shape that only a zero keeps from overflowing.
 #[inline(always)]
-pub(crate) fn byte_len(shape: &[usize], item_size: usize) -> Result<usize> {
+pub fn byte_len(shape: &[usize], item_size: usize) -> Result<usize> {
     let bytes = shape.iter().try_fold(item_size.max(1), |bytes, &len| bytes.checked_mul(len.max(1)));
     match bytes.filter(|&bytes| isize::try_from(bytes).is_ok()) {
         Some(_) if item_size == 0 || shape.contains(&0) => Ok(0),

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use crc32fast::Hasher;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::with_scratch;
 use crate::remote::Remote;
 
 /// The C-order bytes of one array. Any range may be asked for, by several threads at once.
-pub(crate) trait Source: Send + Sync {
+#[allow(missing_docs, clippy::len_without_is_empty)]
+pub trait Source: Send + Sync {
     fn len(&self) -> usize;
 
     /// All the bytes, if they can be had with no copy.
@@ -29,6 +30,16 @@ pub(crate) trait Source: Send + Sync {
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()>;
+
+    /// For a source that is quick only from front to back: the best size for one read.
+    fn sequential_step(&self) -> Option<usize> {
+        None
+    }
+
+    /// The source whose bytes these are a rearrangement of. This one checks its checksum.
+    fn rearranges(&self) -> Option<&dyn Source> {
+        None
+    }
 
     /// Whether whoever reads it all must call [`check`](Self::check).
     fn has_checksum(&self) -> bool {
@@ -76,10 +87,21 @@ pub(crate) fn with_bytes<R>(
     }
 }
 
-/// How many of `bytes` the threads may share. None, if a device is involved: only the calling thread
-/// calls its driver.
+/// How many of `bytes` the threads may share. None, if a source is sequential, or is on a device: only the
+/// calling thread calls its driver.
 pub(crate) fn shareable<'a>(bytes: usize, sources: impl IntoIterator<Item = &'a dyn Source>) -> usize {
-    if sources.into_iter().any(|source| source.remote().is_some()) { 0 } else { bytes }
+    let needs_one_thread =
+        |source: &dyn Source| source.remote().is_some() || source.sequential_step().is_some();
+    if sources.into_iter().any(needs_one_thread) { 0 } else { bytes }
+}
+
+/// The one error for damaged data.
+pub fn check_crc(found: u32, saved: u32) -> Result<()> {
+    if found == saved {
+        return Ok(());
+    }
+    let message = format!("the data is damaged: its checksum is {found:08x}, but {saved:08x} was saved");
+    Err(Error::new(ErrorKind::Checksum, message))
 }
 
 /// Joins the checksums of an array's pieces, which arrive in order.
@@ -108,16 +130,16 @@ pub(crate) struct Piece {
 /// Divides arrays into jobs of about `size` bytes: small ones share a job, large ones take several.
 ///
 /// Each array comes as its length and an address. It is cut where address plus offset is a multiple
-/// of `size`.
+/// of `size`, and not at all if it has no address.
 pub(crate) fn jobs(
-    extents: impl Iterator<Item = (usize, usize)> + Send,
+    extents: impl Iterator<Item = (usize, Option<usize>)> + Send,
     size: usize,
 ) -> impl Iterator<Item = Vec<Piece>> + Send {
     /// What an array costs besides its bytes, so that a million empty ones are not one job.
     const OVERHEAD: usize = 256;
 
     let mut pieces = extents.enumerate().flat_map(move |(array, (len, address))| {
-        let phase = address % size;
+        let (phase, size) = address.map_or((0, len.max(1)), |address| (address % size, size));
         let cut = move |index: usize| (index * size).saturating_sub(phase).min(len);
         (0..(phase + len).div_ceil(size).max(1))
             .map(move |index| Piece { array, range: cut(index)..cut(index + 1) })

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Array, Element, ShapeText, to_native};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 
@@ -25,10 +26,27 @@ impl Array {
     /// `T` must be the array's dtype. Big-endian data is converted, and any bool byte but 0 is `true`.
     pub fn elements<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         self.check_element::<T>()?;
-        match self.source().in_memory().filter(|_| !self.dtype().is_big_endian()).and_then(T::view_plain) {
-            Some(elements) => Ok(Cow::Borrowed(elements)),
-            None => self.to_vec().map(Cow::Owned),
-        }
+        self.view().map_or_else(|| self.to_vec().map(Cow::Owned), |elements| Ok(Cow::Borrowed(elements)))
+    }
+
+    /// The [`elements`](Self::elements) where they are, in memory or in a mapped file. Fails if that would
+    /// take a copy.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.check_element::<T>()?;
+        self.view().ok_or_else(|| {
+            let cause = match self.source().in_memory() {
+                None => "they are neither in host memory nor mapped as they are",
+                Some(_) if self.dtype().is_big_endian() => "they are big-endian",
+                Some(_) if T::DTYPE == DType::BOOL => "some are neither 0 nor 1",
+                Some(_) => "they are not aligned",
+            };
+            self.misfit(format_args!("the elements cannot be viewed with no copy: {cause}"))
+        })
+    }
+
+    fn view<T: Element>(&self) -> Option<&[T]> {
+        let bytes = self.source().in_memory().filter(|_| !self.dtype().is_big_endian())?;
+        if bytes.is_empty() { Some(&[]) } else { T::view_plain(bytes) }
     }
 
     /// A copy of the [`elements`](Self::elements).
@@ -63,11 +81,13 @@ impl Array {
         if self.dtype().is_any_order_of(&T::DTYPE) {
             return Ok(());
         }
-        Err(self.misfit(format_args!("expected dtype {}, found {}", T::DTYPE, self.dtype())))
+        let (found, advice) = (self.dtype(), self.dtype().advice_if_erased(&T::DTYPE));
+        Err(self.misfit(format_args!("expected dtype {}, found {found}{advice}", T::DTYPE)))
     }
 
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+    pub fn check_rank(&self, rank: usize) -> Result<()> {
         if self.shape().len() == rank {
             return Ok(());
         }

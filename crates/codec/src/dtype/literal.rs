@@ -4,7 +4,8 @@ use crate::error::{Error, ErrorKind, Excerpt, Result};
 
 /// A dtype's description, from Python text or from JSON.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Literal {
+#[allow(missing_docs)]
+pub enum Literal {
     None,
     Bool(bool),
     Int(usize),
@@ -16,13 +17,15 @@ pub(crate) enum Literal {
 }
 
 impl Literal {
-    /// Reads `text`, whose brackets may nest `max_depth` deep.
-    pub fn parse(text: &str, max_depth: usize) -> Result<Self> {
-        let mut parser = Parser { text, rest: text };
+    /// Reads `text`, whose brackets may nest `max_depth` deep. An error says that it is not `what`.
+    pub fn parse(text: &str, what: &str, max_depth: usize) -> Result<Self> {
+        let mut parser = Parser { text, what, rest: text };
         let literal = parser.literal(max_depth)?;
-        if parser.rest.trim().is_empty() { Ok(literal) } else { Err(parser.expected("the end")) }
+        parser.skip_space();
+        if parser.rest.is_empty() { Ok(literal) } else { Err(parser.expected("the end")) }
     }
 
+    /// The items of a tuple or a list.
     pub fn items(&self) -> Option<&[Literal]> {
         match self {
             Self::Tuple(items) | Self::List(items) => Some(items),
@@ -33,17 +36,26 @@ impl Literal {
 
 struct Parser<'a> {
     text: &'a str,
+    what: &'a str,
     rest: &'a str,
 }
 
 impl<'a> Parser<'a> {
     fn expected(&self, what: &str) -> Error {
         let (text, rest) = (Excerpt(self.text), Excerpt(self.rest));
-        Error::invalid(format_args!("{text} is not a dtype: expected {what} at {rest}"))
+        Error::invalid(format_args!("{text} is not {}: expected {what} at {rest}", self.what))
+    }
+
+    /// Comments too.
+    fn skip_space(&mut self) {
+        self.rest = self.rest.trim_start();
+        while self.rest.starts_with('#') {
+            self.rest = self.rest.split_once('\n').map_or("", |(_, next_line)| next_line.trim_start());
+        }
     }
 
     fn eat(&mut self, symbol: char) -> bool {
-        self.rest = self.rest.trim_start();
+        self.skip_space();
         self.rest.strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
     }
 

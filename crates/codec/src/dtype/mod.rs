@@ -11,7 +11,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub(crate) use self::literal::Literal;
+pub use self::literal::Literal;
 pub(crate) use self::number::{Number, Numeric};
 use self::scalar::Scalar;
 pub use self::structure::Field;
@@ -137,6 +137,13 @@ impl DType {
         }
     }
 
+    /// The item size, which for an unknown dtype follows from an array's shape and its `len` bytes.
+    #[doc(hidden)]
+    pub fn item_size_for(&self, shape: &[usize], len: usize) -> usize {
+        let count = || shape.iter().fold(1usize, |count, &len| count.saturating_mul(len));
+        self.item_size().unwrap_or_else(|| len / count().max(1))
+    }
+
     /// Whether elements are stored most significant byte first. Fields have their own order.
     #[inline]
     pub fn is_big_endian(&self) -> bool {
@@ -164,6 +171,17 @@ impl DType {
     #[inline]
     pub fn is_any_order_of(&self, native: &DType) -> bool {
         self.repr == native.repr
+    }
+
+    /// What to add to a mismatch, if these raw bytes may be what NumPy made of `wanted`.
+    pub(crate) fn advice_if_erased(&self, wanted: &DType) -> String {
+        if self.kind() != DTypeKind::Void || self.item_size() != wanted.item_size() {
+            return String::new();
+        }
+        format!(
+            "; NumPy saves the dtypes that it lacks as raw bytes, and if these are {wanted}, \
+             say so with `LoadOptions::void_dtype` or `--void-dtype`"
+        )
     }
 
     /// The bytes that change places when the byte order does: half of a complex number.
@@ -194,7 +212,8 @@ impl DType {
     }
 
     /// Checks the nesting and the subarray shapes, below `ancestors` enclosing dtypes.
-    pub(crate) fn check_limits(&self, limits: &Limits, ancestors: usize) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_limits(&self, limits: &Limits, ancestors: usize) -> Result<()> {
         if let Some(fields) = self.fields() {
             limits.check_depth(ancestors)?;
             fields.iter().try_for_each(|field| field.dtype().check_limits(limits, ancestors + 1))?;

@@ -131,8 +131,10 @@ pub(super) fn expand_shorthand(text: &str) -> Result<Option<Literal>> {
         let element = Literal::Text(order.into_iter().chain(element.trim().chars()).collect());
         parts.push(match shape.trim() {
             "" => element,
-            shape if shape.starts_with('(') => Literal::Tuple(vec![element, Literal::parse(shape, 1)?]),
-            shape => Literal::Tuple(vec![element, Literal::parse(&format!("({shape})"), 1)?]),
+            shape if shape.starts_with('(') => {
+                Literal::Tuple(vec![element, Literal::parse(shape, "a shape", 1)?])
+            }
+            shape => Literal::Tuple(vec![element, Literal::parse(&format!("({shape})"), "a shape", 1)?]),
         });
         rest = next.trim_start();
     }

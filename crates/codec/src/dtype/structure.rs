@@ -61,7 +61,8 @@ fn too_large() -> Error {
 }
 
 impl DType {
-    pub(crate) fn from_literal(literal: &Literal, limits: &Limits) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn from_literal(literal: &Literal, limits: &Limits) -> Result<Self> {
         // A few more than the limit, for the shorthands at either end.
         let levels_left = limits.depth.saturating_add(4);
         let dtype = Builder { limits, levels_left, aligned: false }.build(literal)?;
@@ -153,7 +154,7 @@ impl Builder<'_> {
         let opens_tuple =
             |inside: &str| !inside.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == ')');
         if text.starts_with(['[', '{']) || text.strip_prefix('(').is_some_and(opens_tuple) {
-            Literal::parse(text, self.levels_left.saturating_mul(2)).map(Some)
+            Literal::parse(text, "a dtype", self.levels_left.saturating_mul(2)).map(Some)
         } else {
             expand_shorthand(text)
         }

@@ -18,14 +18,26 @@ impl Array {
         self.into_owned_ndarray()
     }
 
+    /// A view of the data where it is, in memory or in a mapped file.
+    ///
+    /// Like [`as_slice`](Self::as_slice), it fails if that would take a copy.
+    pub fn as_ndarray<T: Element, D: Dimension>(&self) -> Result<ArrayView<'_, T, D>> {
+        ArrayView::from_shape(self.dimension::<D>()?, self.as_slice()?).map_err(Error::mismatch)
+    }
+
+    #[inline]
+    fn dimension<D: Dimension>(&self) -> Result<D> {
+        D::NDIM.map_or(Ok(()), |rank| self.check_rank(rank))?;
+        let mut shape = D::zeros(self.shape().len());
+        shape.slice_mut().copy_from_slice(self.shape());
+        Ok(shape)
+    }
+
     #[inline]
     pub(super) fn into_owned_ndarray<T: Element, S: DataOwned<Elem = T>, D: Dimension>(
         self,
     ) -> Result<ArrayBase<S, D>> {
-        D::NDIM.map_or(Ok(()), |rank| self.check_rank(rank))?;
-        let mut shape = D::zeros(self.shape().len());
-        shape.slice_mut().copy_from_slice(self.shape());
-        ArrayBase::from_shape_vec(shape, self.into_vec()?).map_err(Error::mismatch)
+        ArrayBase::from_shape_vec(self.dimension::<D>()?, self.into_vec()?).map_err(Error::mismatch)
     }
 
     fn from_elements<T: Element>(shape: Shape, elements: Vec<T>) -> Self {

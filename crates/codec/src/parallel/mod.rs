@@ -5,12 +5,21 @@ mod queue;
 #[cfg(feature = "rayon")]
 mod turns;
 
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Work on fewer bytes than this stays on the calling thread.
 pub(crate) const WORTH_THREADS: usize = 1 << 20;
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+thread_local!(static WORKS_ALONE: Cell<bool> = const { Cell::new(false) });
+
+/// Keeps this thread's work out of rayon's pool for good, since the pool may be waiting for this thread.
+pub fn work_alone() {
+    WORKS_ALONE.set(true);
+}
+
+/// Locks, even if a thread panicked with the lock.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -18,13 +27,13 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 ///
 /// `finish` runs on the calling thread, which also works whenever it has nothing to finish. At most
 /// four results a thread, and 40 in all, wait their turn. The first error stops the rest.
-pub(crate) fn in_order<J: Send, R: Send, E>(
+pub fn in_order<J: Send, R: Send, E>(
     bytes: usize,
     jobs: impl Iterator<Item = J> + Send,
     work: impl Fn(J) -> R + Sync,
     finish: impl FnMut(R) -> Result<(), E>,
 ) -> Result<(), E> {
-    if bytes >= WORTH_THREADS {
+    if bytes >= WORTH_THREADS && !WORKS_ALONE.get() {
         #[cfg(feature = "rayon")]
         if rayon::current_num_threads() > 1 {
             return queue::run(jobs, work, finish);
@@ -42,7 +51,7 @@ pub(crate) fn in_turns<J, R, E: Send>(
     work: impl Fn(J) -> R + Sync,
     finish: impl FnMut(R) -> Result<(), E> + Send,
 ) -> Result<(), E> {
-    if bytes >= WORTH_THREADS {
+    if bytes >= WORTH_THREADS && !WORKS_ALONE.get() {
         #[cfg(feature = "rayon")]
         if rayon::current_num_threads() > 1 {
             return turns::run(jobs, work, finish);

@@ -32,6 +32,7 @@ struct Parts {
     object_dtype: Option<Error>,
     shape: Option<OpenShape>,
     hint: Option<CompactString>,
+    name: Option<CompactString>,
     crc: Option<u32>,
     data_offset: Option<u64>,
     payload: Option<Payload>,
@@ -103,6 +104,7 @@ impl Parser<'_> {
     pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
         let (cursor, limits) = (&mut self.cursor, &self.limits);
         let mut parts = Parts::default();
+        members.may_be_external = self.externals.is_some();
         while let Some(member) = members.next(cursor, limits)? {
             match member {
                 Member::DType => parts.read_dtype(cursor, limits)?,
@@ -110,8 +112,19 @@ impl Parser<'_> {
                 Member::Hint => parts.hint = Some(read_text(cursor, "a hint in a string")?),
                 Member::Data => parts.read_data(cursor, limits)?,
                 Member::Crc => parts.crc = Some(read_crc(cursor)?),
+                Member::Name if members.may_be_external => {
+                    parts.name = Some(read_text(cursor, "a name in a string")?);
+                }
                 _ => skip_value(cursor, limits)?,
             }
+        }
+        if let Some(externals) = self.externals.as_mut().filter(|_| members.is_external) {
+            let name = parts.name.ok_or_else(|| members.missing("__name__"))?;
+            let dtype = parts.dtype.ok_or_else(|| members.missing("__dtype__"))?;
+            let shape = parts.shape.filter(|shape| shape.open.is_none());
+            let shape = shape.ok_or_else(|| members.missing("__shape__"))?.lens;
+            let array = externals.take(&name, dtype, &shape, trail)?.with_placement(placement);
+            return parts.hint.iter().try_fold(array, |array, hint| array.with_hint(hint)).map(Value::Array);
         }
 
         let data_offset = parts.data_offset.ok_or_else(|| members.missing("__data__"))?;

@@ -9,6 +9,11 @@ pub trait Input: Send + Sync {
 
     /// Fills `out`, or fails.
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()>;
+
+    /// All the bytes, if they are mapped.
+    fn mapped(&self) -> Option<&[u8]> {
+        None
+    }
 }
 
 impl Input for [u8] {

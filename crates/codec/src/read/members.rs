@@ -10,7 +10,7 @@ use super::tokens::Position;
 use crate::array::Shape;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
-use crate::value::{Summary, Tag, Value, repeated_key};
+use crate::value::{EXTERNAL, Summary, Tag, Value, repeated_key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Member {
@@ -50,23 +50,31 @@ pub(super) struct Members {
     pub tag: Tag,
     /// Where the node opens.
     pub start: u64,
+    /// Whether the node may need [`EXTERNAL`], and whether it does.
+    pub may_be_external: bool,
+    pub is_external: bool,
     position: Position,
     seen: u16,
     unknown: Option<HashSet<CompactString>>,
 }
 
 impl Members {
+    #[inline]
+    fn new(tag: Tag, start: u64, position: Position) -> Self {
+        Self { tag, start, may_be_external: false, is_external: false, position, seen: 0, unknown: None }
+    }
+
     /// For a cursor that has just read the node's first member, its `type`.
     #[inline]
     pub fn after_type(tag: Tag, start: u64, position: Position) -> Self {
-        Self { tag, start, position, seen: 1 << Member::Type as u16, unknown: None }
+        Self { seen: 1 << Member::Type as u16, ..Self::new(tag, start, position) }
     }
 
     /// Goes back to the start of the node.
     pub fn from_start(tag: Tag, start: u64, cursor: &mut Cursor<'_>) -> Result<Self> {
         cursor.seek(start);
         cursor.expect(b'{', "an object")?;
-        Ok(Self { tag, start, position: cursor.enter(), seen: 0, unknown: None })
+        Ok(Self::new(tag, start, cursor.enter()))
     }
 
     /// Moves to the value of the next key that the caller has to read or skip.
@@ -86,11 +94,25 @@ impl Members {
             match member {
                 _ if !is_new => return Err(repeated_key(key).at_offset(self.position.key_offset)),
                 None | Some(Member::Type) => skip_value(cursor, limits)?,
-                Some(Member::Needs) => read_needs(cursor)?,
+                Some(Member::Needs) => self.read_needs(cursor)?,
                 Some(member) => return Ok(Some(member)),
             }
         }
         Ok(None)
+    }
+
+    fn read_needs(&mut self, cursor: &mut Cursor<'_>) -> Result<()> {
+        if cursor.peek()? != b'[' {
+            return first_need(Some(&cursor.scalar()?)).map_or(Ok(()), |need| Err(unknown_need(need)));
+        }
+        let mut position = cursor.enter();
+        while cursor.next_item(&mut position)? {
+            match cursor.scalar()? {
+                need if self.may_be_external && need.as_str() == Some(EXTERNAL) => self.is_external = true,
+                need => return Err(unknown_need(&need)),
+            }
+        }
+        Ok(())
     }
 
     #[cold]
@@ -103,6 +125,7 @@ impl Members {
     pub fn explain(&self, error: Error, cursor: &mut Cursor<'_>, limits: &Limits) -> Error {
         let mut find_need = || {
             let mut members = Self::from_start(self.tag, self.start, cursor)?;
+            members.may_be_external = self.may_be_external;
             while members.next(cursor, limits)?.is_some() {
                 skip_value(cursor, limits)?;
             }
@@ -114,7 +137,7 @@ impl Members {
     }
 }
 
-/// The first thing that a `__needs__` asks for. This version knows none.
+/// The first thing that a `__needs__` asks for.
 pub(crate) fn first_need(needs: Option<&Value>) -> Option<&Value> {
     match needs? {
         Value::Null => None,
@@ -124,16 +147,11 @@ pub(crate) fn first_need(needs: Option<&Value>) -> Option<&Value> {
 
 #[cold]
 pub(super) fn unknown_need(need: &Value) -> Error {
-    let message = format!("the node needs {}, which this version of treepack does not have", Summary(need));
+    let message = match need.as_str() {
+        Some(EXTERNAL) => "the array is in the .npz or safetensors file that this text belongs to".to_owned(),
+        _ => format!("the node needs {}, which this version of treepack does not have", Summary(need)),
+    };
     Error::new(ErrorKind::Unsupported, message)
-}
-
-fn read_needs(cursor: &mut Cursor<'_>) -> Result<()> {
-    if cursor.peek()? == b'[' {
-        let mut position = cursor.enter();
-        return if cursor.next_item(&mut position)? { Err(unknown_need(&cursor.scalar()?)) } else { Ok(()) };
-    }
-    first_need(Some(&cursor.scalar()?)).map_or(Ok(()), |need| Err(unknown_need(need)))
 }
 
 pub(super) fn read_text(cursor: &mut Cursor<'_>, what: &str) -> Result<CompactString> {

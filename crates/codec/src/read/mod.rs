@@ -1,12 +1,14 @@
 //! Reading a document: its structure now, and each array's data when it is wanted.
 
 mod array;
+mod container;
 mod cursor;
 mod input;
 mod listed;
 mod lookahead;
 mod members;
 mod payload;
+mod placed;
 mod shortcut;
 mod sniff;
 mod stored;
@@ -19,16 +21,20 @@ use std::sync::Arc;
 
 use ::serde::de::DeserializeOwned;
 
+pub use self::container::Container;
 use self::cursor::Cursor;
 pub use self::input::Input;
 pub(crate) use self::members::first_need;
+pub use self::placed::Found;
+pub use self::sniff::Binary;
 use self::stored::Origin;
 use self::tree::Parser;
 pub use self::utf16::Utf16Reader;
 use crate::borrow::lease;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::limits::{Budget, Limits};
-use crate::progress::{Meter, ProgressFn};
+use crate::progress::ProgressFn;
 use crate::remote::Destinations;
 use crate::restore::Targets;
 use crate::value::Value;
@@ -43,6 +49,10 @@ pub struct ReadSettings {
     pub skip_checksums: bool,
     pub progress: Option<ProgressFn>,
     pub destinations: Destinations,
+    /// What NumPy's raw bytes of each size stand for. A later one wins.
+    pub void_dtypes: Vec<DType>,
+    /// Whether to leave the structure in a container unread.
+    pub is_flat: bool,
 }
 
 /// A parsed document, whose larger arrays are still in the input.
@@ -69,12 +79,7 @@ impl Document {
         settings: &ReadSettings,
         will_load: bool,
     ) -> Result<Self> {
-        let origin = Arc::new(Origin {
-            input,
-            file: file.map(Path::to_path_buf),
-            checks: !settings.skip_checksums,
-            meter: settings.progress.clone().map(Meter::new),
-        });
+        let origin = Origin::new(input, file, settings);
         let cursor = Cursor::new(&*origin.input, in_memory, settings.limits.budget());
         let mut parser =
             Parser::new(cursor, &origin, settings.limits, will_load && settings.selection.is_none());
@@ -84,10 +89,7 @@ impl Document {
 
         if let Some(patterns) = &settings.selection {
             tree = tree.select(patterns).map_err(|error| origin.attribute(error))?;
-            array_bytes = 0;
-            tree.for_each_array(&mut |array| {
-                array_bytes = array_bytes.saturating_add(array.byte_len() as u64)
-            });
+            array_bytes = tree.array_bytes();
         }
         origin.meter.iter().for_each(|meter| meter.start(decoded, array_bytes));
         // Each lazy array holds the origin.

@@ -4,6 +4,34 @@ use super::cursor::Cursor;
 use super::input::BYTE_ORDER_MARK;
 use crate::error::{Error, ErrorKind, Result};
 
+/// The binary formats that a file's first bytes tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Binary {
+    Npy,
+    Zip,
+    Safetensors,
+}
+
+impl Binary {
+    /// How many bytes [`detect`](Self::detect) needs.
+    pub const HEAD_LEN: usize = 9;
+
+    /// The format of the file that starts with `head`.
+    #[inline]
+    pub fn detect(head: &[u8]) -> Option<Self> {
+        match head {
+            // First, since it starts with a length, which may look like any other format's mark.
+            [_, _, _, 0..=7, 0, 0, 0, 0, b'{', ..] => Some(Self::Safetensors),
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Some(Self::Npy),
+            [0x93, rest @ ..] if b"NUMPY".starts_with(rest) => Some(Self::Npy),
+            // The second is an archive with no members.
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Zip),
+            _ => None,
+        }
+    }
+}
+
 /// Moves to the document's first token.
 #[inline]
 pub(super) fn start_of_document(cursor: &mut Cursor<'_>) -> Result<()> {
@@ -12,8 +40,8 @@ pub(super) fn start_of_document(cursor: &mut Cursor<'_>) -> Result<()> {
     }
     let first = cursor.peek_or_end()?.ok_or_else(|| Error::new(ErrorKind::Truncated, "the file is empty"))?;
     let (offset, head) = (cursor.offset(), cursor.ensure(64)?);
-    // No document has a zero byte, and the length that starts a safetensors file has several.
-    if matches!(first, b'{' | b'[') && head.get(4) != Some(&0) {
+    // No document has a zero byte, and UTF-32 has several.
+    if matches!(first, b'{' | b'[') && head.get(1) != Some(&0) {
         return Ok(());
     }
     recognise(head).map_or(Ok(()), |error| Err(error.at_offset(offset)))
@@ -41,9 +69,6 @@ fn recognise(head: &[u8]) -> Option<Error> {
         [0, 0, 0, 0, ..] => {
             damaged("the file starts with zero bytes, as after a crash before it reached the disk")
         }
-        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => other_format("a NumPy .npy file"),
-        [b'P', b'K', 3, 4, ..] => other_format("a zip archive, such as an .npz or a torch file"),
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => other_format("a safetensors file"),
         [0x80, 2..=5, ..] => other_format("a pickle"),
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] | [_, 0, 0, 0, _, 0, 0, 0, ..] => {
             other_format("UTF-32 text")

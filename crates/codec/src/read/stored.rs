@@ -1,12 +1,13 @@
 //! An array that is still in its document.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::ReadSettings;
 use super::input::{Input, line_and_column};
 use super::listed::Listed;
 use super::payload::Payload;
-use crate::array::Source;
+use crate::array::{Source, check_crc};
 use crate::error::{Error, ErrorKind, Result};
 use crate::path::Place;
 use crate::progress::Meter;
@@ -20,6 +21,16 @@ pub(super) struct Origin {
 }
 
 impl Origin {
+    #[inline]
+    pub fn new(input: Arc<dyn Input>, file: Option<&Path>, settings: &ReadSettings) -> Arc<Self> {
+        Arc::new(Self {
+            input,
+            file: file.map(Path::to_path_buf),
+            checks: !settings.skip_checksums,
+            meter: settings.progress.clone().map(Meter::new),
+        })
+    }
+
     #[cold]
     pub fn attribute(&self, error: Error) -> Error {
         error.locate(|offset| line_and_column(&*self.input, offset)).in_file(self.file.as_deref())
@@ -76,9 +87,7 @@ impl Source for Stored {
     }
 
     fn check(&self, found: u32) -> Result<()> {
-        let Some(stored) = self.crc.filter(|&stored| stored != found) else { return Ok(()) };
-        let message = format!("the data is damaged: its checksum is {found:08x}, but {stored:08x} was saved");
-        Err(self.place_error(Error::new(ErrorKind::Checksum, message)))
+        self.crc.map_or(Ok(()), |saved| check_crc(found, saved)).map_err(|error| self.place_error(error))
     }
 
     fn place_error(&self, error: Error) -> Error {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
+use super::container::Externals;
 use super::cursor::Cursor;
 use super::lookahead::{Lookahead, skip_value};
 use super::members::{Member, Members, OpenShape, first_need, read_text, unknown_need};
@@ -29,6 +30,8 @@ pub(super) struct Parser<'a> {
     pub eager: bool,
     pub lazy_bytes: u64,
     pub decoded_bytes: u64,
+    /// The arrays beside a document that is only a structure.
+    pub externals: Option<Externals<'a>>,
     lookahead: Lookahead,
 }
 
@@ -59,6 +62,7 @@ impl<'a> Parser<'a> {
             eager,
             lazy_bytes: 0,
             decoded_bytes: 0,
+            externals: None,
             lookahead: Lookahead::default(),
         }
     }

@@ -23,7 +23,7 @@ use ::serde::{Serialize, Serializer};
 pub use self::field::{LoadArrays, SaveArrays};
 pub(crate) use self::handle::deserialize;
 pub use self::json::{from_json, to_json};
-pub(crate) use self::outline::with_outline;
+pub(crate) use self::outline::{SecondPass, with_outline};
 pub use self::receive::{Receiver, receive};
 #[cfg(feature = "ndarray")]
 pub(crate) use self::{foreign_de::deserialize_array, handle::Wanted};

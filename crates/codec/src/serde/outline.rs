@@ -29,7 +29,7 @@ pub(crate) struct SecondPass<'a>(Option<Replay<'a>>);
 
 impl SecondPass<'_> {
     /// Calls `lend` for each awaited array in turn. Fails if the value is no longer the same tree.
-    pub fn run(self, lend: Lend<'_>) -> Result<()> {
+    pub fn run(&self, lend: Lend<'_>) -> Result<()> {
         self.0.map_or(Ok(()), |run| run(lend))
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use self::key::{Key, json_key_name, repeated_key};
 pub(crate) use self::nodes::{CALLABLE_STATE, DICT_CLASS, ORDERED_DICT_CLASS};
 pub use self::nodes::{Callable, Objects, Record, Tuple};
 pub use self::select::nothing_matches;
-pub(crate) use self::tagged::{Content, Tag, Tagged};
+pub(crate) use self::tagged::{Content, EXTERNAL, Tag, Tagged};
 use crate::array::Array;
 use crate::error::{Error, Result};
 

@@ -3,6 +3,9 @@
 use super::{DICT_CLASS, Dict, Value};
 use crate::array::Placement;
 
+/// The need of an array node whose data is beside the document, in an .npz or a safetensors file.
+pub(crate) const EXTERNAL: &str = "external";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tag {
     Array(Placement),

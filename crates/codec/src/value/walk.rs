@@ -59,7 +59,12 @@ impl Value {
 
     /// Reads into memory every array that is still in a file. On failure the tree is unchanged.
     pub fn load(&mut self) -> Result<()> {
-        self.load_within(&mut Limits::new().budget())
+        self.load_limited(&Limits::new())
+    }
+
+    #[doc(hidden)]
+    pub fn load_limited(&mut self, limits: &Limits) -> Result<()> {
+        self.load_within(&mut limits.budget())
     }
 
     /// Reads every array that is still in a file and checks its checksum, keeping none of them.
@@ -101,6 +106,12 @@ impl Value {
             Self::Array(array) => visit(array),
             other => other.children().for_each(|(_, child)| child.for_each_array(visit)),
         }
+    }
+
+    pub(crate) fn array_bytes(&self) -> u64 {
+        let mut bytes = 0u64;
+        self.for_each_array(&mut |array| bytes = bytes.saturating_add(array.byte_len() as u64));
+        bytes
     }
 
     pub(crate) fn children(&self) -> impl Iterator<Item = (Step<'_>, &Value)> {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::layout::Hole;
+use super::stream::Output;
 use crate::array::Source;
 use crate::error::{Error, Result};
 use crate::remote::{Remote, Slot, fitting};
@@ -72,7 +73,7 @@ impl Batch {
     }
 
     /// Waits for the slot, and gives each piece its bytes.
-    pub fn ready<'a>(
+    fn ready<'a>(
         &'a mut self,
         holes: &'a [Hole<'a>],
         lent: Option<&'a dyn Source>,
@@ -93,8 +94,15 @@ impl Batch {
         self.pieces.drain(..).map(ready).collect()
     }
 
-    /// Makes a written batch's memory free for the next.
-    pub fn reopen(&mut self) -> Result<()> {
+    /// Writes the batch, and makes its memory free for the next.
+    pub fn write_to(
+        &mut self,
+        output: &mut dyn Output,
+        holes: &[Hole<'_>],
+        lent: Option<&dyn Source>,
+        is_last: bool,
+    ) -> Result<()> {
+        output.write_pieces(&self.ready(holes, lent)?, is_last)?;
         self.staged.clear();
         self.slot.as_mut().map_or(Ok(()), |slot| slot.reopen())
     }
@@ -102,7 +110,7 @@ impl Batch {
 
 /// A range of an array, at hand. As a source it stands for the whole array, but has only that range.
 pub(super) struct Ready<'a> {
-    /// Where in the layout's text the array goes.
+    /// Where the array goes: its hole's `at`.
     pub at: usize,
     pub range: Range<usize>,
     array_len: usize,

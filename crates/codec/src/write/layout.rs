@@ -1,18 +1,21 @@
 //! A tree as the text of its document, with holes where the data of large arrays goes.
 
+use std::collections::HashMap;
+
 use super::text::{crc_text, push_float, push_inline, push_literal, push_string, push_usize};
 use crate::array::{Array, hint};
 use crate::base64;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::path::Step;
-use crate::value::{CALLABLE_STATE, Content, Dict, Tag, Tagged, Value};
+use crate::value::{CALLABLE_STATE, Content, Dict, EXTERNAL, Tag, Tagged, Value};
 
 /// Arrays up to this size are encoded at once, which is quicker than coming back for them.
 const INLINE_ARRAY: usize = 4 << 10;
 /// But only while the text is shorter than this, which bounds its memory.
 const INLINE_TEXT: usize = 1 << 20;
 
+const BEFORE_DATA: &[u8] = b", \"__data__\": \"";
 /// What follows an array's data in the native dialect, up to its checksum.
 pub(crate) const BEFORE_CRC: &[u8] = b"\", \"__crc32__\": \"";
 
@@ -25,10 +28,13 @@ pub(super) enum Style {
 }
 
 pub(super) struct Hole<'a> {
-    /// Where in the text the base64 goes.
+    /// Where in the text the base64 goes. In a binary file, the array's number.
     pub at: usize,
     pub array: &'a Array,
 }
+
+/// The names of the arrays that are stored beside the text, by their addresses in the tree.
+pub(super) type ExternalNames<'a> = HashMap<usize, &'a str>;
 
 pub(super) struct Layout<'a> {
     pub text: Vec<u8>,
@@ -36,6 +42,7 @@ pub(super) struct Layout<'a> {
     pub style: Style,
     pub array_bytes: u64,
     limits: Limits,
+    externals: Option<&'a ExternalNames<'a>>,
     /// Containers of the tree around the current node.
     depth: usize,
     /// Brackets of the text around it.
@@ -46,10 +53,29 @@ pub(super) struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn of(tree: &'a Value, style: Style, limits: &Limits) -> Result<Self> {
+        Self::with_externals(tree, style, limits, None)
+    }
+
+    #[inline]
+    pub fn with_externals(
+        tree: &'a Value,
+        style: Style,
+        limits: &Limits,
+        externals: Option<&'a ExternalNames<'a>>,
+    ) -> Result<Self> {
         let capacity = if tree.child(0).is_some() { 1024 } else { 64 };
         let (text, holes) = (Vec::with_capacity(capacity), Vec::new());
-        let mut layout =
-            Self { text, holes, style, array_bytes: 0, limits: *limits, depth: 0, indent: 0, is_first: true };
+        let mut layout = Self {
+            text,
+            holes,
+            style,
+            array_bytes: 0,
+            limits: *limits,
+            externals,
+            depth: 0,
+            indent: 0,
+            is_first: true,
+        };
         layout.value(tree)?;
         if style != Style::Jaxns {
             layout.text.push(b'\n');
@@ -168,6 +194,13 @@ impl<'a> Layout<'a> {
             return self.jaxns_array(array);
         }
         self.native_head(array);
+        if let Some(name) = self.externals.and_then(|names| names.get(&std::ptr::from_ref(array).addr())) {
+            self.push(format!(", \"__needs__\": [\"{EXTERNAL}\"], \"__name__\": ").as_bytes());
+            self.string(name);
+            self.text.push(b'}');
+            return Ok(());
+        }
+        self.push(BEFORE_DATA);
         let crc = self.data(array).map_or(0, crc32fast::hash);
         self.native_tail(crc);
         Ok(())
@@ -176,6 +209,7 @@ impl<'a> Layout<'a> {
     #[cold]
     fn non_finite(&mut self, float: f64) {
         self.native_head(&Array::from_scalar(float).with_suitable_hint(Some(hint::FLOAT)));
+        self.push(BEFORE_DATA);
         base64::append(&float.to_le_bytes(), &mut self.text);
         self.native_tail(crc32fast::hash(&float.to_le_bytes()));
     }
@@ -199,7 +233,6 @@ impl<'a> Layout<'a> {
             self.push(b", \"__as__\": ");
             self.string(hint);
         }
-        self.push(b", \"__data__\": \"");
     }
 
     #[inline]

@@ -2,8 +2,11 @@
 
 mod batch;
 mod chunk;
+mod encoded;
+mod flat;
 mod jaxns;
 mod layout;
+mod raw;
 mod stream;
 mod text;
 
@@ -11,8 +14,11 @@ use std::io::Write;
 
 use ::serde::Serialize;
 
+use self::encoded::Encoded;
+pub use self::flat::{Flat, Naming};
 pub(crate) use self::layout::BEFORE_CRC;
 use self::layout::{Layout, Style};
+pub use self::raw::{Feed, Framing, with_feed};
 use self::stream::Stream;
 pub(crate) use self::text::{crc_text, push_float, push_literal};
 use crate::error::{Error, Result};
@@ -53,7 +59,7 @@ pub struct Written {
 
 /// Where a document goes, from first byte to last.
 pub trait Sink {
-    /// Called once, before any write, with the document's exact size.
+    /// Called at most once, before any write, with the document's exact size.
     fn reserve(&mut self, bytes: u64) -> Result<()>;
 
     /// Appends `bytes`.
@@ -62,6 +68,11 @@ pub trait Sink {
     /// The sink itself, if any thread may write to it.
     fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
         None
+    }
+
+    /// Whether a write has work of its own for the threads, so that they should be left to it.
+    fn uses_threads(&self) -> bool {
+        false
     }
 
     /// Takes a whole small document, in place of the other two calls.
@@ -128,7 +139,8 @@ pub fn write_document<T: Serialize + ?Sized>(
             meter.iter().for_each(Meter::finish);
         } else {
             sink.reserve(written.bytes)?;
-            let mut stream = Stream::new(&layout, sink, meter.as_ref());
+            let mut output = Encoded::new(&layout, sink, meter.as_ref());
+            let mut stream = Stream::new(&layout.holes, &mut output);
             second_pass.run(&mut |source| stream.lend(source))?;
             stream.finish()?;
         }
@@ -137,13 +149,17 @@ pub fn write_document<T: Serialize + ?Sized>(
 }
 
 fn to_text(tree: &Value, style: Style, limits: &Limits) -> Result<Vec<u8>> {
-    let layout = Layout::of(tree, style, limits)?;
+    filled(Layout::of(tree, style, limits)?)
+}
+
+/// The text of a layout that awaits no array.
+fn filled(layout: Layout<'_>) -> Result<Vec<u8>> {
     if layout.holes.is_empty() {
         return Ok(layout.text);
     }
     let mut text = Vec::new();
     Sink::reserve(&mut text, layout.document_len())?;
-    Stream::new(&layout, &mut text, None).finish()?;
+    Stream::new(&layout.holes, &mut Encoded::new(&layout, &mut text, None)).finish()?;
     Ok(text)
 }
 

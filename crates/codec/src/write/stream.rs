@@ -1,21 +1,30 @@
-//! Sending a layout to a sink: threads checksum and encode chunks, which are written in order.
+//! Bringing arrays to an output in order, wherever they are: in the tree, on loan or on a device.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 
-use super::Sink;
 use super::batch::{Batch, Keeper, Ready};
-use super::chunk::{Chunk, Part, chunked, encode_chunk};
-use super::layout::{BEFORE_CRC, Layout, Style};
-use crate::array::{RunningChecksum, Source, with_bytes};
+use super::layout::Hole;
+use crate::array::{Source, shareable, with_bytes};
 use crate::error::{Error, Result};
-use crate::parallel::{WORTH_THREADS, in_order, in_turns, lock};
-use crate::progress::Meter;
+use crate::parallel::WORTH_THREADS;
 use crate::remote::{RING, Remote};
+
+/// What becomes of the arrays' bytes.
+pub(super) trait Output {
+    /// Takes the next pieces. With `is_last`, no more will come.
+    fn write_pieces(&mut self, pieces: &[Ready<'_>], is_last: bool) -> Result<()>;
+}
+
+pub(super) fn shareable_bytes(pieces: &[Ready<'_>]) -> usize {
+    let bytes = pieces.iter().fold(0usize, |bytes, piece| bytes.saturating_add(piece.range.len()));
+    // An empty array is on its device even here, but is never read.
+    shareable(bytes, pieces.iter().filter(|piece| !piece.range.is_empty()).map(Ready::source))
+}
 
 /// Gathers the holes' data into batches.
 pub(super) struct Stream<'a> {
-    output: Output<'a>,
+    holes: &'a [Hole<'a>],
+    output: &'a mut dyn Output,
     /// The first hole that is in no batch yet.
     next_hole: usize,
     open: Batch,
@@ -23,23 +32,9 @@ pub(super) struct Stream<'a> {
     closed: VecDeque<Batch>,
 }
 
-/// Writes batches, with the text between their pieces.
-struct Output<'a> {
-    layout: &'a Layout<'a>,
-    sink: &'a mut dyn Sink,
-    meter: Option<&'a Meter>,
-    /// How much of the document, and of the layout's text, has been written.
-    written: u64,
-    text_done: usize,
-    checksum: RunningChecksum,
-    spare_buffers: Mutex<Vec<Vec<u8>>>,
-}
-
 impl<'a> Stream<'a> {
-    pub fn new(layout: &'a Layout<'a>, sink: &'a mut dyn Sink, meter: Option<&'a Meter>) -> Self {
-        let (checksum, spare_buffers) = Default::default();
-        let output = Output { layout, sink, meter, written: 0, text_done: 0, checksum, spare_buffers };
-        Self { output, next_hole: 0, open: Batch::default(), closed: VecDeque::new() }
+    pub fn new(holes: &'a [Hole<'a>], output: &'a mut dyn Output) -> Self {
+        Self { holes, output, next_hole: 0, open: Batch::default(), closed: VecDeque::new() }
     }
 
     /// Takes the next array that the layout awaits, which is only valid during this call.
@@ -65,10 +60,10 @@ impl<'a> Stream<'a> {
 
     /// Takes in the arrays that the tree holds itself, up to the next one that it does not.
     fn next_awaited(&mut self) -> Result<Option<usize>> {
-        while let Some(array) = self.output.layout.holes.get(self.next_hole).map(|hole| hole.array) {
+        while let Some(array) = self.holes.get(self.next_hole).map(|hole| hole.array) {
             // With no slot in the open batch, there are no closed ones before it.
             if self.open.is_full() {
-                self.output.write(&mut self.open, None, false)?;
+                self.open.write_to(self.output, self.holes, None, false)?;
             }
             let hole = self.next_hole;
             self.next_hole += 1;
@@ -90,7 +85,7 @@ impl<'a> Stream<'a> {
             if self.closed.len() == RING
                 && let Some(mut oldest) = self.closed.pop_front()
             {
-                self.output.write(&mut oldest, None, false)?;
+                oldest.write_to(self.output, self.holes, None, false)?;
                 self.open = oldest;
             }
             offset += self.open.fetch(hole, remote, offset)?;
@@ -101,49 +96,8 @@ impl<'a> Stream<'a> {
     /// Writes every batch. The last piece is `lent`; without one, the document ends here.
     fn flush(&mut self, lent: Option<&dyn Source>) -> Result<()> {
         while let Some(mut batch) = self.closed.pop_front() {
-            self.output.write(&mut batch, None, false)?;
+            batch.write_to(self.output, self.holes, None, false)?;
         }
-        self.output.write(&mut self.open, lent, lent.is_none())
-    }
-}
-
-impl Output<'_> {
-    fn write(&mut self, batch: &mut Batch, lent: Option<&dyn Source>, is_last: bool) -> Result<()> {
-        self.write_pieces(&batch.ready(&self.layout.holes, lent)?, is_last)?;
-        batch.reopen()
-    }
-
-    fn write_pieces(&mut self, pieces: &[Ready<'_>], is_last: bool) -> Result<()> {
-        let text = &self.layout.text;
-        let crc_len = if self.layout.style == Style::Jaxns { 0 } else { BEFORE_CRC.len() + 8 };
-        let (after_data, has_crc) =
-            pieces.last().map_or((self.text_done, false), |last| (last.at, last.ends_its_array()));
-        let text_end = if is_last { text.len() } else { after_data + usize::from(has_crc) * crc_len };
-
-        let mut text_start = std::mem::replace(&mut self.text_done, text_end);
-        let parts = pieces.iter().flat_map(|piece| {
-            let before = std::mem::replace(&mut text_start, piece.at)..piece.at;
-            [Part::Text(&text[before]), Part::Data(piece.source(), piece.range.clone())]
-        });
-        let jobs = chunked(parts.chain([Part::Text(&text[after_data..text_end])]), self.written, crc_len);
-
-        let bytes = pieces.iter().fold(0usize, |bytes, piece| bytes.saturating_add(piece.range.len()));
-        let work = |parts| {
-            let spare = lock(&self.spare_buffers).pop();
-            encode_chunk(parts, spare)
-        };
-        let mut finish = |sink: &mut dyn Sink, chunk: Result<Chunk<'_>>| {
-            let mut chunk = chunk?;
-            chunk.settle_checksums(&mut self.checksum, crc_len > 0)?;
-            sink.write(&chunk.buffer[..chunk.len])?;
-            self.written += chunk.len as u64;
-            self.meter.inspect(|meter| meter.advance(chunk.len as u64));
-            lock(&self.spare_buffers).push(chunk.buffer);
-            Ok::<_, Error>(())
-        };
-        match self.sink.for_any_thread() {
-            Some(sink) => in_turns(bytes, jobs, work, |chunk| finish(sink, chunk)),
-            None => in_order(bytes, jobs, work, |chunk| finish(self.sink, chunk)),
-        }
+        self.open.write_to(self.output, self.holes, lent, lent.is_none())
     }
 }

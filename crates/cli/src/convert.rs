@@ -1,0 +1,94 @@
+//! `convert`, which says what the new format cannot keep.
+
+use std::fs;
+use std::io::Write;
+
+use treepack::{Format, SaveOptions, Value};
+
+use crate::args::{self, Convert, Dialect};
+use crate::failure::{Failure, Outcome, SUCCESS, about_file, warn};
+use crate::input::{Opened, is_standard_stream, open_with_rest, with_bar};
+
+pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
+    let format = format_to_write(args)?;
+    let mut options = SaveOptions::new().format(format).deflate(args.deflate).sync(!args.no_sync);
+    if matches!(args.dialect, Dialect::Jaxns) {
+        options = options.dialect(treepack::Dialect::Jaxns);
+    }
+
+    let Opened { mut tree, has_later_arrays, metadata } =
+        open_with_rest(&args.input, &args.reading, with_bar("converting"))?;
+    if has_later_arrays && is_in_place(args) {
+        return Err(Failure::Usage(about_file(
+            &args.output,
+            "converting in place would lose the other arrays",
+        )));
+    }
+    if format == Format::Safetensors {
+        options = options.metadata(metadata);
+    } else if !metadata.is_empty() {
+        let keys: Vec<_> = metadata.keys().collect();
+        warn(
+            &args.input,
+            format_args!("the metadata {keys:?} is left out, since only safetensors has a place for it"),
+        );
+    }
+    if format == Format::Npy && !args.reading.patterns.is_empty() {
+        tree = only_array(tree);
+    }
+
+    if is_standard_stream(&args.output) {
+        options.to_writer(out, &tree)?;
+    } else {
+        options.save(&args.output, &tree)?;
+    }
+    if let Some(dtype) = tree.as_array().map(|array| array.dtype()).filter(|_| format == Format::Npy)
+        && treepack::npy::dtype_read_back(dtype)? != *dtype
+    {
+        warn(
+            &args.output,
+            format_args!("a .npy file has only raw bytes for {dtype}; an .npz would keep the dtype"),
+        );
+    }
+    Ok(SUCCESS)
+}
+
+fn format_to_write(args: &Convert) -> Result<Format, Failure> {
+    let format = match args.format {
+        Some(args::Format::Json) => Format::Json,
+        Some(args::Format::Npy) => Format::Npy,
+        Some(args::Format::Npz) => Format::Npz,
+        Some(args::Format::Safetensors) => Format::Safetensors,
+        None if is_standard_stream(&args.output) => Format::Json,
+        None => Format::from_extension(&args.output).ok_or_else(|| {
+            let advice =
+                "the name gives no format to write; use .json, .npy, .npz or .safetensors, or --format";
+            Failure::Usage(about_file(&args.output, advice))
+        })?,
+    };
+    match format {
+        _ if args.deflate && format != Format::Npz => Err(Failure::Usage(
+            "--deflate is for .npz; to compress another format, add .gz or .zst to its name".into(),
+        )),
+        _ if matches!(args.dialect, Dialect::Jaxns) && format != Format::Json => {
+            Err(Failure::Usage("--dialect jaxns is for JSON".into()))
+        }
+        format => Ok(format),
+    }
+}
+
+fn is_in_place(args: &Convert) -> bool {
+    let [input, output] = [&args.input, &args.output].map(|path| fs::canonicalize(path).ok());
+    input.is_some() && input == output
+}
+
+/// The one array that a selection has left, without the containers and the nulls on the way to it.
+fn only_array(tree: Value) -> Value {
+    let is_leaf =
+        |node: &Value| node.as_items().is_none() && node.as_dict().is_none() && *node != Value::Null;
+    let leaves: Vec<_> = tree.walk().map(|(_, node)| node).filter(|node| is_leaf(node)).take(2).collect();
+    match leaves[..] {
+        [only @ Value::Array(_)] => only.clone(),
+        _ => tree,
+    }
+}

@@ -1,0 +1,68 @@
+//! Sending a layout to a sink: threads checksum and encode chunks, which are written in order.
+
+use std::sync::Mutex;
+
+use super::Sink;
+use super::batch::Ready;
+use super::chunk::{Chunk, Part, chunked, encode_chunk};
+use super::layout::{BEFORE_CRC, Layout, Style};
+use super::stream::{Output, shareable_bytes};
+use crate::array::RunningChecksum;
+use crate::error::{Error, Result};
+use crate::parallel::{in_order, in_turns, lock};
+use crate::progress::Meter;
+
+/// Writes pieces as base64, with the text between them.
+pub(super) struct Encoded<'a> {
+    layout: &'a Layout<'a>,
+    sink: &'a mut dyn Sink,
+    meter: Option<&'a Meter>,
+    /// How much of the document, and of the layout's text, has been written.
+    written: u64,
+    text_done: usize,
+    checksum: RunningChecksum,
+    spare_buffers: Mutex<Vec<Vec<u8>>>,
+}
+
+impl<'a> Encoded<'a> {
+    pub fn new(layout: &'a Layout<'a>, sink: &'a mut dyn Sink, meter: Option<&'a Meter>) -> Self {
+        let (checksum, spare_buffers) = Default::default();
+        Self { layout, sink, meter, written: 0, text_done: 0, checksum, spare_buffers }
+    }
+}
+
+impl Output for Encoded<'_> {
+    fn write_pieces(&mut self, pieces: &[Ready<'_>], is_last: bool) -> Result<()> {
+        let text = &self.layout.text;
+        let crc_len = if self.layout.style == Style::Jaxns { 0 } else { BEFORE_CRC.len() + 8 };
+        let (after_data, has_crc) =
+            pieces.last().map_or((self.text_done, false), |last| (last.at, last.ends_its_array()));
+        let text_end = if is_last { text.len() } else { after_data + usize::from(has_crc) * crc_len };
+
+        let mut text_start = std::mem::replace(&mut self.text_done, text_end);
+        let parts = pieces.iter().flat_map(|piece| {
+            let before = std::mem::replace(&mut text_start, piece.at)..piece.at;
+            [Part::Text(&text[before]), Part::Data(piece.source(), piece.range.clone())]
+        });
+        let jobs = chunked(parts.chain([Part::Text(&text[after_data..text_end])]), self.written, crc_len);
+
+        let bytes = if self.sink.uses_threads() { 0 } else { shareable_bytes(pieces) };
+        let work = |parts| {
+            let spare = lock(&self.spare_buffers).pop();
+            encode_chunk(parts, spare)
+        };
+        let mut finish = |sink: &mut dyn Sink, chunk: Result<Chunk<'_>>| {
+            let mut chunk = chunk?;
+            chunk.settle_checksums(&mut self.checksum, crc_len > 0)?;
+            sink.write(&chunk.buffer[..chunk.len])?;
+            self.written += chunk.len as u64;
+            self.meter.inspect(|meter| meter.advance(chunk.len as u64));
+            lock(&self.spare_buffers).push(chunk.buffer);
+            Ok::<_, Error>(())
+        };
+        match self.sink.for_any_thread() {
+            Some(sink) => in_turns(bytes, jobs, work, |chunk| finish(sink, chunk)),
+            None => in_order(bytes, jobs, work, |chunk| finish(self.sink, chunk)),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A tree as named arrays, with its structure as text where the names alone do not give it back.
+
+use std::collections::HashMap;
+
+use super::filled;
+use super::layout::{Layout, Style};
+use crate::array::{Array, Placement};
+use crate::error::Result;
+use crate::limits::Limits;
+use crate::path::Step;
+use crate::value::{Tagged, Value};
+
+/// What a file of named arrays can hold.
+pub trait Naming {
+    /// What joins the keys on the way to an array.
+    const SEPARATOR: char;
+
+    /// `name`, or the nearest one that the file can have, with room for a number after it.
+    fn fit(name: String) -> String;
+
+    /// Takes the name, unless it is reserved or would be confused with one that was taken.
+    fn claim(&mut self, name: &str) -> bool;
+
+    /// Whether the file gives back the array's dtype as it is.
+    fn keeps_dtype(array: &Array) -> bool;
+}
+
+/// The content of a file of named arrays.
+#[derive(Debug)]
+pub struct Flat<'a> {
+    /// In the tree's order.
+    pub arrays: Vec<(String, &'a Array)>,
+    /// A native document that refers to the arrays by name. `None` for a plain dict.
+    pub structure: Option<Vec<u8>>,
+}
+
+impl<'a> Flat<'a> {
+    /// Names the arrays after their paths. It reads none of them.
+    pub fn of<N: Naming>(tree: &'a Value, mut naming: N, limits: &Limits) -> Result<Self> {
+        let mut arrays = Vec::new();
+        collect::<N>(tree, &mut String::new(), 0, limits, &mut arrays)?;
+        let is_bare = |array: &Array| {
+            array.hint().is_none() && array.placement() == Placement::Host && N::keeps_dtype(array)
+        };
+        let dict = tree.as_dict().filter(|_| Tagged::of(tree).is_none());
+        let mut is_plain =
+            dict.is_some_and(|dict| dict.iter().all(|(_, node)| node.as_array().is_some_and(is_bare)));
+
+        let mut uses = HashMap::<String, usize>::new();
+        for (name, _) in &mut arrays {
+            let base = N::fit(name.clone());
+            let mut claimed = base.clone();
+            while !naming.claim(&claimed) {
+                let number = uses.entry(base.clone()).and_modify(|number| *number += 1).or_insert(2);
+                claimed = format!("{base}#{number}");
+            }
+            is_plain &= claimed == *name;
+            *name = claimed;
+        }
+        if is_plain {
+            return Ok(Self { arrays, structure: None });
+        }
+        let names = arrays.iter().map(|(name, array)| (std::ptr::from_ref(*array).addr(), &**name)).collect();
+        let structure = filled(Layout::with_externals(tree, Style::Native, limits, Some(&names))?)?;
+        Ok(Self { arrays, structure: Some(structure) })
+    }
+}
+
+fn collect<'a, N: Naming>(
+    node: &'a Value,
+    name: &mut String,
+    depth: usize,
+    limits: &Limits,
+    arrays: &mut Vec<(String, &'a Array)>,
+) -> Result<()> {
+    if let Value::Array(array) = node {
+        limits.check_dimensions(array.shape().len())?;
+        array.dtype().check_limits(limits, 0)?;
+        arrays.push((if depth == 0 { "data".to_owned() } else { name.clone() }, array));
+    }
+    let parent_len = name.len();
+    for (step, child) in node.children() {
+        limits.check_depth(depth)?;
+        name.truncate(parent_len);
+        name.extend((depth > 0).then_some(N::SEPARATOR));
+        match step {
+            Step::Key(key) => name.push_str(key),
+            Step::Index(index) => name.push_str(itoa::Buffer::new().format(index)),
+        }
+        collect::<N>(child, name, depth + 1, limits, arrays).map_err(|error| error.within(step))?;
+    }
+    Ok(())
+}

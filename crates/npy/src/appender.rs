@@ -1,0 +1,120 @@
+//! A .npy file that grows by rows.
+
+use std::path::{Path, PathBuf};
+
+use treepack_codec::internal::{ReadSettings, Sink, WriteSettings, byte_len, check_layout};
+use treepack_codec::{Array, DType, Error, ErrorKind, Result};
+use treepack_store::{KEEP_ALL, Publication};
+
+use crate::array::Located;
+use crate::descr::dtype_read_back;
+use crate::header::Header;
+use crate::write::{ToNpy, with_array};
+
+/// Writes a .npy file a few rows at a time, when their number is not known or they do not fit in memory.
+///
+/// The file takes its name in [`finish`](Self::finish), and is then what `np.save` writes for all the rows.
+/// Until then any old file stays whole, and dropping this leaves it so.
+#[derive(Debug)]
+#[must_use = "nothing is saved until `finish`"]
+pub struct Appender {
+    path: PathBuf,
+    header: Header,
+    /// The dtype is an old file's, which may be raw bytes that stand for another.
+    may_be_erased: bool,
+    settings: WriteSettings,
+    /// `None` after a failed write.
+    publication: Option<Publication>,
+}
+
+impl Appender {
+    #[doc(hidden)]
+    pub fn begin(
+        path: &Path,
+        dtype: DType,
+        row_shape: &[usize],
+        settings: &WriteSettings,
+        sync: bool,
+    ) -> Result<Self> {
+        let header = Header { dtype, shape: [&[0], row_shape].concat(), is_fortran: false };
+        let bytes = header.to_bytes()?;
+        check_layout(&header.dtype, &header.shape, 0)?;
+        settings.limits.check_dimensions(header.shape.len())?;
+        header.dtype.check_limits(&settings.limits, 0)?;
+        let mut publication = Publication::begin(path, sync)?;
+        if !publication.can_go_back() {
+            let message = "appending rewrites the header at the end, so it needs a file and not a stream";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        publication.write(&bytes)?;
+        let (path, settings) = (path.to_owned(), settings.clone());
+        Ok(Self { path, header, may_be_erased: false, settings, publication: Some(publication) })
+    }
+
+    #[doc(hidden)]
+    pub fn resume(path: &Path, settings: &WriteSettings, sync: bool) -> Result<Self> {
+        let located = Located::new(treepack_store::open(path, None, KEEP_ALL)?, &settings.limits)?;
+        if located.has_more_bytes {
+            return Err(Error::invalid(
+                "the file goes on after its array, and appending would lose the rest",
+            ));
+        }
+        let old = located
+            .into_npy_array(path, &ReadSettings { limits: settings.limits, ..ReadSettings::default() })?;
+        let (_, row_shape) =
+            old.header().shape.split_first().ok_or_else(|| Error::mismatch("a 0-d array has no rows"))?;
+        let mut appender = Self::begin(path, old.header().dtype.clone(), row_shape, settings, sync)?;
+        appender.append(&old)?;
+        appender.may_be_erased = true;
+        Ok(appender)
+    }
+
+    /// The dtype, and the shape so far.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Adds rows: an array whose dtype, and shape after the first axis, are the file's.
+    ///
+    /// Rows that do not fit change nothing. After any other error, the file cannot be finished.
+    pub fn append<A: ToNpy + ?Sized>(&mut self, rows: &A) -> Result<()> {
+        let settings = self.settings.clone();
+        let sent = with_array(rows, false, &settings, |rows, feed| {
+            let grown = self.grown_by(rows)?;
+            let mut publication = self.publication.take().ok_or_else(failed_before)?;
+            feed.send(&[rows], &mut (), &mut publication)?;
+            Ok((grown, publication))
+        });
+        let (grown, publication) = sent.map_err(|error| error.in_file(Some(&self.path)))?;
+        (self.header, self.publication, self.may_be_erased) = (grown, Some(publication), false);
+        Ok(())
+    }
+
+    fn grown_by(&self, rows: &Array) -> Result<Header> {
+        let Header { dtype, shape, .. } = &self.header;
+        let is_erased_alike =
+            || self.may_be_erased && dtype_read_back(rows.dtype()).is_ok_and(|seen| seen == *dtype);
+        if rows.shape().get(1..) != Some(&shape[1..]) || (rows.dtype() != dtype && !is_erased_alike()) {
+            let row_shape = &shape[1..];
+            return Err(Error::mismatch(format_args!(
+                "expected rows of {dtype} and shape {row_shape:?}, found {rows:?}"
+            )));
+        }
+        let mut grown = Header { dtype: rows.dtype().clone(), ..self.header.clone() };
+        grown.shape[0] = shape[0].saturating_add(rows.shape()[0]);
+        byte_len(&grown.shape, dtype.item_size().unwrap_or_default()).map(|_| grown)
+    }
+
+    /// Publishes the file, as a save does.
+    pub fn finish(self) -> Result<()> {
+        let publish = |publication: Publication| publication.commit_with_start(&self.header.to_bytes()?);
+        self.publication
+            .ok_or_else(failed_before)
+            .and_then(publish)
+            .map_err(|error| error.in_file(Some(&self.path)))
+    }
+}
+
+fn failed_before() -> Error {
+    Error::invalid("an earlier append failed part of the way, so the file cannot be finished")
+}

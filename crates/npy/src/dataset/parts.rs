@@ -1,0 +1,71 @@
+//! Dividing a file into the parts that are read in one go.
+
+use std::path::{Path, PathBuf};
+
+use treepack_codec::Result;
+
+use super::Dataset;
+use super::block::Block;
+use super::labels::Labels;
+
+/// The most of a large file that is read at once for batches.
+const PART: usize = 16 << 20;
+
+/// What the threads share.
+pub(super) struct Plan {
+    pub dataset: Dataset,
+    pub files: Vec<PathBuf>,
+    pub labels: Labels,
+}
+
+/// Rows of the file with this number, or why there are none.
+pub(super) struct Part {
+    pub file: usize,
+    pub block: Result<Block>,
+}
+
+impl Part {
+    pub fn byte_len(&self) -> usize {
+        self.block.as_ref().map_or(0, Block::byte_len)
+    }
+}
+
+impl Plan {
+    /// Opens a file. There is at least one part, and none is read yet.
+    pub fn parts(&self, file: usize) -> Box<dyn Iterator<Item = Part> + Send> {
+        match self.divide(&self.files[file]) {
+            Ok(blocks) => Box::new(blocks.map(move |block| Part { file, block })),
+            Err(error) => Box::new(std::iter::once(Part { file, block: Err(error) })),
+        }
+    }
+
+    fn divide(&self, path: &Path) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
+        let Dataset { open, rows, batch_size, prefetch_bytes, .. } = &self.dataset;
+        let whole = Block::new(open(path, batch_size.is_none() && *rows == (0..usize::MAX))?)?;
+        let end = rows.end.min(whole.rows());
+        let rows = rows.start.min(end)..end;
+        let row_len = whole.byte_len() / whole.rows().max(1);
+        let step = match batch_size {
+            Some(_) if row_len > 0 => (PART.min(prefetch_bytes / 4) / row_len).max(1),
+            _ => usize::MAX,
+        };
+        let is_whole = rows.len() == whole.rows() && rows.len() <= step;
+        if !is_whole {
+            whole.verify()?;
+        }
+        let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(step);
+        Ok(starts.map(move |start| match is_whole {
+            true => Ok(whole.clone()),
+            false => Block::join(&[(&whole, start..rows.end.min(start.saturating_add(step)))]),
+        }))
+    }
+
+    /// Reads a part. What is mapped stays where it is.
+    pub fn read(&self, Part { file, block }: Part) -> Part {
+        let block = block.and_then(|mut block| {
+            block.load(&self.dataset.limits, |array| array.source().in_memory().is_none())?;
+            self.labels.add(&self.files[file], &mut block).map(|()| block)
+        });
+        Part { file, block }
+    }
+}

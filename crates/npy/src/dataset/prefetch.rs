@@ -1,0 +1,145 @@
+//! Threads that read parts ahead of the caller, within a bound on their bytes.
+//!
+//! Parts get their room in the order in which they will be taken, so the next one never waits for room that
+//! a later one holds.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use treepack_codec::internal::{lock, work_alone};
+use treepack_codec::{Error, Result};
+
+use super::parts::{Part, Plan};
+
+/// What a part costs besides its bytes, so that empty files are not all read ahead.
+const OVERHEAD: usize = 16 << 10;
+
+/// Dropping it stops the threads once they have finished the reads that they are in.
+pub(super) struct Prefetch(Arc<Shared>);
+
+struct Shared {
+    plan: Arc<Plan>,
+    next_file: AtomicUsize,
+    queue: Mutex<Queue>,
+    has_room: Condvar,
+    has_part: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each part that has room: its cost, and itself once it is read.
+    slots: VecDeque<(usize, Option<Part>)>,
+    taken: usize,
+    held: usize,
+    /// The file whose parts get room next.
+    turn: usize,
+    is_stopped: bool,
+    panic: Option<Box<dyn std::any::Any + Send>>,
+}
+
+impl Prefetch {
+    pub fn start(plan: Arc<Plan>, threads: usize) -> Result<Self> {
+        let (next_file, queue, has_room, has_part) = Default::default();
+        let threads = threads.min(plan.files.len());
+        let prefetch = Self(Arc::new(Shared { plan, next_file, queue, has_room, has_part }));
+        for _ in 0..threads {
+            let shared = prefetch.0.clone();
+            let spawned = thread::Builder::new().name("treepack-dataset".into()).spawn(move || shared.run());
+            spawned.map_err(|cause| Error::io("cannot start a thread", cause))?;
+        }
+        Ok(prefetch)
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        // The caller may be taking blocks on every thread of rayon's pool.
+        work_alone();
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.read_files())) {
+            lock(&self.queue).panic = Some(panic);
+            self.has_part.notify_one();
+        }
+    }
+
+    /// `None` if it was stopped.
+    fn read_files(&self) -> Option<()> {
+        loop {
+            let file = self.next_file.fetch_add(1, Ordering::Relaxed);
+            if file >= self.plan.files.len() || lock(&self.queue).is_stopped {
+                return Some(());
+            }
+            let mut parts = self.plan.parts(file).peekable();
+            while let Some(part) = parts.next() {
+                let number = self.wait_for_room(&part, parts.peek().is_none())?;
+                let part = self.plan.read(part);
+                let mut queue = lock(&self.queue);
+                let slot = number - queue.taken;
+                queue.slots.get_mut(slot)?.1 = Some(part);
+                drop(queue);
+                if slot == 0 {
+                    self.has_part.notify_one();
+                }
+            }
+        }
+    }
+
+    /// Returns the part's number.
+    fn wait_for_room(&self, part: &Part, is_last_of_file: bool) -> Option<usize> {
+        let (cost, bound) = (part.byte_len().saturating_add(OVERHEAD), self.plan.dataset.prefetch_bytes);
+        let mut queue = self.wait(&self.has_room, |queue| {
+            queue.is_stopped
+                || (queue.turn == part.file && (queue.held == 0 || queue.held.saturating_add(cost) <= bound))
+        });
+        if queue.is_stopped {
+            return None;
+        }
+        queue.held += cost;
+        queue.slots.push_back((cost, None));
+        if is_last_of_file {
+            queue.turn += 1;
+            self.has_room.notify_all();
+        }
+        Some(queue.taken + queue.slots.len() - 1)
+    }
+
+    fn wait(&self, signal: &Condvar, is_over: impl Fn(&Queue) -> bool) -> MutexGuard<'_, Queue> {
+        signal.wait_while(lock(&self.queue), |queue| !is_over(queue)).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Iterator for Prefetch {
+    type Item = Part;
+
+    fn next(&mut self) -> Option<Part> {
+        let shared = &self.0;
+        let mut queue = shared.wait(&shared.has_part, |queue| {
+            let is_at_end = queue.turn == shared.plan.files.len();
+            queue.is_stopped
+                || queue.panic.is_some()
+                || queue.slots.front().map_or(is_at_end, |slot| slot.1.is_some())
+        });
+        if let Some(panic) = queue.panic.take() {
+            queue.is_stopped = true;
+            resume_unwind(panic);
+        }
+        let part = queue.slots.front_mut()?.1.take()?;
+        let (cost, _) = queue.slots.pop_front()?;
+        queue.taken += 1;
+        queue.held -= cost;
+        drop(queue);
+        shared.has_room.notify_all();
+        Some(part)
+    }
+}
+
+impl Drop for Prefetch {
+    fn drop(&mut self) {
+        let mut queue = lock(&self.0.queue);
+        queue.is_stopped = true;
+        queue.slots.clear();
+        self.0.has_room.notify_all();
+    }
+}

@@ -1,0 +1,147 @@
+//! Writing blocks as numbered files.
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use treepack_codec::{Error, Result, Value};
+use treepack_store::Compression;
+
+use super::block::{Block, DATA};
+use super::regroup::Regroup;
+
+type Save = dyn Fn(&Path, &Value) -> Result<()> + Send + Sync;
+
+/// So that the names sort as the numbers do.
+const DIGITS: usize = 8;
+
+/// Writes blocks to a folder as `part-00000000.npy`, `part-00000001.npy` and so on.
+///
+/// Blocks of the one column `data` make .npy files, and others .npz, unless the options name a format. Each
+/// file is published like any save. The folder is made if it is missing, and must have no files with this
+/// prefix yet, since a reader would mix them with the new ones.
+#[must_use = "the last rows are not saved until `finish`"]
+pub struct DatasetWriter {
+    folder: PathBuf,
+    prefix: String,
+    rows_per_file: Option<usize>,
+    extension: Option<&'static str>,
+    compression: Compression,
+    save: Box<Save>,
+    /// `None` until the first block.
+    regroup: Option<Regroup>,
+    files: Vec<PathBuf>,
+    has_failed: bool,
+}
+
+impl DatasetWriter {
+    #[doc(hidden)]
+    pub fn with_saver(
+        folder: &Path,
+        extension: Option<&'static str>,
+        compression: Compression,
+        save: Box<Save>,
+    ) -> Self {
+        let (folder, prefix, files) = (folder.to_owned(), "part".to_owned(), Vec::new());
+        Self {
+            folder,
+            prefix,
+            rows_per_file: None,
+            extension,
+            compression,
+            save,
+            regroup: None,
+            files,
+            has_failed: false,
+        }
+    }
+
+    /// Puts this many rows in each file but the last, instead of one block. Set it before the first write.
+    pub fn rows_per_file(mut self, rows: usize) -> Self {
+        self.rows_per_file = Some(rows);
+        self
+    }
+
+    /// Starts the names with this instead of `part`, so that several writers can share a folder. Set it
+    /// before the first write.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// Takes a [`Block`], an array or a dict of arrays, with the columns and dtypes of the first.
+    ///
+    /// A block that does not fit changes nothing. After a file has failed to save, so does every later call.
+    pub fn write(&mut self, block: impl Into<Value>) -> Result<()> {
+        self.check_sound()?;
+        let block = Block::new(block.into())?;
+        block.verify()?;
+        let regroup = match &mut self.regroup {
+            Some(regroup) => regroup,
+            none => none.insert(prepare(&self.folder, &self.prefix, self.rows_per_file)?),
+        };
+        regroup.push(block)?;
+        self.save_ready(false)
+    }
+
+    /// Saves the last rows, and returns all the files in order.
+    pub fn finish(mut self) -> Result<Vec<PathBuf>> {
+        self.check_sound()?;
+        self.save_ready(true).map(|()| self.files)
+    }
+
+    fn check_sound(&self) -> Result<()> {
+        let failed = Error::invalid("an earlier file failed to save, so its rows are missing");
+        if self.has_failed { Err(failed.in_file(Some(&self.folder))) } else { Ok(()) }
+    }
+
+    fn save_ready(&mut self, is_at_end: bool) -> Result<()> {
+        while let Some(block) = self.regroup.as_mut().and_then(|regroup| regroup.pop(is_at_end)) {
+            block.and_then(|block| self.save_file(block)).inspect_err(|_| self.has_failed = true)?;
+        }
+        Ok(())
+    }
+
+    fn save_file(&mut self, block: Block) -> Result<()> {
+        let is_one_array = block.columns().map(|(name, _)| name).eq([DATA]);
+        let extension = self.extension.unwrap_or(if is_one_array { "npy" } else { "npz" });
+        let mut name = format!("{}-{:0DIGITS$}.{extension}", self.prefix, self.files.len());
+        name.extend(self.compression.extension().map(|outer| format!(".{outer}")));
+        let tree =
+            if is_one_array && extension == "npy" { block.into_column(DATA)?.into() } else { block.into() };
+        let file = self.folder.join(name);
+        (self.save)(&file, &tree).map(|()| self.files.push(file))
+    }
+}
+
+fn prepare(folder: &Path, prefix: &str, rows_per_file: Option<usize>) -> Result<Regroup> {
+    if prefix.starts_with(['.', '_']) || prefix.contains(std::path::is_separator) {
+        return Err(Error::invalid(format_args!(
+            "the prefix {prefix:?} must not start with . or _, or have a slash"
+        )));
+    }
+    let regroup = Regroup::new(rows_per_file)?;
+    let cannot = |cause| Error::io("cannot use the folder", cause).in_file(Some(folder));
+    for entry in fs::create_dir_all(folder).and_then(|()| fs::read_dir(folder)).map_err(cannot)? {
+        let entry = entry.map_err(cannot)?;
+        let name = entry.file_name();
+        let number =
+            name.to_str().and_then(|name| name.strip_prefix(prefix)?.strip_prefix('-')?.split_once('.'));
+        if number.is_some_and(|(number, _)| number.parse::<u64>().is_ok()) {
+            let error = Error::invalid(
+                "the file is from an earlier dataset; remove it, or give another folder or prefix",
+            );
+            return Err(error.in_file(Some(&entry.path())));
+        }
+    }
+    Ok(regroup)
+}
+
+impl fmt::Debug for DatasetWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DatasetWriter")
+            .field("folder", &self.folder)
+            .field("files", &self.files.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,101 @@
+//! A member's bytes, or a range of them, as a source that checks the member's checksum.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use crc32fast::Hasher;
+use treepack_codec::Result;
+use treepack_codec::internal::{Source, check_crc, lock};
+
+use super::inflate::Inflater;
+use crate::region::Region;
+
+const BLOCK: usize = 192 << 10;
+/// One for each reader of the member at a time, so that none has to start again.
+const MOST_INFLATERS: usize = 8;
+
+/// A range of a member. Checking it also reads the rest of the member, which the checksum covers too.
+#[allow(missing_debug_implementations)]
+pub struct Content {
+    region: Region,
+    size: usize,
+    is_deflated: bool,
+    crc: u32,
+    range: Range<usize>,
+    inflaters: Mutex<Vec<Inflater>>,
+}
+
+impl Content {
+    pub(super) fn new(region: Region, size: usize, is_deflated: bool, crc: u32) -> Self {
+        Self { region, size, is_deflated, crc, range: 0..size, inflaters: Mutex::default() }
+    }
+
+    /// A range of the member, which the caller has checked is inside it.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        Self { range, ..Self::new(self.region.clone(), self.size, self.is_deflated, self.crc) }
+    }
+
+    /// Reads the whole member and checks it.
+    pub fn verify(&self) -> Result<()> {
+        self.part(0..0).check(0)
+    }
+
+    fn read_member(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        if !self.is_deflated || out.is_empty() {
+            return self.region.read_at(offset.min(self.region.len), out);
+        }
+        let nearest = {
+            let mut kept = lock(&self.inflaters);
+            let before = (0..kept.len()).filter(|&index| kept[index].position() <= offset);
+            before.max_by_key(|&index| kept[index].position()).map(|index| kept.remove(index))
+        };
+        let mut inflater = nearest.unwrap_or_else(Inflater::new);
+        inflater.read_at(&self.region, offset, out)?;
+        if inflater.position() < self.size {
+            let mut kept = lock(&self.inflaters);
+            kept.insert(0, inflater);
+            kept.truncate(MOST_INFLATERS);
+        }
+        Ok(())
+    }
+
+    fn hash(&self, range: Range<usize>) -> Result<Hasher> {
+        let (mut crc, mut buffer) = (Hasher::new(), vec![0; range.len().min(BLOCK)]);
+        for offset in range.clone().step_by(BLOCK) {
+            let block = &mut buffer[..BLOCK.min(range.end - offset)];
+            self.read_member(offset, block)?;
+            crc.update(block);
+        }
+        Ok(crc)
+    }
+}
+
+impl Source for Content {
+    fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    fn in_memory(&self) -> Option<&[u8]> {
+        self.region.range_in_memory(self.range.clone()).filter(|_| !self.is_deflated)
+    }
+
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.read_member(self.range.start + offset, out)
+    }
+
+    fn sequential_step(&self) -> Option<usize> {
+        self.is_deflated.then_some(BLOCK)
+    }
+
+    fn has_checksum(&self) -> bool {
+        true
+    }
+
+    fn check(&self, crc: u32) -> Result<()> {
+        // Through a copy, whose inflater is not kept.
+        let mut whole = self.part(0..0).hash(0..self.range.start)?;
+        whole.combine(&Hasher::new_with_initial_len(crc, self.len() as u64));
+        whole.combine(&self.hash(self.range.end..self.size)?);
+        check_crc(whole.finalize(), self.crc)
+    }
+}

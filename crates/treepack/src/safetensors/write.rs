@@ -1,0 +1,84 @@
+//! Writing a tree as a safetensors file.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use safetensors::tensor::TensorInfo;
+use serde::Serialize;
+use treepack_codec::internal::{Flat, Naming, Sink, WriteSettings, Written, with_feed};
+
+use super::dtypes;
+use super::header::{Header, METADATA_KEY, STRUCTURE_KEY};
+use crate::{Array, Error, Result};
+
+pub(crate) fn write<T: Serialize + ?Sized>(
+    value: &T,
+    settings: &WriteSettings,
+    metadata: &BTreeMap<String, String>,
+    sink: &mut dyn Sink,
+) -> Result<Written> {
+    if metadata.contains_key(STRUCTURE_KEY) {
+        return Err(Error::invalid(format_args!(
+            "the metadata key {STRUCTURE_KEY} is kept for the tree's structure"
+        )));
+    }
+    with_feed(value, settings, |tree, feed| {
+        let names = Names(HashSet::from([METADATA_KEY.to_owned()]));
+        let Flat { arrays, structure } = Flat::of(tree, names, &settings.limits)?;
+        let (names, arrays): (Vec<_>, Vec<_>) = arrays.into_iter().unzip();
+        let order = data_order(&arrays);
+        let (mut offsets, mut end) = (vec![(0, 0); arrays.len()], 0usize);
+        for &index in &order {
+            let start = end;
+            end = start
+                .checked_add(arrays[index].byte_len())
+                .ok_or_else(|| Error::invalid("the arrays are too large"))?;
+            offsets[index] = (start, end);
+        }
+        let info = |(array, data_offsets): (&&Array, _)| {
+            let (dtype, shape) = dtypes::carrier(array.dtype(), array.shape(), array.byte_len());
+            TensorInfo { dtype, shape, data_offsets }
+        };
+        let tensors = names.into_iter().zip(arrays.iter().zip(offsets).map(info)).collect();
+        let structure = structure.map(String::from_utf8).transpose().map_err(Error::invalid)?;
+        let header = Header { tensors, metadata: metadata.clone(), structure }.to_bytes()?;
+
+        let bytes = (header.len() as u64).saturating_add(end as u64);
+        sink.reserve(bytes)?;
+        sink.write(&header)?;
+        let in_order: Vec<_> = order.into_iter().map(|index| arrays[index]).collect();
+        Ok(Written { bytes, array_bytes: feed.send(&in_order, &mut (), sink)? })
+    })
+}
+
+/// The format allows no padding, so the wider dtypes go first if the tree's order would misalign an array.
+fn data_order(arrays: &[&Array]) -> Vec<usize> {
+    let alignment = |array: &Array| 1 << array.dtype().item_size().unwrap_or(1).trailing_zeros().min(3);
+    let follow = |start: usize, array: &&Array| {
+        start.is_multiple_of(alignment(array)).then(|| start.wrapping_add(array.byte_len()))
+    };
+    let mut order: Vec<_> = (0..arrays.len()).collect();
+    if arrays.iter().try_fold(0, follow).is_none() {
+        order.sort_by_key(|&index| Reverse(alignment(arrays[index])));
+    }
+    order
+}
+
+/// Those that are taken.
+struct Names(HashSet<String>);
+
+impl Naming for Names {
+    const SEPARATOR: char = '.';
+
+    fn fit(name: String) -> String {
+        name
+    }
+
+    fn claim(&mut self, name: &str) -> bool {
+        self.0.insert(name.to_owned())
+    }
+
+    fn keeps_dtype(array: &Array) -> bool {
+        dtypes::theirs(array.dtype()).is_some()
+    }
+}
