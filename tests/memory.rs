@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2, ShapeBuilder};
 use serde::{Deserialize, Serialize};
 use treepack::{Array, Dialect, SaveOptions, Targets, Value};
 use treepack_tests::counting::{Counting, calls, peak_during};
+use treepack_tests::files::{npy_of, zip_file};
 
 const MIB: usize = 1 << 20;
 
@@ -119,7 +120,14 @@ fn the_structure_takes_under_1_kib_a_node() {
 #[test]
 fn nothing_is_reserved_on_a_headers_word() {
     let text = br#"{"type": "__ndarray__", "__dtype__": "float32", "__shape__": [999999999], "__data__": "AAAA", "__crc32__": "00000000"}"#;
-    alone(|_| assert!(assert_within(MIB, || Ok(treepack::from_slice::<Value>(text).is_err()))));
+    let npy = npy_of("<f4", false, "999999999,", &[0; 4]);
+    let (npz, safetensors) = (zip_file(&[("a.npy", &npy)]), b"\0\0\0\x05\0\0\0\0{}");
+    alone(|_| {
+        for file in [&text[..], &npy, &npz, safetensors] {
+            assert!(assert_within(MIB, || Ok(treepack::from_slice::<Value>(file).is_err())));
+        }
+        assert!(assert_within(2 * MIB, || Ok(treepack::npy::reader(&npy[..]).all(|array| array.is_err()))));
+    });
 }
 
 #[test]
@@ -132,4 +140,49 @@ fn ten_times_the_keys_take_ten_times_the_allocations() {
         calls() - before
     }
     alone(|_| assert!(allocations(20_000) < 11 * allocations(2000)));
+}
+
+#[test]
+fn converting_between_any_two_formats_holds_no_array() {
+    let names = ["a.json", "a.npy", "a.npz", "deflated.npz", "a.safetensors", "a.json.gz", "a.npy.zst"];
+    alone(|file| {
+        let save = |name: &str, tree: &Value| {
+            unsynced().deflate(name.starts_with('d')).save(file.with_file_name(name), tree)
+        };
+        save(names[0], &Array::from(vec![0u8; 130 * MIB]).into()).unwrap();
+        // All pairs meet in the same stream of bytes, so it is enough to read and write each format once.
+        for (from, to) in names.into_iter().zip(names.into_iter().cycle().skip(1)) {
+            assert_within(100 * MIB, || save(to, &treepack::open(file.with_file_name(from))?));
+        }
+    });
+}
+
+#[test]
+fn a_npy_in_fortran_order_is_copied_only_to_be_reordered() {
+    alone(|file| {
+        let (matrix, size) = (Array2::<treepack::Complex<f64>>::zeros((2048, 2048).f()), 64 * MIB);
+        assert_within(MIB, || unsynced().save_npy(file, &matrix));
+        assert_within(size + MIB, || {
+            treepack::npy::open(file)?.into_ndarray::<treepack::Complex<f64>, ndarray::Ix2>()
+        });
+        assert_within(32 * MIB, || treepack::open(file)?.verify());
+        assert_within(size + 40 * MIB, || treepack::to_writer(std::io::sink(), &treepack::open(file)?));
+    });
+}
+
+#[test]
+fn a_dataset_reads_ahead_within_its_bound() {
+    alone(|file| {
+        for (size, copies, batch_size) in [(MIB, 100, None), (100 * MIB, 1, Some(1 << 20))] {
+            unsynced().save_npy(file, &Array::from(vec![0u8; size])).unwrap();
+            let dataset =
+                treepack::npy::dataset(&vec![file; copies]).prefetch_bytes(8 * MIB).prefetch_threads(8);
+            let dataset = batch_size.into_iter().fold(dataset, treepack::npy::Dataset::batch_size);
+            let slowly = |rows, block: treepack::Result<treepack::npy::Block>| {
+                std::thread::sleep(std::time::Duration::from_millis(3));
+                Ok(rows + block?.rows())
+            };
+            assert_eq!(assert_within(14 * MIB, || dataset.blocks()?.try_fold(0, slowly)), 100 * MIB);
+        }
+    });
 }

@@ -26,3 +26,8 @@ def treepack():
 @pytest.fixture
 def exchange():
     return runner("examples/exchange")
+
+
+@pytest.fixture
+def numpy_layouts():
+    return runner("examples/numpy_layouts")

@@ -1,8 +1,9 @@
 //! What several tests share.
 
 pub mod counting;
+pub mod files;
 
-use treepack::{Array, Callable, Complex, Dict, Error, Objects, Placement, Record, Tuple, Value};
+use treepack::{Array, Callable, Complex, Dict, Error, ErrorKind, Objects, Placement, Record, Tuple, Value};
 
 /// Bytes with no pattern, the same for the same seed.
 pub fn noise(len: usize, seed: u64) -> Vec<u8> {
@@ -39,6 +40,13 @@ pub fn refusal(text: impl AsRef<[u8]>) -> Error {
 #[track_caller]
 pub fn assert_mentions(error: &Error, words: &str) {
     assert!(error.to_string().contains(words), "{words:?} is not in: {error}");
+}
+
+#[track_caller]
+pub fn assert_fails<T: std::fmt::Debug>(result: treepack::Result<T>, kind: ErrorKind, words: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert_mentions(&error, words);
 }
 
 /// One of each node that the format has.

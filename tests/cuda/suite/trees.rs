@@ -116,3 +116,31 @@ fn a_dtype_that_is_held_as_bytes_can_be_restored_into_and_taken_out() {
         );
     });
 }
+
+#[test]
+fn device_arrays_go_through_the_binary_formats() {
+    on_every_driver(|| {
+        // The odd length first makes safetensors put the data in another order than the tree's.
+        let (stream, bytes, numbers) =
+            (new_stream(0), noise(SLOT + 3, 1), (0..100_000).collect::<Vec<i64>>());
+        let state = (
+            upload(&stream, &bytes),
+            Array::from(vec![1u16]),
+            upload(&stream, &numbers),
+            treepack::from_value::<DeviceArray<f32>>(Array::from(Vec::<f32>::new()).into()).unwrap(),
+        );
+        let expected =
+            (marked(bytes), Array::from(vec![1u16]), marked(numbers.clone()), marked(Vec::<f32>::new()));
+        for options in treepack_tests::files::containers() {
+            let file = options.to_vec(&state).unwrap();
+            assert!(file == options.to_vec(&expected).unwrap());
+            let loaded: (DeviceArray<u8>, Array, DeviceArray<i64>, DeviceArray<f32>) =
+                treepack::from_slice(&file).unwrap();
+            assert_saves_as(&loaded, &expected);
+        }
+        let npy = treepack::SaveOptions::new().format(treepack::Format::Npy).to_vec(&state.2).unwrap();
+        assert!(download::<i64>(&treepack::from_slice(&npy).unwrap()) == numbers);
+        let fortran = treepack_tests::files::npy_of("u1", true, "2, 3", &[1, 4, 2, 5, 3, 6]);
+        assert_eq!(download::<u8>(&treepack::from_slice(&fortran).unwrap()), [1, 2, 3, 4, 5, 6]);
+    });
+}

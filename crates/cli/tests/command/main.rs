@@ -2,6 +2,7 @@
 
 mod convert;
 mod diff;
+mod formats;
 mod inspect;
 #[cfg(target_os = "linux")]
 mod publishing;

@@ -72,6 +72,7 @@ impl Source for Transposed {
             if offset < held.band_range.start || end > held.band_range.end {
                 let band_end = end.max(offset + BAND).next_multiple_of(self.item_size).min(self.len());
                 held.band_range = offset - offset % self.item_size..band_end;
+                held.band.reserve_exact(held.band_range.len().saturating_sub(held.band.len()));
                 held.band.resize(held.band_range.len(), 0);
                 self.reorder(stored, held.band_range.start / self.item_size, &mut held.band);
             }

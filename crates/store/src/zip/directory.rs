@@ -96,7 +96,7 @@ impl Archive {
 
 fn read_directory(reader: Positional<'_>) -> Result<Vec<Member>> {
     let damaged = |error: rawzip::Error| match error.kind() {
-        rawzip::ErrorKind::MissingEndOfCentralDirectory => Error::new(
+        rawzip::ErrorKind::MissingEndOfCentralDirectory | rawzip::ErrorKind::Eof => Error::new(
             ErrorKind::Truncated,
             "the zip archive is cut off: the directory at its end is missing",
         ),
