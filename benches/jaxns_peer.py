@@ -7,22 +7,13 @@ import json
 import os
 import statistics
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import jaxns_serialiser
 from safetensors.numpy import load_file
+from timing import seconds
 
 ROUNDS = 3
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    result = work()
-    elapsed = time.perf_counter() - start
-    del result
-    return elapsed
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
 //! treepack beside its peers, in one run. It prints Markdown; docs/performance.md has the method.
 
+mod convert;
 mod gpu;
 mod large;
 mod measure;
+mod numpy;
 mod peers;
 mod small;
 mod workloads;
@@ -25,6 +27,14 @@ enum Workload {
     SmallDocument,
     /// Ten times the arrays and keys
     Scaling,
+    /// A .npy file of 1 GiB
+    Npy,
+    /// GPT-2's weights as an .npz
+    Npz,
+    /// 1,000 .npy files of 1 MB
+    Dataset,
+    /// The memory that converting between any two formats takes
+    Convert,
     /// GPT-2's shapes and the one array, between GPU 0 and the disk
     Gpu,
 }
@@ -38,36 +48,48 @@ struct Args {
     #[arg(long)]
     gpt2: Option<PathBuf>,
 
-    /// A Python that has jaxns 2.6.9 [default: jaxns is left out]
+    /// A Python that has NumPy and jaxns 2.6.9 [default: they are left out]
     #[arg(long)]
     python: Option<PathBuf>,
 
     /// A folder on the disk to measure, with 8 GB free
     #[arg(long, default_value = "target")]
     folder: PathBuf,
+
+    #[arg(long, num_args = 2, hide = true)]
+    convert_once: Vec<PathBuf>,
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
+    if let [from, to] = &args.convert_once[..] {
+        return convert::once(from, to);
+    }
     let folder = tempfile::tempdir_in(&args.folder)?;
     let huge_pages = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
     println!("Threads: {}.", std::thread::available_parallelism()?);
     println!("Transparent huge pages: {}.", huge_pages.as_deref().unwrap_or("unknown").trim());
 
     let on_disk = |title, weights| large::run(title, weights, folder.path(), args.python.as_deref());
+    let gpt2 = || args.gpt2.as_deref().map_or_else(|| Ok(workloads::like_gpt2()), peers::load_safetensors);
+    let gpt2_title = if args.gpt2.is_some() { "GPT-2" } else { "GPT-2's shapes, generated" };
+    let numpy = || args.python.as_deref().map(peers::NumPy::start).transpose();
     for workload in if args.workloads.is_empty() { Workload::value_variants() } else { &args.workloads } {
-        match (workload, &args.gpt2) {
-            (Workload::Gpt2, Some(file)) => on_disk("GPT-2", peers::load_safetensors(file)?),
-            (Workload::Gpt2, None) => on_disk("GPT-2's shapes, generated", workloads::like_gpt2()),
-            (Workload::OneArray, _) => on_disk("One array", workloads::one_array()),
-            (Workload::ManyArrays, _) => small::many_arrays(),
-            (Workload::SmallDocument, _) => small::small_document(),
-            (Workload::Scaling, _) => small::scaling(),
-            (Workload::Gpu, _) if treepack::cuda::device_count()? == 0 => {
+        match workload {
+            Workload::Gpt2 => on_disk(gpt2_title, gpt2()?),
+            Workload::OneArray => on_disk("One array", workloads::one_array()),
+            Workload::ManyArrays => small::many_arrays(),
+            Workload::SmallDocument => small::small_document(),
+            Workload::Scaling => small::scaling(),
+            Workload::Npy => numpy::npy(folder.path(), numpy()?.as_ref()),
+            Workload::Npz => numpy::npz(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
+            Workload::Dataset => numpy::dataset(folder.path(), numpy()?.as_ref()),
+            Workload::Convert => convert::run(folder.path()),
+            Workload::Gpu if treepack::cuda::device_count()? == 0 => {
                 println!("\nSKIPPED: the GPU workloads, since there is no GPU.");
                 Ok(())
             }
-            (Workload::Gpu, _) => gpu::run("GPT-2's shapes", workloads::like_gpt2(), folder.path())
+            Workload::Gpu => gpu::run("GPT-2's shapes", workloads::like_gpt2(), folder.path())
                 .and_then(|()| gpu::run("One array", workloads::one_array(), folder.path())),
         }?;
     }

@@ -1,8 +1,10 @@
 //! What treepack is measured against, each used as its own documentation suggests.
 
+use std::cell::RefCell;
 use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use ndarray::ArrayD;
 use safetensors::tensor::TensorView;
@@ -48,6 +50,51 @@ pub fn time_jaxns(python: &Path, weights: &Path, output: &Path) -> Result<[f64; 
         return Err(format!("jaxns failed: {}", done.status).into());
     }
     Ok(serde_json::from_slice(&done.stdout)?)
+}
+
+pub fn save_npyz(file: &Path, array: &ArrayD<f32>) -> Result<()> {
+    use npyz::WriterBuilder;
+    let shape: Vec<_> = array.shape().iter().map(|&len| len as u64).collect();
+    let options = npyz::WriteOptions::new().default_dtype().shape(&shape);
+    let mut writer = options.writer(BufWriter::new(File::create(file)?)).begin_nd()?;
+    writer.extend(array.as_slice().ok_or("the array is not in C order")?.iter().copied())?;
+    Ok(writer.finish()?)
+}
+
+pub fn load_npyz(file: &Path) -> Result<Vec<f32>> {
+    Ok(npyz::NpyFile::new(BufReader::new(File::open(file)?))?.into_vec()?)
+}
+
+/// numpy_peer.py, running.
+pub struct NumPy(RefCell<(Child, BufReader<ChildStdout>)>);
+
+impl NumPy {
+    pub fn start(python: &Path) -> Result<Self> {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("numpy_peer.py");
+        let mut child =
+            Command::new(python).arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let replies = BufReader::new(child.stdout.take().ok_or("NumPy has no output")?);
+        Ok(Self(RefCell::new((child, replies))))
+    }
+
+    /// The seconds that it took, by Python's own clock.
+    pub fn time(&self, verb: &str, path: &Path) -> Result<f64> {
+        let ((child, replies), mut reply) = (&mut *self.0.borrow_mut(), String::new());
+        writeln!(
+            child.stdin.as_mut().ok_or("NumPy has no input")?,
+            "{}",
+            serde_json::to_string(&(verb, path))?
+        )?;
+        replies.read_line(&mut reply)?;
+        reply.trim().parse().map_err(|_| format!("NumPy failed to {verb}").into())
+    }
+}
+
+impl Drop for NumPy {
+    fn drop(&mut self) {
+        // This closes its input, which ends it.
+        let _ = self.0.get_mut().0.wait();
+    }
 }
 
 /// The same node as jaxns's, the obvious way: a derived struct and base64's default, scalar engine.

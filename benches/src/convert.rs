@@ -1,0 +1,44 @@
+//! The memory that a conversion takes, each in a new process, where no freed memory can hide it.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use treepack::{Array, SaveOptions, Value};
+
+use crate::Result;
+use crate::measure::peak_resident;
+
+const FORMATS: [&str; 7] = ["json", "npy", "npz", "deflated.npz", "safetensors", "json.gz", "npy.zst"];
+
+fn save(file: &Path, tree: &Value) -> treepack::Result<()> {
+    SaveOptions::new().sync(false).deflate(file.to_string_lossy().ends_with("deflated.npz")).save(file, tree)
+}
+
+/// What the new process does.
+pub fn once(from: &Path, to: &Path) -> Result<()> {
+    save(to, &treepack::open(from)?)?;
+    println!("{}", peak_resident().ok_or("this system does not report a process's peak memory")?);
+    Ok(fs::remove_file(to)?)
+}
+
+pub fn run(folder: &Path) -> Result<()> {
+    // Regular enough to deflate quickly.
+    let tree = Value::from(Array::from((0..64u32 << 20).map(|index| index % 1000).collect::<Vec<_>>()));
+    println!(
+        "\n### Converting an array of 256 MiB\n\n| From | Most resident memory, to any format |\n|---|---|"
+    );
+    for from in FORMATS {
+        let (source, mut most) = (folder.join(format!("from.{from}")), 0u64);
+        save(&source, &tree)?;
+        for to in FORMATS {
+            let mut process = Command::new(std::env::current_exe()?);
+            process.arg("--convert-once").args([&source, &folder.join(format!("to.{to}"))]);
+            most = most
+                .max(String::from_utf8(process.stderr(Stdio::inherit()).output()?.stdout)?.trim().parse()?);
+        }
+        println!("| {from} | {} MiB |", most.div_ceil(1 << 20));
+        fs::remove_file(source)?;
+    }
+    Ok(())
+}
