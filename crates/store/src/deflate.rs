@@ -4,7 +4,7 @@ use flate2::{Compress, FlushCompress, Status};
 use treepack_codec::internal::{Sink, in_order};
 use treepack_codec::{Error, Result};
 
-/// Starting each with no history costs well under a percent of the size.
+/// Each starts with no history, which shows only on data so repetitive that it becomes tiny anyway.
 const BLOCK: usize = 256 << 10;
 const BATCH: usize = 32 * BLOCK;
 
