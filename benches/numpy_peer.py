@@ -4,6 +4,8 @@ Each line of input is a JSON list of a verb and a path, and each line of output 
 """
 
 import json
+import os
+import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +25,17 @@ def load_each(folder: Path) -> object:
     return sum(len(np.load(file)) for file in sorted(folder.iterdir()))
 
 
+def load_pickle(path: Path) -> object:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+def save_pickle(content: object, protocol: int, path: Path) -> None:
+    with path.open("wb") as file:
+        pickle.dump(content, file, protocol)
+        os.fsync(file.fileno())
+
+
 def main() -> None:
     held: dict[str, Any] = {}
 
@@ -38,6 +51,8 @@ def main() -> None:
         "load_c_order": lambda path: np.ascontiguousarray(np.load(path)),
         "load_npz": load_npz,
         "load_each": load_each,
+        "load_pickle": load_pickle,
+        "pickle": lambda path: save_pickle(held["content"], int(path.stem), path),
     }
     for line in sys.stdin:
         verb, path = json.loads(line)

@@ -144,7 +144,8 @@ fn ten_times_the_keys_take_ten_times_the_allocations() {
 
 #[test]
 fn converting_between_any_two_formats_holds_no_array() {
-    let names = ["a.json", "a.npy", "a.npz", "deflated.npz", "a.safetensors", "a.json.gz", "a.npy.zst"];
+    let names =
+        ["a.json", "a.npy", "a.npz", "deflated.npz", "a.safetensors", "a.pkl", "a.json.gz", "a.npy.zst"];
     alone(|file| {
         let save = |name: &str, tree: &Value| {
             unsynced().deflate(name.starts_with('d')).save(file.with_file_name(name), tree)
@@ -184,5 +185,34 @@ fn a_dataset_reads_ahead_within_its_bound() {
             };
             assert_eq!(assert_within(14 * MIB, || dataset.blocks()?.try_fold(0, slowly)), 100 * MIB);
         }
+    });
+}
+
+#[test]
+fn an_old_pickles_text_is_decoded_as_it_is_written_out() {
+    alone(|file| {
+        let text = "aé".repeat(24 * MIB);
+        let len = (text.len() as u32).to_le_bytes();
+        std::fs::write(
+            file,
+            [b"\x80\x02c_codecs\nencode\nX", &len[..], text.as_bytes(), b"Vlatin1\n\x86R."].concat(),
+        )
+        .unwrap();
+        assert_within(40 * MIB, || treepack::to_writer(std::io::sink(), &treepack::open(file)?));
+    });
+}
+
+#[test]
+fn a_torch_view_holds_no_more_than_its_own_elements() {
+    // Two columns of a matrix of 25,600 by 4,096, transposed.
+    let pickle = b"ctorch._utils\n_rebuild_tensor\n((Vstorage\nctorch\nByteStorage\nV0\nVcpu\nI104857600\ntQ\
+                   I0\n(I2\nI25600\nt(I1\nI4096\nttR.";
+    alone(|file| {
+        std::fs::write(
+            file,
+            zip_file(&[("m/data.pkl", pickle), ("m/data/0", &vec![0; 100 * MIB]), ("m/version", b"3")]),
+        )
+        .unwrap();
+        assert_within(4 * MIB, || treepack::to_vec(&treepack::open(file)?));
     });
 }

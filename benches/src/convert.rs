@@ -9,7 +9,7 @@ use treepack::{Array, SaveOptions, Value};
 use crate::Result;
 use crate::measure::peak_resident;
 
-const FORMATS: [&str; 7] = ["json", "npy", "npz", "deflated.npz", "safetensors", "json.gz", "npy.zst"];
+const FORMATS: [&str; 8] = ["json", "npy", "npz", "deflated.npz", "safetensors", "pkl", "json.gz", "npy.zst"];
 
 fn save(file: &Path, tree: &Value) -> treepack::Result<()> {
     SaveOptions::new().sync(false).deflate(file.to_string_lossy().ends_with("deflated.npz")).save(file, tree)
@@ -22,6 +22,12 @@ pub fn once(from: &Path, to: &Path) -> Result<()> {
     Ok(fs::remove_file(to)?)
 }
 
+pub fn peak_of(from: &Path, to: &Path) -> Result<u64> {
+    let mut process = Command::new(std::env::current_exe()?);
+    let done = process.arg("--convert-once").args([from, to]).stderr(Stdio::inherit()).output()?;
+    Ok(String::from_utf8(done.stdout)?.trim().parse()?)
+}
+
 pub fn run(folder: &Path) -> Result<()> {
     // Regular enough to deflate quickly.
     let tree = Value::from(Array::from((0..64u32 << 20).map(|index| index % 1000).collect::<Vec<_>>()));
@@ -32,10 +38,7 @@ pub fn run(folder: &Path) -> Result<()> {
         let (source, mut most) = (folder.join(format!("from.{from}")), 0u64);
         save(&source, &tree)?;
         for to in FORMATS {
-            let mut process = Command::new(std::env::current_exe()?);
-            process.arg("--convert-once").args([&source, &folder.join(format!("to.{to}"))]);
-            most = most
-                .max(String::from_utf8(process.stderr(Stdio::inherit()).output()?.stdout)?.trim().parse()?);
+            most = most.max(peak_of(&source, &folder.join(format!("to.{to}")))?);
         }
         println!("| {from} | {} MiB |", most.div_ceil(1 << 20));
         fs::remove_file(source)?;

@@ -31,6 +31,8 @@ enum Workload {
     Npy,
     /// GPT-2's weights as an .npz
     Npz,
+    /// GPT-2's weights from Python's pickles
+    Pickle,
     /// 1,000 .npy files of 1 MB
     Dataset,
     /// The memory that converting between any two formats takes
@@ -83,6 +85,7 @@ fn main() -> Result<()> {
             Workload::Scaling => small::scaling(),
             Workload::Npy => numpy::npy(folder.path(), numpy()?.as_ref()),
             Workload::Npz => numpy::npz(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
+            Workload::Pickle => numpy::pickle(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
             Workload::Dataset => numpy::dataset(folder.path(), numpy()?.as_ref()),
             Workload::Convert => convert::run(folder.path()),
             Workload::Gpu if treepack::cuda::device_count()? == 0 => {

@@ -1,4 +1,4 @@
-//! NumPy's files, against NumPy, ndarray-npy and npyz.
+//! NumPy's files and pickles, against NumPy, ndarray-npy and npyz.
 
 use std::fs;
 use std::path::Path;
@@ -118,6 +118,39 @@ pub fn npz(title: &str, weights: &Weights, folder: &Path, numpy: Option<&NumPy>)
         print_rows(&format!("Read, {kind}"), bytes, &names, &loads);
     }
     Ok(fs::remove_file(file)?)
+}
+
+/// Python writes the pickles, so this needs it.
+pub fn pickle(title: &str, weights: &Weights, folder: &Path, numpy: Option<&NumPy>) -> Result<()> {
+    if numpy.is_none() {
+        println!("\nSKIPPED: the pickle workload, since there is no Python.");
+        return Ok(());
+    }
+    let (archive, bytes) = (folder.join("weights.npz"), weights.bytes());
+    treepack::save(&archive, weights)?;
+    by_numpy(numpy, "hold", &archive, 0)?;
+    print_heading(&format!("{title} from a pickle"));
+    for (protocol, rounds) in [(5, ROUNDS), (4, ROUNDS), (2, 3)] {
+        let file = folder.join(format!("{protocol}.pkl"));
+        by_numpy(numpy, "pickle", &file, 0)?;
+        if treepack::load::<Weights>(&file)? != *weights {
+            return Err("a load gave other values than were saved".into());
+        }
+        let loads = medians(
+            rounds,
+            [&mut || by_numpy(numpy, "load_pickle", &file, bytes), &mut || {
+                timed(bytes, || treepack::load::<Weights>(&file))
+            }],
+        )?;
+        print_rows(&format!("Protocol {protocol}"), bytes, &["`pickle.load`", "treepack"], &loads);
+        let peak = crate::convert::peak_of(&file, &folder.join("converted.safetensors"))?;
+        println!(
+            "| Protocol {protocol}: most resident memory in converting it | {} MiB | | |",
+            peak.div_ceil(1 << 20)
+        );
+        fs::remove_file(file)?;
+    }
+    Ok(fs::remove_file(archive)?)
 }
 
 pub fn dataset(folder: &Path, numpy: Option<&NumPy>) -> Result<()> {

@@ -77,3 +77,13 @@ fn after_a_failed_append_the_file_cannot_be_finished() {
     assert_fails(appender.finish(), Invalid, "an earlier append failed");
     assert_eq!(folder.len(), 1);
 }
+
+#[test]
+fn rows_that_another_writer_has_added_are_not_undone() {
+    let folder = Folder::new();
+    let file = folder.save("a.npy", &rows(0..1));
+    let [mut first, second] = [(); 2].map(|()| npy::extend(&file).unwrap());
+    first.append(&rows(1..2)).and_then(|()| first.finish()).unwrap();
+    assert_fails(second.finish(), Invalid, "was changed");
+    assert_eq!(treepack::open(&file).unwrap(), rows(0..2).into());
+}

@@ -53,3 +53,14 @@ fn the_checksum_at_the_end_of_a_long_stream_is_checked() {
         assert_fails(treepack::open(folder.write(name, bytes)), ErrorKind::Malformed, "damaged");
     }
 }
+
+#[test]
+fn a_limit_of_bytes_also_bounds_what_a_stream_expands_to() {
+    use treepack::{Limits, LoadOptions};
+    let (careful, endless) =
+        (LoadOptions::new().limits(Limits::new().max_bytes(1 << 20)), || std::io::repeat(b' '));
+    let array = SaveOptions::new().format(treepack::Format::Npy).to_vec(&rows(0..1)).unwrap();
+    for start in [&b"["[..], b"PK\x03\x04", &array] {
+        assert_fails(careful.open_reader(start.chain(endless())), ErrorKind::Limit, "over twice the limit");
+    }
+}

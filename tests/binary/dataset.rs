@@ -55,7 +55,7 @@ fn the_members_of_an_npz_are_columns_in_the_first_files_order() {
     let both = blocks(&LoadOptions::new().select(["x", "y"]).dataset(&folder.root()).batch_size(2))
         .unwrap()
         .remove(0);
-    assert_fails(both.column("z"), Mismatch, r#"["x", "y"]"#);
+    assert_fails(both.column("z"), Mismatch, r#"not among ["x", "y"]"#);
     assert_eq!(Value::from(both), Value::dict([("x", rows(0..2)), ("y", Array::from(vec![7u8, 8]))]));
 }
 
@@ -139,4 +139,28 @@ fn every_thread_of_a_pool_may_wait_for_blocks() {
             3_600_000
         );
     }
+}
+
+#[test]
+fn which_files_fit_depends_on_neither_the_seed_nor_the_shard() {
+    let folder = Folder::new();
+    folder.write("a.npy", "damaged");
+    folder.save("b.npy", &rows(0..1));
+    folder.save("c.npy", &Array::from(vec![0u8]));
+    for seed in 0..8 {
+        assert_eq!(numbers(&npy::dataset(&folder.root()).shuffle(seed).skip_bad_files(drop)), [[0]]);
+    }
+    assert_fails(blocks(&npy::dataset(&folder.root()).shard(2, 3)), Mismatch, "c.npy");
+}
+
+#[test]
+fn a_limit_of_bytes_allows_small_batches_unless_the_whole_must_be_reordered() {
+    let (folder, careful) =
+        (Folder::new(), LoadOptions::new().limits(treepack::Limits::new().max_bytes(1 << 20)));
+    let in_batches = |is_fortran| {
+        let file = folder.write("a.npy", npy_of("u1", is_fortran, "2000, 1000", &[0; 2_000_000]));
+        blocks(&careful.dataset(&[file]).batch_size(100))
+    };
+    assert_eq!(in_batches(false).unwrap().len(), 20);
+    assert_fails(in_batches(true), treepack::ErrorKind::Limit, "a.npy");
 }

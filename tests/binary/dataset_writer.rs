@@ -24,6 +24,7 @@ fn the_columns_and_the_options_choose_the_format() {
     let (folder, pair) = (Folder::new(), Value::dict([("x", rows(0..2)), ("y", rows(2..4))]));
     let alone = Value::dict([("data", rows(0..2))]);
     for (options, block, prefix, name) in [
+        (unsynced(), &Value::dict([("data", Array::from(vec![treepack::bf16::ONE]))]), "d", "d-00000000.npz"),
         (unsynced(), &pair, "a", "a-00000000.npz"),
         (unsynced().compression(Compression::Zstd), &alone, "b", "b-00000000.npy.zst"),
         (unsynced().format(Format::Safetensors), &alone, "c", "c-00000000.safetensors"),
@@ -52,4 +53,17 @@ fn after_rows_are_lost_the_writer_cannot_finish() {
     std::fs::remove_dir_all(folder.path("out")).unwrap();
     assert_fails(writer.write(rows(1..2)), Io, "part-00000001.npy");
     assert_fails(writer.finish(), Invalid, "rows are missing");
+}
+
+#[test]
+fn two_writers_never_replace_each_others_files() {
+    let folder = Folder::new();
+    let [first, second, late] = [0, 1, 2].map(|row| {
+        let mut writer = unsynced().dataset_writer(folder.root()[0]).rows_per_file(9);
+        writer.write(rows(row..row + 1)).map(|()| writer).unwrap()
+    });
+    first.finish().unwrap();
+    assert_fails(second.finish(), Io, "exists");
+    assert_fails(late.prefix("other").finish(), Invalid, "after the first write");
+    assert_eq!((numbers(&npy::dataset(&folder.root())), folder.len()), (vec![vec![0]], 1));
 }

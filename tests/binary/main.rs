@@ -1,4 +1,4 @@
-//! .npy, .npz, safetensors, compression and datasets. tests/oracles checks the same against NumPy.
+//! .npy, .npz, safetensors, pickles, compression and datasets. tests/oracles has Python check them too.
 
 mod appending;
 mod compression;
@@ -9,7 +9,10 @@ mod dataset_writer;
 mod npy;
 mod npy_refused;
 mod npz;
+mod pickle;
+mod pickle_refused;
 mod safetensors;
+mod torch;
 
 use std::path::PathBuf;
 
@@ -50,6 +53,11 @@ impl Folder {
     fn len(&self) -> usize {
         std::fs::read_dir(&self.0).unwrap().count()
     }
+}
+
+/// Written by the scripts beside them.
+fn fixture(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "fixtures", name].iter().collect()
 }
 
 fn unsynced() -> SaveOptions {

@@ -20,7 +20,6 @@ fn a_bad_file_is_named_with_its_cause_by_every_reader() {
         (npy_of("<f4", false, "1.0,", &[0; 4]), Malformed, "header"),
         (npy_of("<f3", false, "1,", &[0; 3]), Malformed, "<f3"),
         (npy_of("float7", false, "1,", &[0; 3]), Malformed, "is not a dtype"),
-        (npy_of("|O", false, "1,", &[0; 8]), Unsupported, "pickle"),
         (npy_of("u1", false, &"1,".repeat(65), &[0]), Limit, "64 dimensions"),
         (npy_file("{'descr': 'u1', 'shape': ()}", &[0]), Malformed, "just the keys"),
         (npy_file("{'descr': 'u1', 'shape': (), 'fortran_order': 1}", &[0]), Malformed, "True or False"),

@@ -29,7 +29,7 @@ fn members_become_a_flat_dict_in_their_order() {
 #[test]
 fn a_bad_member_does_not_stop_the_selection_of_another() {
     let file = zip_file(&[
-        ("bad.npy", &npy_of("|O", false, "1,", &[])),
+        ("bad.npy", &npy_of("|O", false, "1,", b"\x80\x06")),
         ("good.npy", &npy_of("<V2", false, "", &[128, 63])),
     ]);
     assert_fails(treepack::from_slice::<Value>(&file), Unsupported, "at /bad: ");
@@ -140,4 +140,10 @@ fn a_member_may_be_over_4_gib_or_start_after_it() {
         std::fs::remove_file(folder.path(name)).unwrap();
     }
     assert_eq!(treepack::open(folder.save("a.npy", &tree["huge"])).unwrap(), tree["huge"]);
+}
+
+#[test]
+fn a_cut_archive_is_not_taken_for_one_that_it_holds() {
+    let whole = zip_file(&[("inner", &zip_file(&[("w.npy", &byte(1))])), ("after", &[0; 500])]);
+    assert_fails(treepack::from_slice::<Value>(&whole[..whole.len() - 400]), Truncated, "cut off");
 }

@@ -13,6 +13,7 @@ mod progress;
 mod properties;
 mod publishing;
 mod refused;
+mod registry;
 mod restoring;
 mod serde_arrays;
 mod serde_types;

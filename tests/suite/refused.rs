@@ -113,7 +113,7 @@ fn a_file_that_is_something_else_says_what() {
             Malformed,
             "zstd",
         ),
-        (b"\x80\x04}.", Unsupported, "a pickle"),
+        (b"[\0\0\0]\0\0\0", Unsupported, "UTF-32"),
     ];
     for (bytes, kind, words) in cases {
         let error = refusal(bytes);

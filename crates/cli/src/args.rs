@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use treepack::DType;
 
-/// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON, .npy, .npz or
-/// safetensors.
+/// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON, .npy, .npz,
+/// safetensors, pickles or torch.save files. Nothing that a file names is run.
 #[derive(Debug, Parser)]
 #[command(name = "treepack", version, max_term_width = 100)]
 #[command(after_help = "\
@@ -52,13 +52,16 @@ pub struct Inspect {
 
 /// Read everything and check every checksum
 ///
-/// .npy and safetensors files, and those that jaxns wrote, have no checksums, so for them it checks only that
-/// the data is whole and valid.
+/// .npy files, safetensors, pickles and the files that jaxns wrote have no checksums, so for them it checks only
+/// that the data is whole and valid.
 #[derive(Debug, Args)]
 pub struct Verify {
     /// The files, or - for standard input
     #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub limit: Limit,
 }
 
 /// Write a file again, whole or in part, in any format
@@ -70,6 +73,7 @@ pub struct Verify {
 Examples:
   treepack convert from_jaxns.json state.json
   treepack convert state.json params.safetensors --select /params
+  treepack convert model.pt model.safetensors
   treepack convert weights.npz weights.json.zst --void-dtype bfloat16
   treepack convert state.json - --dialect jaxns | less")]
 pub struct Convert {
@@ -155,6 +159,16 @@ pub struct Reading {
     /// Read an .npz or safetensors file as its arrays by name, whatever tree was saved in it
     #[arg(long)]
     pub flat: bool,
+
+    #[command(flatten)]
+    pub limit: Limit,
+}
+
+#[derive(Clone, Copy, Debug, Default, Args)]
+pub struct Limit {
+    /// How large the structure may be, and what shared references or compression may expand to
+    #[arg(long, value_name = "BYTES")]
+    pub max_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -175,6 +189,9 @@ pub enum Format {
     Npz,
     /// A safetensors file
     Safetensors,
+    /// A pickle for Python, with NumPy and JAX arrays
+    #[value(alias = "pkl")]
+    Pickle,
 }
 
 fn known_dtype(text: &str) -> Result<DType, String> {

@@ -7,15 +7,15 @@ use clap::CommandFactory;
 use treepack::{LoadOptions, Value};
 use treepack_codec::internal::{Printable, nothing_matches};
 
-use crate::args::{Cli, Completions, Diff, Reading, Verify};
-use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
-use crate::input::{is_standard_stream, open, with_bar};
+use crate::args::{Cli, Completions, Diff, Limit, Reading, Verify};
+use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed};
+use crate::input::{Opened, is_standard_stream, open_with_rest, with_bar};
 use crate::inspect::{Totals, counted};
 
 pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
     let mut status = SUCCESS;
     for file in &args.files {
-        match verify_file(file) {
+        match verify_file(file, args.limit) {
             Ok(verdict) => {
                 let line = writeln!(out, "{}: ok, {verdict}", Printable(&file.to_string_lossy()));
                 unless_closed(line.and_then(|()| out.flush()))?;
@@ -26,14 +26,26 @@ pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
     Ok(status)
 }
 
-fn verify_file(file: &Path) -> treepack::Result<String> {
-    let tree = open(file, &Reading::default(), with_bar("verifying"))?;
+fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
+    let Opened { tree, has_later_items, .. } =
+        open_with_rest(file, &Reading { limit, ..Reading::default() }, with_bar("verifying"))?;
     tree.verify()?;
     let totals = Totals::of(&tree);
-    Ok(match totals.without_checksum {
+    let verdict = match totals.without_checksum {
         0 => totals.to_string(),
         unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
-    })
+    };
+    Ok(verdict + if has_later_items { "; the rest of the file was not checked" } else { "" })
+}
+
+/// A verdict on the first of a file's arrays would pass for one on the file.
+fn open_whole(file: &Path, reading: &Reading, options: LoadOptions) -> Result<Value, Failure> {
+    match open_with_rest(file, reading, options)? {
+        Opened { has_later_items: true, .. } => {
+            Err(Failure::Usage(about_file(file, "only a file of one tree can be compared")))
+        }
+        opened => Ok(opened.tree),
+    }
 }
 
 pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
@@ -42,8 +54,8 @@ pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
     }
     let comparison = {
         let whole = Reading { patterns: Vec::new(), ..args.reading.clone() };
-        let mut a = open(&args.a, &whole, with_bar("comparing"))?;
-        let mut b = open(&args.b, &whole, LoadOptions::new())?;
+        let mut a = open_whole(&args.a, &whole, with_bar("comparing"))?;
+        let mut b = open_whole(&args.b, &whole, LoadOptions::new())?;
         select_in_both(&mut a, &mut b, &args.reading.patterns)?;
         match (args.rtol, args.atol) {
             (None, None) => a.compare(&b),

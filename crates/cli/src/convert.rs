@@ -1,9 +1,11 @@
 //! `convert`, which says what the new format cannot keep.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io::Write;
+use std::path::Path;
 
-use treepack::{Format, SaveOptions, Value};
+use treepack::{DType, Format, SaveOptions, Value, npy, safetensors};
 
 use crate::args::{self, Convert, Dialect};
 use crate::failure::{Failure, Outcome, SUCCESS, about_file, warn};
@@ -16,12 +18,12 @@ pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
         options = options.dialect(treepack::Dialect::Jaxns);
     }
 
-    let Opened { mut tree, has_later_arrays, metadata } =
+    let Opened { mut tree, has_later_items, has_later_bytes, metadata } =
         open_with_rest(&args.input, &args.reading, with_bar("converting"))?;
-    if has_later_arrays && is_in_place(args) {
+    if (has_later_items || has_later_bytes) && is_in_place(args) {
         return Err(Failure::Usage(about_file(
             &args.output,
-            "converting in place would lose the other arrays",
+            "converting in place would lose the rest of the file",
         )));
     }
     if format == Format::Safetensors {
@@ -42,15 +44,33 @@ pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
     } else {
         options.save(&args.output, &tree)?;
     }
-    if let Some(dtype) = tree.as_array().map(|array| array.dtype()).filter(|_| format == Format::Npy)
-        && treepack::npy::dtype_read_back(dtype)? != *dtype
-    {
-        warn(
-            &args.output,
-            format_args!("a .npy file has only raw bytes for {dtype}; an .npz would keep the dtype"),
-        );
-    }
+    warn_of_raw_bytes(&tree, format, &args.output);
     Ok(SUCCESS)
+}
+
+fn warn_of_raw_bytes(tree: &Value, format: Format, output: &Path) {
+    let mut dtypes = HashSet::new();
+    tree.for_each_array(&mut |array| dtypes.extend([array.dtype()]));
+    let is_lacking = |dtype: &&DType| match format {
+        Format::Npy => {
+            tree.as_array().is_some() && npy::dtype_read_back(dtype).is_ok_and(|seen| seen != **dtype)
+        }
+        Format::Safetensors => !safetensors::has_dtype(dtype),
+        _ => false,
+    };
+    let lacking: BTreeSet<_> = dtypes.into_iter().filter(is_lacking).map(DType::to_string).collect();
+    for dtype in lacking {
+        match format {
+            Format::Npy => warn(
+                output,
+                format_args!("a .npy file has only raw bytes for {dtype}; an .npz would keep the dtype"),
+            ),
+            _ => warn(
+                output,
+                format_args!("{dtype} is written as bytes, which only treepack reads back as {dtype}"),
+            ),
+        }
+    }
 }
 
 fn format_to_write(args: &Convert) -> Result<Format, Failure> {
@@ -59,10 +79,11 @@ fn format_to_write(args: &Convert) -> Result<Format, Failure> {
         Some(args::Format::Npy) => Format::Npy,
         Some(args::Format::Npz) => Format::Npz,
         Some(args::Format::Safetensors) => Format::Safetensors,
+        Some(args::Format::Pickle) => Format::Pickle,
         None if is_standard_stream(&args.output) => Format::Json,
         None => Format::from_extension(&args.output).ok_or_else(|| {
             let advice =
-                "the name gives no format to write; use .json, .npy, .npz or .safetensors, or --format";
+                "the name gives no format to write; use .json, .npy, .npz, .safetensors or .pkl, or --format";
             Failure::Usage(about_file(&args.output, advice))
         })?,
     };

@@ -7,7 +7,7 @@ use std::sync::{Once, mpsc};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use treepack::{LeftOut, LoadOptions, Value};
+use treepack::{LeftOut, Limits, LoadOptions, Value};
 
 use crate::args::Reading;
 use crate::failure::warn;
@@ -22,7 +22,8 @@ pub fn is_standard_stream(path: &Path) -> bool {
 /// A file's tree, and what else the file has.
 pub struct Opened {
     pub tree: Value,
-    pub has_later_arrays: bool,
+    pub has_later_items: bool,
+    pub has_later_bytes: bool,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -34,20 +35,27 @@ pub fn open_with_rest(path: &Path, reading: &Reading, mut options: LoadOptions) 
     if !reading.patterns.is_empty() {
         options = options.select(&reading.patterns);
     }
+    if let Some(bytes) = reading.limit.max_bytes {
+        options = options.limits(Limits::new().max_bytes(bytes));
+    }
     let (sender, left_out) = mpsc::channel();
     let options = reading.void_dtypes.iter().cloned().fold(options, LoadOptions::void_dtype);
     let options = options.flat(reading.flat).on_left_out(move |what| sender.send(what).or(Ok(())));
     let tree =
         if is_standard_stream(path) { options.open_reader(io::stdin().lock()) } else { options.open(path) }?;
 
-    let mut opened = Opened { tree, has_later_arrays: false, metadata: BTreeMap::new() };
+    let mut opened =
+        Opened { tree, has_later_items: false, has_later_bytes: false, metadata: BTreeMap::new() };
     match left_out.try_recv().ok() {
-        Some(LeftOut::LaterArrays) => {
-            warn(path, "the file has several arrays, and only the first is read");
-            opened.has_later_arrays = true;
-        }
+        Some(LeftOut::LaterItems) => opened.has_later_items = true,
+        Some(LeftOut::LaterBytes) => opened.has_later_bytes = true,
         Some(LeftOut::Metadata(metadata)) => opened.metadata = metadata,
         None => {}
+    }
+    if opened.has_later_items {
+        warn(path, "the file has several arrays or pickles, and only the first is read");
+    } else if opened.has_later_bytes {
+        warn(path, "the file goes on after its array, and the rest is not read");
     }
     Ok(opened)
 }

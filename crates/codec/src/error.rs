@@ -182,7 +182,8 @@ impl Error {
 
     /// Adds one step to the front of the path, on the way up from a child.
     #[cold]
-    pub(crate) fn within(mut self, step: Step<'_>) -> Self {
+    #[doc(hidden)]
+    pub fn within(mut self, step: Step<'_>) -> Self {
         if !self.0.rooted {
             self.0.path = Some(format!("{step}{}", self.path().unwrap_or_default()));
         }

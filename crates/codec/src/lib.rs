@@ -19,6 +19,7 @@ mod parallel;
 mod path;
 mod progress;
 mod read;
+mod registry;
 mod remote;
 mod restore;
 mod serde;
@@ -29,6 +30,7 @@ pub use crate::array::{Array, Element, Placement, Stats};
 pub use crate::dtype::{DType, DTypeKind, Field};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::limits::Limits;
+pub use crate::registry::{Callback, Registered, Registry, registered};
 pub use crate::restore::{Target, Targets};
 pub use crate::serde::{from_json, from_value, to_json, to_value};
 pub use crate::value::{
@@ -39,18 +41,23 @@ pub use crate::write::Dialect;
 /// What the sibling crates need of this one. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::array::{Source, byte_len, check_crc, check_layout, joined, read_streamed, transposed};
+    pub use crate::array::{
+        Source, View, byte_len, c_strides, check_crc, check_layout, joined, read_streamed, transposed,
+    };
     pub use crate::borrow::lease;
     pub use crate::dtype::Literal;
     pub use crate::error::Excerpt;
     pub use crate::parallel::{in_order, lock, work_alone};
-    pub use crate::path::{Printable, child_path};
+    pub use crate::path::{Printable, Step, child_path};
     pub use crate::progress::ProgressFn;
-    pub use crate::read::{Binary, Container, Document, Found, Input, ReadSettings, Utf16Reader};
+    pub use crate::read::{
+        Binary, Container, Document, Entry, Found, Input, ReadSettings, Utf16Reader, refused,
+    };
     pub use crate::remote::{Destination, Destinations, Remote, RemoteMut, Resident, Slot};
     pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, lend, receive};
     pub use crate::value::nothing_matches;
     pub use crate::write::{
-        Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, with_feed, write_document,
+        Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,
+        write_document,
     };
 }

@@ -39,7 +39,7 @@ impl Limits {
     /// How many bytes one load may allocate for the tree and its arrays, on the host and on devices.
     ///
     /// For `open` it bounds the structure alone; an array's size is known before it is read. The copy
-    /// that is kept of a stream or a compressed file is not counted: past 32 MiB it is on the disk.
+    /// that is kept of a stream or a compressed file, which past 32 MiB is on the disk, may be twice as large.
     #[must_use]
     pub const fn max_bytes(mut self, bytes: u64) -> Self {
         self.bytes = Some(bytes);
@@ -50,6 +50,12 @@ impl Limits {
     #[doc(hidden)]
     pub fn check_bytes(&self, bytes: usize) -> Result<()> {
         self.budget().spend(bytes)
+    }
+
+    /// The limit of bytes, if the caller has set one.
+    #[doc(hidden)]
+    pub fn chosen_bytes(&self) -> Option<u64> {
+        self.bytes
     }
 
     pub(crate) fn budget(&self) -> Budget {
@@ -64,7 +70,8 @@ impl Limits {
 
     /// Checks a container that has `ancestors` containers around it.
     #[inline]
-    pub(crate) fn check_depth(&self, ancestors: usize) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_depth(&self, ancestors: usize) -> Result<()> {
         if ancestors < self.depth { Ok(()) } else { Err(self.too_deep()) }
     }
 

@@ -9,7 +9,8 @@ use compact_str::{CompactString, ToCompactString};
 
 /// From a node to one of its children. Displays with its leading slash.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Step<'a> {
+#[allow(missing_docs)]
+pub enum Step<'a> {
     Key(&'a str),
     Index(usize),
 }

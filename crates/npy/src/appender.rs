@@ -1,14 +1,15 @@
 //! A .npy file that grows by rows.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use treepack_codec::internal::{ReadSettings, Sink, WriteSettings, byte_len, check_layout};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result};
 use treepack_store::{KEEP_ALL, Publication};
 
-use crate::array::Located;
 use crate::descr::dtype_read_back;
 use crate::header::Header;
+use crate::located::{Located, Rest};
 use crate::write::{ToNpy, with_array};
 
 /// Writes a .npy file a few rows at a time, when their number is not known or they do not fit in memory.
@@ -22,6 +23,8 @@ pub struct Appender {
     header: Header,
     /// The dtype is an old file's, which may be raw bytes that stand for another.
     may_be_erased: bool,
+    /// The version of the file whose rows were copied.
+    extended: Option<Version>,
     settings: WriteSettings,
     /// `None` after a failed write.
     publication: Option<Publication>,
@@ -36,7 +39,7 @@ impl Appender {
         settings: &WriteSettings,
         sync: bool,
     ) -> Result<Self> {
-        let header = Header { dtype, shape: [&[0], row_shape].concat(), is_fortran: false };
+        let header = Header::new(dtype, [&[0], row_shape].concat(), false);
         let bytes = header.to_bytes()?;
         check_layout(&header.dtype, &header.shape, 0)?;
         settings.limits.check_dimensions(header.shape.len())?;
@@ -48,13 +51,22 @@ impl Appender {
         }
         publication.write(&bytes)?;
         let (path, settings) = (path.to_owned(), settings.clone());
-        Ok(Self { path, header, may_be_erased: false, settings, publication: Some(publication) })
+        Ok(Self {
+            path,
+            header,
+            may_be_erased: false,
+            extended: None,
+            settings,
+            publication: Some(publication),
+        })
     }
 
     #[doc(hidden)]
     pub fn resume(path: &Path, settings: &WriteSettings, sync: bool) -> Result<Self> {
-        let located = Located::new(treepack_store::open(path, None, KEEP_ALL)?, &settings.limits)?;
-        if located.has_more_bytes {
+        let version = version_of(path);
+        let located =
+            Located::new(treepack_store::open(path, None, KEEP_ALL, &settings.limits)?, &settings.limits)?;
+        if located.rest != Rest::Nothing {
             return Err(Error::invalid(
                 "the file goes on after its array, and appending would lose the rest",
             ));
@@ -65,7 +77,7 @@ impl Appender {
             old.header().shape.split_first().ok_or_else(|| Error::mismatch("a 0-d array has no rows"))?;
         let mut appender = Self::begin(path, old.header().dtype.clone(), row_shape, settings, sync)?;
         appender.append(&old)?;
-        appender.may_be_erased = true;
+        (appender.may_be_erased, appender.extended) = (true, version);
         Ok(appender)
     }
 
@@ -105,8 +117,14 @@ impl Appender {
         byte_len(&grown.shape, dtype.item_size().unwrap_or_default()).map(|_| grown)
     }
 
-    /// Publishes the file, as a save does.
+    /// Publishes the file, as a save does. Fails if it extends a file that has been changed since.
     pub fn finish(self) -> Result<()> {
+        if self.extended.is_some() && version_of(&self.path) != self.extended {
+            let changed = Error::invalid(
+                "the file was changed while it was being extended, and finishing would undo that",
+            );
+            return Err(changed.in_file(Some(&self.path)));
+        }
         let publish = |publication: Publication| publication.commit_with_start(&self.header.to_bytes()?);
         self.publication
             .ok_or_else(failed_before)
@@ -117,4 +135,10 @@ impl Appender {
 
 fn failed_before() -> Error {
     Error::invalid("an earlier append failed part of the way, so the file cannot be finished")
+}
+
+type Version = (u64, Option<SystemTime>);
+
+fn version_of(path: &Path) -> Option<Version> {
+    path.metadata().ok().map(|metadata| (metadata.len(), metadata.modified().ok()))
 }

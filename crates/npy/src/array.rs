@@ -1,14 +1,11 @@
 //! One .npy array, in the memory order of its file.
 
 use std::ops::RangeBounds;
-use std::path::Path;
-use std::sync::Arc;
 
-use treepack_codec::internal::{Binary, Document, Found, Input, ReadSettings, transposed};
+use treepack_codec::internal::transposed;
 use treepack_codec::{Array, Error, Limits, Result, Value};
-use treepack_store::Region;
 
-use crate::header::{Header, MAGIC, read_from_start, read_sized};
+use crate::header::Header;
 use crate::rows::{join_rows, last_axis_range, to_range};
 
 /// A .npy array that keeps its memory order. One from a file is read when it is asked for.
@@ -101,58 +98,4 @@ mod with_ndarray {
             array.check_element::<T>()
         }
     }
-}
-
-/// The first array of a .npy file, unread.
-#[derive(Debug)]
-pub struct Located {
-    header: Header,
-    stored: Array,
-    /// Whether anything follows it, and whether that is another array.
-    pub(crate) has_more_bytes: bool,
-    #[allow(missing_docs)]
-    pub has_more_arrays: bool,
-}
-
-impl Located {
-    /// Reads the header, and checks that the file has the data.
-    pub fn new(input: Arc<dyn Input>, limits: &Limits) -> Result<Self> {
-        let (header, start) = read_sized(input.size(), &|offset, out| input.read_at(offset, out), limits)?;
-        let (start, len) = (start as u64, header.byte_len());
-        let rest = input.size() - start - len as u64;
-        let mut next = [0; MAGIC.len()];
-        if rest >= next.len() as u64 {
-            input.read_at(start + len as u64, &mut next)?;
-        }
-        let stored =
-            Array::from_source(header.dtype.clone(), &header.stored_shape(), Region { input, start, len })?;
-        Ok(Self { header, stored, has_more_bytes: rest > 0, has_more_arrays: next == MAGIC })
-    }
-
-    /// As a tree that is one array.
-    pub fn into_document(self, file: Option<&Path>, settings: &ReadSettings) -> Result<Document> {
-        Document::of_array(Found { stored: self.stored, is_fortran: self.header.is_fortran }, file, settings)
-    }
-
-    /// In its own order.
-    pub fn into_npy_array(self, file: &Path, settings: &ReadSettings) -> Result<NpyArray> {
-        let (found, whole) = (
-            Found { stored: self.stored, is_fortran: false },
-            ReadSettings { selection: None, ..settings.clone() },
-        );
-        let stored = Document::of_array(found, Some(file), &whole)?.into_tree().into_array()?;
-        Ok(NpyArray::new(Header { dtype: stored.dtype().clone(), ..self.header }, stored, settings.limits))
-    }
-}
-
-/// For a long stream that starts with `head`: how much to keep of it, or that it is too large to load.
-pub fn vet(head: &[u8], limits: &Limits, will_load: bool) -> Result<u64> {
-    if Binary::detect(head) != Some(Binary::Npy) {
-        return Ok(u64::MAX);
-    }
-    let (header, start) = read_from_start(head.size(), &|offset, out| head.read_at(offset, out), limits)?;
-    if will_load {
-        limits.check_bytes(header.byte_len())?;
-    }
-    Ok((start + MAGIC.len()) as u64 + header.byte_len() as u64)
 }

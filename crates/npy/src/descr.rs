@@ -8,19 +8,13 @@ use crate::repr::{Text, Tuple};
 /// Codes that NumPy writes for two of ml_dtypes' types, and then refuses to read.
 const UNREADABLE: [(&str, &str); 2] = [("<f1", "float8_e5m2"), ("<c4", "complex32")];
 
-/// The dtype that `descr` describes, whose size is known.
+/// The dtype that `descr` describes, whose size is known. One with objects in it is `Unsupported`.
 pub(crate) fn parse(descr: &Literal, limits: &Limits) -> Result<DType> {
     build(&without_gaps(descr, limits)?.0, limits)
 }
 
 fn build(literal: &Literal, limits: &Limits) -> Result<DType> {
-    let dtype = DType::from_literal(literal, limits).map_err(|error| match error.kind() {
-        ErrorKind::Unsupported => Error::new(
-            ErrorKind::Unsupported,
-            "this is an array of Python objects, whose data is a pickle, which this version cannot read",
-        ),
-        _ => error,
-    })?;
+    let dtype = DType::from_literal(literal, limits)?;
     check_known(&dtype).map(|()| dtype)
 }
 

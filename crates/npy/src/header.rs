@@ -23,6 +23,8 @@ pub struct Header {
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
     pub(crate) is_fortran: bool,
+    /// The elements are objects, and the dtype is a stand-in of no size. No caller is given such a header.
+    pub(crate) is_pickled: bool,
 }
 
 impl Header {
@@ -110,7 +112,13 @@ impl Header {
         let shape = shape.ok_or_else(|| bad("has a shape that is not a tuple of lengths"))?;
         limits.check_dimensions(shape.len())?;
 
-        let mut dtype = descr::parse(descr, limits)?;
+        let mut dtype = match descr::parse(descr, limits) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                byte_len(&shape, 1)?;
+                return Ok(Self { dtype: "V0".parse()?, shape, is_fortran, is_pickled: true });
+            }
+            dtype => dtype?,
+        };
         while let Some((base, lens)) = dtype.subarray() {
             if lens.iter().any(|&len| len != 1) {
                 return Err(bad("has a dtype with a shape, which only a field can have"));
@@ -118,7 +126,17 @@ impl Header {
             dtype = base.clone();
         }
         byte_len(&shape, dtype.item_size().unwrap_or_default())?;
-        Ok(Self { dtype, shape, is_fortran })
+        Ok(Self::new(dtype, shape, is_fortran))
+    }
+
+    pub(crate) fn new(dtype: DType, shape: Vec<usize>, is_fortran: bool) -> Self {
+        Self { dtype, shape, is_fortran, is_pickled: false }
+    }
+
+    /// For the callers that have no place for objects.
+    pub(crate) fn of_data(self) -> Result<Self> {
+        let message = "this is an array of Python objects, which only `load`, `open` and datasets read, with the `pickle` feature";
+        if self.is_pickled { Err(Error::new(ErrorKind::Unsupported, message)) } else { Ok(self) }
     }
 
     /// Byte for byte what `np.save` writes.

@@ -7,7 +7,9 @@ mod array;
 mod dataset;
 mod descr;
 mod header;
+mod located;
 mod npz;
+mod objects;
 mod reader;
 mod repr;
 mod rows;
@@ -23,8 +25,8 @@ pub use crate::write::ToNpy;
 /// What `treepack` needs of this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::array::{Located, vet};
     pub use crate::descr::dtype_read_back;
+    pub use crate::located::{Located, Rest, vet};
     pub use crate::npz::{Npz, write_npz};
     pub use crate::reader::read_header;
     pub use crate::write::{write_npy, write_npy_in_its_order};

@@ -35,7 +35,8 @@ impl<R: Read> Reader<R> {
         let limits = self.settings.limits;
         let mut pull =
             |out: &mut [u8]| fill(&mut self.stream, out).map_err(|cause| Error::io("cannot read", cause));
-        let Some((mut header, _)) = Header::read(&mut pull, &limits)? else { return Ok(None) };
+        let Some((header, _)) = Header::read(&mut pull, &limits)? else { return Ok(None) };
+        let mut header = header.of_data()?;
         header.dtype = self.settings.real_dtype(&header.dtype);
         let mut found = 0;
         let stored = read_streamed(header.dtype.clone(), &header.stored_shape(), &limits, |out| {
@@ -82,6 +83,6 @@ pub fn read_header(stream: &mut dyn Read, settings: &ReadSettings) -> Result<Hea
     treepack_store::with_unwrapped(stream, |content, explain| {
         let (header, _) = Header::read(&mut |out| fill(content, out).map_err(explain), &settings.limits)?
             .ok_or_else(empty)?;
-        Ok(Header { dtype: settings.real_dtype(&header.dtype), ..header })
+        Ok(Header { dtype: settings.real_dtype(&header.dtype), ..header.of_data()? })
     })
 }

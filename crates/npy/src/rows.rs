@@ -2,12 +2,8 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 
-use treepack_codec::internal::{Source, joined};
-use treepack_codec::{Array, Error, Result};
-
-/// Up to this distance between the wanted runs, reading through the gaps beats a read for each.
-const NEAR: usize = 4 << 10;
-const BLOCK: usize = 256 << 10;
+use treepack_codec::internal::{View, c_strides, joined};
+use treepack_codec::{Array, Result};
 
 /// With an open end at `len`.
 pub(crate) fn to_range(rows: &impl RangeBounds<usize>, len: usize) -> Range<usize> {
@@ -37,55 +33,9 @@ pub(crate) fn join_rows(ranges: &[(&Array, Range<usize>)]) -> Result<Array> {
 
 /// A range along the last axis, unread: the rows of an array in Fortran order.
 pub(crate) fn last_axis_range(stored: &Array, range: Range<usize>) -> Result<Array> {
-    let (mut shape, item_size) = (stored.shape().to_vec(), stored.dtype().item_size().unwrap_or_default());
-    let stride = shape.pop().unwrap_or_default() * item_size;
-    let (start, run) = (range.start * item_size, range.len() * item_size);
-    let len = shape.iter().product::<usize>() * run;
+    let (dtype, mut shape) = (stored.dtype().clone(), stored.shape().to_vec());
+    shape.pop();
     shape.push(range.len());
-    Array::from_source(
-        stored.dtype().clone(),
-        &shape,
-        Runs { stored: stored.clone(), start, run, stride, len },
-    )
-}
-
-/// `run` bytes out of every `stride`, from `start` on.
-struct Runs {
-    stored: Array,
-    start: usize,
-    run: usize,
-    stride: usize,
-    len: usize,
-}
-
-impl Source for Runs {
-    fn len(&self) -> usize {
-        self.len
-    }
-
-    fn read_at(&self, mut offset: usize, mut out: &mut [u8]) -> Result<()> {
-        let source = self.stored.source();
-        let (mut block, mut block_start) = (Vec::new(), 0);
-        while !out.is_empty() {
-            let from = self.start + offset / self.run * self.stride + offset % self.run;
-            let len = out.len().min(self.run - offset % self.run);
-            let part = out.split_off_mut(..len).unwrap_or_default();
-            offset += len;
-            if self.stride > NEAR {
-                source.read_at(from, part)?;
-                continue;
-            }
-            if from + len > block_start + block.len() {
-                block.resize(BLOCK.min(source.len() - from), 0);
-                block_start = from;
-                source.read_at(from, &mut block)?;
-            }
-            part.copy_from_slice(&block[from - block_start..][..len]);
-        }
-        Ok(())
-    }
-
-    fn place_error(&self, error: Error) -> Error {
-        self.stored.source().place_error(error)
-    }
+    let (item_size, strides) = (dtype.item_size().unwrap_or_default(), &c_strides(stored.shape()));
+    View { dtype, item_size, start: range.start, shape: &shape, strides }.of(stored)
 }

@@ -6,6 +6,7 @@ use treepack_codec::{Array, Error, Result, Value};
 
 use crate::array::NpyArray;
 use crate::header::Header;
+use crate::objects::write_objects;
 
 /// An array that a .npy file can take with no copy: an [`Array`], an [`NpyArray`], or an ndarray of any
 /// layout. The trait is sealed.
@@ -82,7 +83,6 @@ fn only_array<'a>(tree: &'a Value, settings: &WriteSettings) -> Result<&'a Array
             settings.limits.check_dimensions(array.shape().len())?;
             return array.dtype().check_limits(&settings.limits, 0).map(|()| array);
         }
-        Value::Objects(_) => "NumPy would pickle it, which this version cannot do, but an .npz can hold it",
         // What ndarray's own serde writes.
         _ if tree.get("dim").and(tree.get("data")).is_some() => "save an ndarray with `treepack::npy::save`",
         _ => "an .npz holds any tree",
@@ -96,7 +96,10 @@ pub fn write_npy<T: Serialize + ?Sized>(
     settings: &WriteSettings,
     sink: &mut dyn Sink,
 ) -> Result<Written> {
-    with_feed(value, settings, |tree, feed| write_stored(only_array(tree, settings)?, false, &feed, sink))
+    with_feed(value, settings, |tree, feed| match tree {
+        Value::Objects(objects) => write_objects(tree, objects, &feed, &settings.limits, sink),
+        _ => write_stored(only_array(tree, settings)?, false, &feed, sink),
+    })
 }
 
 /// Writes an array in Fortran order if it is in that order already.
@@ -110,7 +113,7 @@ pub fn write_npy_in_its_order<A: ToNpy + ?Sized>(
 }
 
 fn write_stored(stored: &Array, is_fortran: bool, feed: &Feed<'_>, sink: &mut dyn Sink) -> Result<Written> {
-    let mut header = Header { dtype: stored.dtype().clone(), shape: stored.shape().to_vec(), is_fortran };
+    let mut header = Header::new(stored.dtype().clone(), stored.shape().to_vec(), is_fortran);
     header.shape = header.stored_shape();
     let header = header.to_bytes()?;
     let bytes = header.len() as u64 + stored.byte_len() as u64;

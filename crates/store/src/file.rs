@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use treepack_codec::internal::Input;
-use treepack_codec::{Error, ErrorKind, Result};
+use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 use crate::spool::Vet;
 use crate::wrapping::{HEAD_LEN, is_wrapped, read_stream};
@@ -57,12 +57,12 @@ impl Mapping {
 }
 
 /// Opens the content of `path`. What is compressed, is UTF-16 or cannot seek is read to its end first.
-pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>) -> Result<Arc<dyn Input>> {
+pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>, limits: &Limits) -> Result<Arc<dyn Input>> {
     let cannot_open = |cause| Error::io("cannot open", cause);
     let file = File::open(path).map_err(cannot_open)?;
     let metadata = file.metadata().map_err(cannot_open)?;
     if !metadata.is_file() {
-        return read_stream(&mut &file, vet);
+        return read_stream(&mut &file, vet, limits);
     }
     let input = FileInput { file, size: metadata.len() };
     let head = &mut [0; HEAD_LEN][..input.size.min(HEAD_LEN as u64) as usize];
@@ -74,7 +74,7 @@ pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>) -> Result<Arc<d
         };
     }
     io::Seek::rewind(&mut &input.file).map_err(cannot_open)?;
-    read_stream(&mut &input.file, vet)
+    read_stream(&mut &input.file, vet, limits)
 }
 
 pub(crate) struct FileInput {

@@ -25,6 +25,7 @@ pub struct Publication {
     /// The bytes after the last aligned position.
     held: Vec<u8>,
     position: u64,
+    may_replace: bool,
 }
 
 #[derive(Debug)]
@@ -43,7 +44,12 @@ impl Publication {
     /// Fails now, and not after the work, if the folder is missing or read-only.
     pub fn begin(path: &Path, sync: bool) -> Result<Self> {
         let target = Target::open(path, sync).map_err(|cause| Error::io("cannot create", cause))?;
-        Ok(Self { target, held: Vec::new(), position: 0 })
+        Ok(Self { target, held: Vec::new(), position: 0, may_replace: true })
+    }
+
+    /// Without it, the commit fails if there is a file of that name by then.
+    pub fn may_replace(self, may_replace: bool) -> Self {
+        Self { may_replace, ..self }
     }
 
     /// Whether [`commit_with_start`](Self::commit_with_start) can work.
@@ -65,7 +71,9 @@ impl Publication {
     pub fn commit(self) -> Result<()> {
         self.target.file().write_all(&self.held).map_err(cannot_write)?;
         let Target::Replace { staged, destination, sync, folder } = self.target else { return Ok(()) };
-        staged.rename_to(&destination, sync).map_err(|cause| Error::io("cannot finish writing", cause))?;
+        staged
+            .rename_to(&destination, sync, self.may_replace)
+            .map_err(|cause| Error::io("cannot finish writing", cause))?;
         match folder.map_or(Ok(()), |folder| folder.sync_all()) {
             // Some file systems have no way to sync a folder.
             Err(cause)

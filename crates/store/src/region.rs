@@ -1,9 +1,10 @@
 //! A range of a file as an array's bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use treepack_codec::Result;
 use treepack_codec::internal::{Input, Source};
+use treepack_codec::{Error, ErrorKind, Result};
 
 /// `len` bytes from `start` on, which the caller has checked are inside the input.
 #[derive(Clone)]
@@ -12,6 +13,19 @@ pub struct Region {
     pub input: Arc<dyn Input>,
     pub start: u64,
     pub len: usize,
+}
+
+impl Region {
+    pub fn whole(input: Arc<dyn Input>) -> Result<Self> {
+        let len =
+            input.size().try_into().map_err(|_| Error::new(ErrorKind::Limit, "the file is too large"))?;
+        Ok(Self { input, start: 0, len })
+    }
+
+    /// A range that the caller has checked is inside this one.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        Self { input: self.input.clone(), start: self.start + range.start as u64, len: range.len() }
+    }
 }
 
 impl Source for Region {

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use treepack_codec::internal::Input;
-use treepack_codec::{Error, Result};
+use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 use crate::file::FileInput;
 
@@ -24,12 +24,23 @@ pub(crate) fn spool(
     stream: &mut dyn Read,
     explain: &dyn Fn(io::Error) -> Error,
     vet: Vet<'_>,
+    limits: &Limits,
 ) -> Result<Arc<dyn Input>> {
-    let mut kept = stream.take(u64::MAX);
+    // Base64 and spacing take less than this.
+    let most = limits
+        .chosen_bytes()
+        .map_or(u64::MAX, |bytes| bytes.saturating_mul(2).saturating_add(IN_MEMORY as u64));
+    let mut stream = stream.take(most);
+    let mut kept = (&mut stream as &mut dyn Read).take(u64::MAX);
     let input = keep(&mut kept, explain, vet)?;
     // Compression has its checksum at the end. A terminal must not be asked again after its own.
     if kept.limit() == 0 {
-        io::copy(&mut kept.into_inner(), &mut io::sink()).map_err(explain)?;
+        io::copy(&mut stream, &mut io::sink()).map_err(explain)?;
+    }
+    if stream.limit() == 0 {
+        let message =
+            format!("the stream or compressed file has at least {most} bytes, over twice the limit");
+        return Err(Error::new(ErrorKind::Limit, message));
     }
     Ok(input)
 }

@@ -61,7 +61,7 @@ impl Staged {
     }
 
     /// With `sync`, the content is on the disk before the name points at it.
-    pub fn rename_to(mut self, destination: &Path, sync: bool) -> io::Result<()> {
+    pub fn rename_to(mut self, destination: &Path, sync: bool, may_replace: bool) -> io::Result<()> {
         let sync_file = |file: &File| if sync { file.sync_all() } else { Ok(()) };
         sync_file(&self.file)?;
         if self.name.is_none() {
@@ -74,6 +74,16 @@ impl Staged {
         // Network file systems report a failed write only when a descriptor is closed or synced.
         if !sync {
             system::flush_errors(&self.file)?;
+        }
+        if !may_replace && let Some(name) = &self.name {
+            match fs::hard_link(name, destination) {
+                Ok(()) => return Ok(()),
+                Err(_) if destination.symlink_metadata().is_ok() => {
+                    return Err(io::ErrorKind::AlreadyExists.into());
+                }
+                // The file system has no links, so that look is the best that can be done.
+                Err(_) => {}
+            }
         }
         self.name.iter().try_for_each(|name| fs::rename(name, destination))?;
         self.name = None;
@@ -178,12 +188,12 @@ mod tests {
         let abandoned = create();
         assert_eq!(names().len(), 1);
         drop(abandoned);
-        assert!(create().rename_to(&folder.path().join("no/such/folder"), true).is_err());
+        assert!(create().rename_to(&folder.path().join("no/such/folder"), true, true).is_err());
         assert!(names().is_empty());
 
         let mut staged = create();
         staged.file.write_all(b"whole").unwrap();
-        staged.rename_to(&folder.path().join("state"), true).unwrap();
+        staged.rename_to(&folder.path().join("state"), true, true).unwrap();
         assert_eq!(names(), ["state"]);
         assert_eq!(fs::read(folder.path().join("state")).unwrap(), b"whole");
     }

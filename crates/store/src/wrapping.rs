@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use treepack_codec::internal::{Binary, Input, Utf16Reader};
-use treepack_codec::{Error, ErrorKind, Result};
+use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 use crate::spool::{Vet, spool};
 
@@ -24,11 +24,13 @@ enum Wrapping {
 impl Wrapping {
     #[inline]
     fn detect(head: &[u8]) -> Option<Self> {
+        let binary = Binary::detect(head);
         match head {
-            _ if Binary::detect(head).is_some() => None,
+            _ if binary == Some(Binary::Safetensors) => None,
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             // The second is a frame to skip, which `pzstd` starts with.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
+            _ if binary.is_some() => None,
             _ => Utf16Reader::detect(head).map(|big_endian| Self::Utf16 { big_endian }),
         }
     }
@@ -77,8 +79,8 @@ pub fn is_wrapped(head: &[u8]) -> bool {
 }
 
 /// Reads `stream` to its end, and gives its content with no compression, in UTF-8.
-pub fn read_stream(stream: &mut dyn Read, vet: Vet<'_>) -> Result<Arc<dyn Input>> {
-    with_unwrapped(stream, |content, explain| spool(content, explain, vet))
+pub fn read_stream(stream: &mut dyn Read, vet: Vet<'_>, limits: &Limits) -> Result<Arc<dyn Input>> {
+    with_unwrapped(stream, |content, explain| spool(content, explain, vet, limits))
 }
 
 /// Gives `read` the content of `stream`, and a way to say what a failed read of it means.

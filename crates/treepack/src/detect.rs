@@ -12,8 +12,10 @@ use crate::{Error, ErrorKind, Format, LoadOptions, Result};
 /// What a file has besides its tree, for the command to keep or to warn of.
 #[derive(Debug)]
 pub enum LeftOut {
-    /// The arrays after the first of a .npy file.
-    LaterArrays,
+    /// The arrays or pickles after the first.
+    LaterItems,
+    /// Bytes after a .npy file's array that are not another one.
+    LaterBytes,
     /// Another program's entries in a safetensors header.
     Metadata(BTreeMap<String, String>),
 }
@@ -35,8 +37,11 @@ impl LoadOptions {
         self
     }
 
-    #[cfg_attr(not(any(feature = "npy", feature = "safetensors")), expect(dead_code))]
+    #[allow(dead_code, reason = "JSON leaves nothing out")]
     pub(crate) fn leave_out(&self, what: LeftOut) -> Result<()> {
+        if !matches!(what, LeftOut::Metadata(_)) {
+            tracing::warn!("the file goes on after its first array or pickle, and only that is read");
+        }
         self.left_out.as_ref().map_or(Ok(()), |report| report.0(what))
     }
 
@@ -58,17 +63,18 @@ impl LoadOptions {
         file: Option<&Path>,
         will_load: bool,
     ) -> Result<Document> {
-        match in_memory.map_or_else(|| detect(&*input), |bytes| Ok(Binary::detect(bytes))) {
-            Ok(None) => Document::parse(input, in_memory, file, &self.settings, will_load)
+        let binary = match in_memory.map(Binary::detect) {
+            Some(None) => None,
+            _ => detect(&*input, file).map_err(|error| error.in_file(file))?,
+        };
+        match binary {
+            None => Document::parse(input, in_memory, file, &self.settings, will_load)
                 .map_err(|error| against_its_name(error, file)),
-            Ok(Some(binary)) => {
-                self.binary_document(binary, input, file).map_err(|error| error.in_file(file))
-            }
-            Err(error) => Err(error.in_file(file)),
+            Some(binary) => self.binary_document(binary, input, file).map_err(|error| error.in_file(file)),
         }
     }
 
-    #[cfg_attr(not(any(feature = "npy", feature = "safetensors")), expect(unused_variables))]
+    #[allow(unused_variables, unreachable_patterns, reason = "any of the formats may be left out")]
     fn binary_document(
         &self,
         binary: Binary,
@@ -78,26 +84,63 @@ impl LoadOptions {
         match binary {
             #[cfg(feature = "npy")]
             Binary::Npy => self.first_array(input)?.into_document(file, &self.settings),
-            #[cfg(feature = "npy")]
-            Binary::Zip => {
-                let archive = treepack_npy::internal::Npz::open(input, &self.settings.limits)?;
-                Document::of_container(&archive, file, &self.settings)
-            }
+            #[cfg(any(feature = "npy", feature = "pickle"))]
+            Binary::Zip => self.archive_document(treepack_store::zip::Archive::open(input)?, file),
             #[cfg(feature = "safetensors")]
             Binary::Safetensors => crate::safetensors::document(input, file, self),
-            #[cfg(not(feature = "npy"))]
+            #[cfg(feature = "pickle")]
+            Binary::Pickle | Binary::PerhapsPickle => crate::pickle::document(input, file, self),
             Binary::Npy => Err(Format::Npy.needs_its_feature()),
-            #[cfg(not(feature = "npy"))]
-            Binary::Zip => Err(Format::Npz.needs_its_feature()),
-            #[cfg(not(feature = "safetensors"))]
+            Binary::Zip => Err(Error::new(
+                ErrorKind::Unsupported,
+                "an .npz needs treepack's `npy` feature, and a torch.save file its `pickle` feature",
+            )),
             Binary::Safetensors => Err(Format::Safetensors.needs_its_feature()),
+            Binary::Pickle | Binary::PerhapsPickle => Err(Format::Pickle.needs_its_feature()),
+        }
+    }
+
+    #[cfg(any(feature = "npy", feature = "pickle"))]
+    fn archive_document(
+        &self,
+        archive: treepack_store::zip::Archive,
+        file: Option<&Path>,
+    ) -> Result<Document> {
+        let settings = &self.settings;
+        match archive.torch_folder() {
+            #[cfg(feature = "pickle")]
+            Some(folder) => {
+                let tree = treepack_pickle::read_torch(&archive, folder, settings)?;
+                Document::of_entry(treepack_codec::internal::Entry::Tree(tree), file, settings)
+            }
+            #[cfg(feature = "npy")]
+            None => {
+                Document::of_container(&treepack_npy::internal::Npz::new(archive, settings), file, settings)
+            }
+            #[cfg(not(feature = "pickle"))]
+            Some(_) => {
+                Err(Error::new(ErrorKind::Unsupported, "a torch.save file needs treepack's `pickle` feature"))
+            }
+            #[cfg(not(feature = "npy"))]
+            None => Err(Format::Npz.needs_its_feature()),
         }
     }
 }
 
-fn detect(input: &dyn Input) -> Result<Option<Binary>> {
+fn detect(input: &dyn Input, file: Option<&Path>) -> Result<Option<Binary>> {
     let head = &mut [0; Binary::HEAD_LEN][..input.size().min(Binary::HEAD_LEN as u64) as usize];
-    input.read_at(0, head).map(|()| Binary::detect(head))
+    input.read_at(0, head)?;
+    let binary = Binary::detect(head);
+    if binary != Some(Binary::PerhapsPickle) {
+        return Ok(binary);
+    }
+    // Text such as "Forbidden" starts like an old pickle too, but does not end like one.
+    let tail = &mut [0; 3][..head.len().min(3)];
+    input.read_at(input.size() - tail.len() as u64, tail)?;
+    let is_likely = tail.trim_ascii_end().ends_with(b".")
+        || matches!(head, [b'(' | b']' | b'}', ..])
+        || file.and_then(Format::from_extension) == Some(Format::Pickle);
+    Ok(binary.filter(|_| is_likely))
 }
 
 /// A binary file whose first bytes are damaged is taken for JSON, and that error alone would mislead.

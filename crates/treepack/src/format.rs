@@ -17,14 +17,18 @@ pub enum Format {
     Npz,
     /// `.safetensors`, which can hold any tree. It needs the `safetensors` feature.
     Safetensors,
+    /// A pickle of protocol 4, `.pkl` or `.pickle`. It needs the `pickle` feature.
+    Pickle,
 }
 
 impl Format {
     /// The format that a save to `path` writes unless it is given one. It looks past a `.gz` or `.zst`.
     pub fn from_extension(path: impl AsRef<Path>) -> Option<Self> {
         let found = Compression::inner_extension(path.as_ref())?;
-        let all = [Self::Json, Self::Npy, Self::Npz, Self::Safetensors];
-        all.into_iter().find(|format| found.eq_ignore_ascii_case(format.extension()))
+        let all = [Self::Json, Self::Npy, Self::Npz, Self::Safetensors, Self::Pickle];
+        let mut named =
+            all.into_iter().map(|format| (format.extension(), format)).chain([("pickle", Self::Pickle)]);
+        named.find(|(extension, _)| found.eq_ignore_ascii_case(extension)).map(|(_, format)| format)
     }
 
     pub(crate) fn extension(self) -> &'static str {
@@ -33,6 +37,7 @@ impl Format {
             Self::Npy => "npy",
             Self::Npz => "npz",
             Self::Safetensors => "safetensors",
+            Self::Pickle => "pkl",
         }
     }
 
@@ -48,14 +53,18 @@ impl Format {
         };
         Err(Error::new(
             ErrorKind::Unsupported,
-            format_args!("{problem}; use .json, .npy, .npz or .safetensors, or give the format"),
+            format_args!("{problem}; use .json, .npy, .npz, .safetensors or .pkl, or give the format"),
         ))
     }
 
     /// The error for a binary format that is not built in.
-    #[cfg(not(all(feature = "npy", feature = "safetensors")))]
+    #[allow(dead_code, reason = "every format may be")]
     pub(crate) fn needs_its_feature(self) -> Error {
-        let feature = if self == Self::Safetensors { "safetensors" } else { "npy" };
+        let feature = match self {
+            Self::Safetensors => "safetensors",
+            Self::Pickle => "pickle",
+            _ => "npy",
+        };
         let message = format!("a .{} file needs treepack's `{feature}` feature", self.extension());
         Error::new(ErrorKind::Unsupported, message)
     }

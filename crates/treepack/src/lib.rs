@@ -9,6 +9,8 @@ mod format;
 mod load;
 #[cfg(feature = "npy")]
 pub mod npy;
+#[cfg(feature = "pickle")]
+pub mod pickle;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
 mod save;
@@ -20,9 +22,9 @@ pub use num_complex::Complex;
 pub use treepack_codec::ndarray;
 #[doc(inline)]
 pub use treepack_codec::{
-    Array, Callable, Comparison, DType, DTypeKind, Dialect, Dict, Difference, DifferenceKind, Element, Error,
-    ErrorKind, Field, Int, Limits, Objects, Placement, Record, Result, Stats, Target, Targets, Tuple, Value,
-    from_json, from_value, to_json, to_value,
+    Array, Callable, Callback, Comparison, DType, DTypeKind, Dialect, Dict, Difference, DifferenceKind,
+    Element, Error, ErrorKind, Field, Int, Limits, Objects, Placement, Record, Registered, Registry, Result,
+    Stats, Target, Targets, Tuple, Value, from_json, from_value, registered, to_json, to_value,
 };
 #[doc(inline)]
 pub use treepack_store::Compression;

@@ -10,7 +10,7 @@ use treepack_codec::internal::{Document, Input, ProgressFn, ReadSettings, lease}
 use treepack_store::Mapping;
 
 use crate::detect::LeftOutFn;
-use crate::{DType, Limits, Result, Targets, Value};
+use crate::{DType, Limits, Registry, Result, Targets, Value};
 
 /// Loads a file into any serde type, or into a [`Value`]. The format is told by content.
 ///
@@ -96,6 +96,12 @@ impl LoadOptions {
     /// Whether to check each array against its checksum. Turn it off to salvage a damaged file.
     pub fn checksums(mut self, check: bool) -> Self {
         self.settings.skip_checksums = !check;
+        self
+    }
+
+    /// Gives the handlers, the renamed classes and the callbacks that the load may use.
+    pub fn registry(mut self, registry: &Registry) -> Self {
+        self.settings.registry = registry.clone();
         self
     }
 
@@ -185,19 +191,21 @@ impl LoadOptions {
     /// [`from_reader`](crate::from_reader) with these options.
     pub fn from_reader<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T> {
         let span = span(Purpose::Load, None).entered();
-        let input = treepack_store::read_stream(&mut reader, &|head| self.vet(head, true))?;
+        let input =
+            treepack_store::read_stream(&mut reader, &|head| self.vet(head, true), &self.settings.limits)?;
         self.parse(input, None, None, Purpose::Load, &span)?.deserialize()
     }
 
     /// Like [`open`](Self::open), for a reader. It is read to its end and kept, as for [`from_reader`].
     pub fn open_reader(&self, mut reader: impl Read) -> Result<Value> {
         let span = span(Purpose::Open, None).entered();
-        let input = treepack_store::read_stream(&mut reader, &|head| self.vet(head, false))?;
+        let input =
+            treepack_store::read_stream(&mut reader, &|head| self.vet(head, false), &self.settings.limits)?;
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
     }
 
     pub(crate) fn input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
-        treepack_store::open(path, self.mapping, &|head| self.vet(head, will_load))
+        treepack_store::open(path, self.mapping, &|head| self.vet(head, will_load), &self.settings.limits)
             .map_err(|error| error.in_file(Some(path)))
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use treepack_codec::internal::Input;
 #[doc(hidden)]
 pub use treepack_npy::internal::dtype_read_back;
-use treepack_npy::internal::{self, Located};
+use treepack_npy::internal::{self, Located, Rest};
 #[doc(inline)]
 pub use treepack_npy::{Appender, Block, Blocks, Dataset, DatasetWriter, Header, NpyArray, Reader, ToNpy};
 
@@ -93,10 +93,10 @@ impl LoadOptions {
     /// Blocks are in host memory, and no progress is reported.
     pub fn dataset(&self, inputs: &[impl AsRef<Path>]) -> Dataset {
         let mut options = self.clone().on_left_out(|left_out| match left_out {
-            LeftOut::LaterArrays => {
+            LeftOut::LaterItems => {
                 Err(Error::mismatch("the file has several arrays, and a dataset takes one"))
             }
-            LeftOut::Metadata(_) => Ok(()),
+            LeftOut::LaterBytes | LeftOut::Metadata(_) => Ok(()),
         });
         options.settings.progress = None;
         let open = move |path: &Path, will_load: bool| {
@@ -110,9 +110,10 @@ impl LoadOptions {
 
     pub(crate) fn first_array(&self, input: Arc<dyn Input>) -> Result<Located> {
         let first = Located::new(input, &self.settings.limits)?;
-        if first.has_more_arrays {
-            self.leave_out(LeftOut::LaterArrays)?;
-            tracing::warn!("the file has more arrays than this first one; `npy::reader` gives them all");
+        match first.rest {
+            Rest::Nothing => {}
+            Rest::Arrays => self.leave_out(LeftOut::LaterItems)?,
+            Rest::Bytes => self.leave_out(LeftOut::LaterBytes)?,
         }
         Ok(first)
     }
@@ -156,7 +157,8 @@ impl SaveOptions {
 
     /// [`npy::dataset_writer`](dataset_writer) with these options for each file.
     pub fn dataset_writer(&self, folder: impl AsRef<Path>) -> DatasetWriter {
-        let options = self.clone();
+        let mut options = self.clone();
+        options.keeps_old_file = true;
         let save = Box::new(move |path: &Path, tree: &Value| options.save(path, tree));
         DatasetWriter::with_saver(
             folder.as_ref(),

@@ -10,7 +10,7 @@ use tracing::field::Empty;
 use treepack_codec::internal::{ProgressFn, Sink, WriteSettings, WriterSink, Written, write_document};
 use treepack_store::{Publication, with_compression};
 
-use crate::{Compression, Dialect, Error, Format, Limits, Result};
+use crate::{Compression, Dialect, Error, Format, Limits, Registry, Result};
 
 /// Saves `value` to a file, atomically and durably, in the [`Format`] that the extension names.
 ///
@@ -56,6 +56,7 @@ pub struct SaveOptions {
     deflates: bool,
     metadata: BTreeMap<String, String>,
     pub(crate) skip_sync: bool,
+    pub(crate) keeps_old_file: bool,
 }
 
 impl SaveOptions {
@@ -116,6 +117,12 @@ impl SaveOptions {
         self
     }
 
+    /// Gives the handlers for fields that are [`registered`](crate::registered).
+    pub fn registry(mut self, registry: &Registry) -> Self {
+        self.settings.registry = registry.clone();
+        self
+    }
+
     /// Calls `report(done, total)` as the bytes are written, one call at a time.
     ///
     /// It counts the document's bytes for JSON and the arrays' for the other formats, before compression.
@@ -149,7 +156,8 @@ impl SaveOptions {
 
     pub(crate) fn publish(&self, path: &Path, format: Format, encode: impl Encode) -> Result<()> {
         let span = span(Some(path)).entered();
-        let published = Publication::begin(path, !self.skip_sync).and_then(|mut publication| {
+        let published = Publication::begin(path, !self.skip_sync).and_then(|publication| {
+            let mut publication = publication.may_replace(!self.keeps_old_file);
             self.write(Some(path), format, &mut publication, &span, encode)?;
             tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| publication.commit())
         });
@@ -211,7 +219,9 @@ impl SaveOptions {
             Format::Npz => treepack_npy::internal::write_npz(value, settings, self.deflates, sink),
             #[cfg(feature = "safetensors")]
             Format::Safetensors => crate::safetensors::write(value, settings, &self.metadata, sink),
-            #[cfg(not(all(feature = "npy", feature = "safetensors")))]
+            #[cfg(feature = "pickle")]
+            Format::Pickle => crate::pickle::write(value, settings, sink),
+            #[cfg(not(all(feature = "npy", feature = "pickle", feature = "safetensors")))]
             _ => Err(format.needs_its_feature()),
         }
     }

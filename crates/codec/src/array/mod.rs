@@ -10,6 +10,7 @@ mod shape;
 mod source;
 mod stats;
 mod streamed;
+mod strided;
 mod transposed;
 mod typed;
 
@@ -27,6 +28,7 @@ pub(crate) use self::source::{Piece, RunningChecksum, jobs, shareable, with_byte
 pub use self::source::{Source, check_crc};
 pub use self::stats::Stats;
 pub use self::streamed::read_streamed;
+pub use self::strided::{View, c_strides};
 pub use self::transposed::transposed;
 use crate::dtype::DType;
 use crate::error::{Error, Result};

@@ -51,6 +51,11 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// For a stand-in for a node that cannot be read: why not. Selecting the node is then that error.
+    fn refusal(&self) -> Option<Error> {
+        None
+    }
+
     /// Adds the file and the place that the bytes come from.
     fn place_error(&self, error: Error) -> Error {
         error

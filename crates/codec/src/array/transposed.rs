@@ -1,9 +1,9 @@
-//! An array that is stored in Fortran order, as a source of C-order bytes.
+//! An array that is stored in Fortran order, or with its axes in any other, as a source of C-order bytes.
 
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::{Array, Source};
+use super::{Array, Source, byte_len, c_strides};
 use crate::error::{Error, Result};
 use crate::memory::{Buffer, HUGE_PAGE};
 use crate::parallel::{in_order, lock};
@@ -16,15 +16,20 @@ const CACHE_LINE: usize = 64;
 
 /// `stored` with its axes reversed. While it is being read, all of `stored` is in memory.
 pub fn transposed(stored: Array) -> Result<Array> {
-    let (mut axes, item_size) = (Vec::new(), stored.byte_len() / stored.len().max(1));
-    let (mut from, mut to) = (1, stored.len());
-    for &len in stored.shape().iter().rev().filter(|&&len| len > 1 && item_size > 0) {
-        to /= len;
-        axes.push(Axis { len, from, to });
-        from *= len;
-    }
-    let (dtype, shape) = (stored.dtype().clone(), stored.shape().iter().rev().copied().collect::<Vec<_>>());
-    Array::from_source(dtype, &shape, Transposed { stored, axes, item_size, held: Mutex::default() })
+    let [mut shape, mut strides] = [stored.shape().to_vec(), c_strides(stored.shape())];
+    shape.reverse();
+    strides.reverse();
+    reordered(stored, &shape, &strides)
+}
+
+/// The elements of `stored` that `strides` lead to, which the caller has checked are inside it.
+pub(super) fn reordered(stored: Array, shape: &[usize], strides: &[usize]) -> Result<Array> {
+    let item_size = stored.byte_len() / stored.len().max(1);
+    let axes =
+        shape.iter().zip(strides).zip(c_strides(shape)).map(|((&len, &from), to)| Axis { len, from, to });
+    let axes = axes.filter(|axis| axis.len > 1 && item_size > 0).collect();
+    let (dtype, len) = (stored.dtype().clone(), byte_len(shape, item_size)?);
+    Array::from_source(dtype, shape, Transposed { stored, axes, item_size, len, held: Mutex::default() })
 }
 
 /// Its length, and its strides in elements where it is read and where it is written.
@@ -40,6 +45,7 @@ struct Transposed {
     /// Those longer than one, outermost first.
     axes: Vec<Axis>,
     item_size: usize,
+    len: usize,
     /// Kept from one read to the next, until one reaches the end.
     held: Mutex<Option<Held>>,
 }
@@ -54,7 +60,7 @@ struct Held {
 
 impl Source for Transposed {
     fn len(&self) -> usize {
-        self.stored.byte_len()
+        self.len
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
@@ -133,7 +139,7 @@ impl Transposed {
 /// Halves the block until it is a tile, along the axis that is the least contiguous on both sides.
 fn copy_block(axes: &mut [Axis], size: usize, from: &[u8], to: &mut [u8]) {
     let is_tile = axes.iter().map(|axis| axis.len).product::<usize>() <= TILE;
-    let spread = |axis: &Axis| (axis.len - 1) * axis.from.min(axis.to);
+    let spread = |axis: &Axis| (axis.len - 1) * axis.from.clamp(1, axis.to);
     let Some(widest) = (0..axes.len()).max_by_key(|&index| spread(&axes[index])).filter(|_| !is_tile) else {
         return match size {
             1 => copy_tile::<1>(axes, size, from, to),

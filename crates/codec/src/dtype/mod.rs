@@ -17,7 +17,7 @@ use self::scalar::Scalar;
 pub use self::structure::Field;
 use self::structure::{Structure, Subarray};
 use self::time::Time;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
 
 /// The type of an array's elements.
@@ -148,6 +148,16 @@ impl DType {
     #[inline]
     pub fn is_big_endian(&self) -> bool {
         self.big_endian
+    }
+
+    /// The same in big-endian order, which the dtypes of ml_dtypes have no spelling for.
+    #[doc(hidden)]
+    pub fn to_big_endian(&self) -> Result<Self> {
+        let swapped = Self { repr: self.repr.clone(), big_endian: self.word_size() > 1 };
+        if !swapped.big_endian || swapped.to_string().parse().is_ok_and(|parsed: Self| parsed == swapped) {
+            return Ok(swapped);
+        }
+        Err(Error::new(ErrorKind::Unsupported, format_args!("big-endian {self} cannot be read")))
     }
 
     /// The fields of a structured dtype, in order.

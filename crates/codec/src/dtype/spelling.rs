@@ -147,7 +147,8 @@ pub(super) fn expand_shorthand(text: &str) -> Result<Option<Literal>> {
 
 impl DType {
     /// Whether `literal` spells NumPy's `object`.
-    pub(crate) fn is_object(literal: &Literal) -> bool {
+    #[doc(hidden)]
+    pub fn is_object(literal: &Literal) -> bool {
         matches!(literal, Literal::Text(text) if holds_pointers(text))
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::cursor::Cursor;
+use super::placed::{place_all, refused};
 use super::stored::Origin;
 use super::tree::{NODE_BYTES, Parser};
 use super::{Document, Found, ReadSettings};
@@ -17,13 +18,22 @@ use crate::value::{Dict, Value};
 
 const FLAT_ADVICE: &str = "a flat load (`LoadOptions::flat` or `--flat`) gives the arrays by name";
 
+/// What a binary file, or one name in it, holds.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum Entry {
+    Array(Found),
+    /// From a pickle.
+    Tree(Value),
+}
+
 /// A file of named arrays.
 pub trait Container {
     /// In the file's order, and none twice.
     fn names(&self) -> Vec<&str>;
 
-    /// The array with this number among the names. Its data stays unread.
-    fn array(&self, index: usize) -> Result<Found>;
+    /// What has this number among the names. Its arrays stay unread.
+    fn entry(&self, index: usize) -> Result<Entry>;
 
     /// The text that says what tree the arrays belong to, unless they are a plain dict.
     fn structure(&self) -> Result<Option<Vec<u8>>>;
@@ -33,10 +43,10 @@ pub trait Container {
 }
 
 impl Document {
-    /// A file that is one array.
-    pub fn of_array(found: Found, file: Option<&Path>, settings: &ReadSettings) -> Result<Self> {
+    /// A file that is one array or one pickle.
+    pub fn of_entry(entry: Entry, file: Option<&Path>, settings: &ReadSettings) -> Result<Self> {
         let origin = Origin::new(Arc::new(Vec::new()), file, settings);
-        let tree = plain_array(found, &origin, &Trail::root(), settings).map(Value::Array);
+        let tree = plain_entry(entry, &origin, &Trail::root(), settings);
         let tree = tree.and_then(|tree| select(tree, settings)).map_err(|error| origin.attribute(error))?;
         Ok(Self::of_tree(tree, origin, settings.limits.budget(), settings))
     }
@@ -57,15 +67,24 @@ impl Document {
         Ok(Self::of_tree(tree.map_err(|error| origin.attribute(error))?, origin, budget, settings))
     }
 
-    fn of_tree(tree: Value, origin: Arc<Origin>, budget: Budget, settings: &ReadSettings) -> Self {
-        let (array_bytes, destinations) = (tree.array_bytes(), settings.destinations.clone());
-        origin.meter.iter().for_each(|meter| meter.start(0, array_bytes));
-        Self { tree, origin, budget, array_bytes, has_lazy_arrays: true, destinations }
+    fn of_tree(mut tree: Value, origin: Arc<Origin>, budget: Budget, settings: &ReadSettings) -> Self {
+        settings.registry.apply_renames(&mut tree);
+        let (array_bytes, mut loaded) = (tree.array_bytes(), 0);
+        if let Some(meter) = &origin.meter {
+            tree.for_each_array(&mut |array| {
+                loaded += if array.is_loaded() { array.byte_len() as u64 } else { 0 }
+            });
+            meter.start(loaded, array_bytes);
+        }
+        Self { tree, origin, budget, array_bytes, has_lazy_arrays: true, context: settings.context() }
     }
 }
 
+/// Fails if a node that cannot be read is among those that are kept.
 fn select(tree: Value, settings: &ReadSettings) -> Result<Value> {
-    settings.selection.iter().try_fold(tree, Value::select)
+    let (tree, mut refusal) = (settings.selection.iter().try_fold(tree, Value::select)?, None);
+    tree.for_each_array(&mut |array| refusal = refusal.take().or_else(|| array.source().refusal()));
+    refusal.map_or(Ok(tree), Err)
 }
 
 impl ReadSettings {
@@ -76,16 +95,20 @@ impl ReadSettings {
     }
 }
 
-fn plain_array(
-    found: Found,
+fn plain_entry(
+    entry: Entry,
     origin: &Arc<Origin>,
     trail: &Trail<'_>,
     settings: &ReadSettings,
-) -> Result<Array> {
+) -> Result<Value> {
+    let found = match entry {
+        Entry::Array(found) => found,
+        Entry::Tree(mut tree) => return place_all(&mut tree, origin, trail).map(|()| tree),
+    };
     let (dtype, shape) = (settings.real_dtype(found.stored.dtype()), found.shape());
     settings.limits.check_dimensions(shape.len())?;
     let hint = found.stored.hint().map(str::to_owned);
-    Ok(found.placed(dtype, &shape, origin, trail)?.with_suitable_hint(hint.as_deref()))
+    Ok(found.placed(dtype, &shape, origin, trail)?.with_suitable_hint(hint.as_deref()).into())
 }
 
 /// Selects first, so that an entry that nobody wants is not looked at.
@@ -97,13 +120,22 @@ fn plain_dict(
 ) -> Result<Value> {
     let (names, root) = (container.names(), Trail::root());
     budget.spend(names.len().saturating_mul(NODE_BYTES))?;
-    let mut tree = select(Value::Dict(names.into_iter().zip(0u64..).collect::<Dict>()), settings)?;
+    let mut tree = Value::Dict(names.into_iter().zip(0u64..).collect::<Dict>());
+    if let Some(patterns) = &settings.selection {
+        tree.keep_matches(&patterns.iter().map(|pattern| first_level(pattern)).collect::<Vec<_>>());
+    }
     for (name, node) in tree.as_dict_mut().into_iter().flat_map(Dict::iter_mut) {
         let (index, trail) = (node.as_u64().unwrap_or_default() as usize, root.child(Step::Key(name)));
-        let array = container.array(index).and_then(|found| plain_array(found, origin, &trail, settings));
-        *node = array.map_err(|error| error.blame_file().at(&trail))?.into();
+        let entry = container.entry(index).or_else(|error| Ok(Entry::Tree(refused(error)?.into())));
+        *node = entry
+            .and_then(|entry| plain_entry(entry, origin, &trail, settings))
+            .map_err(|error| error.blame_file().at(&trail))?;
     }
-    Ok(tree)
+    select(tree, settings)
+}
+
+fn first_level(pattern: &str) -> &str {
+    pattern.match_indices('/').find(|&(at, _)| at > 0).map_or(pattern, |(at, _)| &pattern[..at])
 }
 
 fn structured(
@@ -145,7 +177,9 @@ impl Externals<'_> {
         };
         let index = *self.indices.get(name).ok_or_else(|| misfit(format_args!("which the file lacks")))?;
         self.is_taken[index] = true;
-        let found = self.container.array(index)?;
+        let Entry::Array(found) = self.container.entry(index)? else {
+            return Err(misfit(format_args!("which is now an array of objects")));
+        };
         let shown = (found.stored.dtype().clone(), found.shape());
         let is_same = shown.0 == dtype && shown.1 == shape;
         if !is_same && shown != self.container.carrier(&dtype, shape, found.stored.byte_len())? {

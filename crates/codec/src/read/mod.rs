@@ -21,11 +21,11 @@ use std::sync::Arc;
 
 use ::serde::de::DeserializeOwned;
 
-pub use self::container::Container;
+pub use self::container::{Container, Entry};
 use self::cursor::Cursor;
 pub use self::input::Input;
 pub(crate) use self::members::first_need;
-pub use self::placed::Found;
+pub use self::placed::{Found, refused};
 pub use self::sniff::Binary;
 use self::stored::Origin;
 use self::tree::Parser;
@@ -35,8 +35,10 @@ use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::limits::{Budget, Limits};
 use crate::progress::ProgressFn;
+use crate::registry::Registry;
 use crate::remote::Destinations;
 use crate::restore::Targets;
+use crate::serde::Context;
 use crate::value::Value;
 
 /// How to read.
@@ -53,6 +55,14 @@ pub struct ReadSettings {
     pub void_dtypes: Vec<DType>,
     /// Whether to leave the structure in a container unread.
     pub is_flat: bool,
+    pub registry: Registry,
+}
+
+impl ReadSettings {
+    #[inline]
+    fn context(&self) -> Context {
+        Context { destinations: self.destinations.clone(), registry: self.registry.clone() }
+    }
 }
 
 /// A parsed document, whose larger arrays are still in the input.
@@ -63,7 +73,7 @@ pub struct Document {
     budget: Budget,
     array_bytes: u64,
     has_lazy_arrays: bool,
-    destinations: Destinations,
+    context: Context,
 }
 
 impl Document {
@@ -91,17 +101,11 @@ impl Document {
             tree = tree.select(patterns).map_err(|error| origin.attribute(error))?;
             array_bytes = tree.array_bytes();
         }
+        settings.registry.apply_renames(&mut tree);
         origin.meter.iter().for_each(|meter| meter.start(decoded, array_bytes));
         // Each lazy array holds the origin.
         let has_lazy_arrays = Arc::strong_count(&origin) > 1;
-        Ok(Self {
-            tree,
-            origin,
-            budget,
-            array_bytes,
-            has_lazy_arrays,
-            destinations: settings.destinations.clone(),
-        })
+        Ok(Self { tree, origin, budget, array_bytes, has_lazy_arrays, context: settings.context() })
     }
 
     /// The size of the selected arrays.
@@ -120,7 +124,7 @@ impl Document {
             self.tree,
             self.budget,
             self.has_lazy_arrays,
-            self.destinations,
+            self.context,
         ))
     }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::stored::Origin;
 use crate::array::{Array, Source, transposed};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::path::{Place, Trail};
+use crate::error::{Error, ErrorKind, Result};
+use crate::path::{Place, Step, Trail};
+use crate::value::{CALLABLE_STATE, Value};
 
 /// An array as a binary file holds it.
 #[derive(Debug)]
@@ -38,6 +39,48 @@ impl Found {
         }
         let reversed: Vec<_> = shape.iter().rev().copied().collect();
         transposed(Array::from_source(dtype, &reversed, source)?)
+    }
+}
+
+/// Gives each unread array of a tree that was built apart from the document its place in it.
+pub(super) fn place_all(node: &mut Value, origin: &Arc<Origin>, trail: &Trail<'_>) -> Result<()> {
+    let place_child = |step: Step<'_>, child: &mut Value| place_all(child, origin, &trail.child(step));
+    match node {
+        Value::Array(array) if !array.is_loaded() => {
+            let found = Found { stored: array.clone(), is_fortran: false };
+            let placed = found.placed(array.dtype().clone(), array.shape(), origin, trail)?;
+            *array = placed.with_placement(array.placement()).with_suitable_hint(array.hint());
+            Ok(())
+        }
+        Value::Callable(callable) => place_child(Step::Key(CALLABLE_STATE), callable.state_mut()),
+        _ => match node.as_dict_mut() {
+            Some(dict) => dict.iter_mut().try_for_each(|(name, child)| place_child(Step::Key(name), child)),
+            None => (0..)
+                .zip(node.as_items_mut().unwrap_or_default())
+                .try_for_each(|(index, child)| place_child(Step::Index(index), child)),
+        },
+    }
+}
+
+/// Stands for a node that cannot be read, so that the rest of its file can still be selected.
+pub fn refused(error: Error) -> Result<Array> {
+    struct Refused(ErrorKind, String);
+    impl Source for Refused {
+        fn len(&self) -> usize {
+            1
+        }
+
+        fn read_at(&self, _: usize, _: &mut [u8]) -> Result<()> {
+            Err(Error::new(self.0, &self.1))
+        }
+
+        fn refusal(&self) -> Option<Error> {
+            self.read_at(0, &mut []).err()
+        }
+    }
+    match error.blame_file() {
+        error if matches!(error.kind(), ErrorKind::Io | ErrorKind::Limit) => Err(error),
+        error => Array::from_source(DType::UINT8, &[], Refused(error.kind(), error.message().to_owned())),
     }
 }
 
@@ -74,6 +117,10 @@ impl Source for Placed {
     fn check(&self, crc: u32) -> Result<()> {
         let checked = if self.has_checksum() { self.array.source().check(crc) } else { Ok(()) };
         checked.map_err(|error| self.place_error(error))
+    }
+
+    fn refusal(&self) -> Option<Error> {
+        self.array.source().refusal().map(|error| self.place_error(error))
     }
 
     fn place_error(&self, error: Error) -> Error {

@@ -11,6 +11,9 @@ pub enum Binary {
     Npy,
     Zip,
     Safetensors,
+    Pickle,
+    /// Protocols 0 and 1 have no mark. This starts as they can, and as no document can.
+    PerhapsPickle,
 }
 
 impl Binary {
@@ -22,11 +25,15 @@ impl Binary {
     pub fn detect(head: &[u8]) -> Option<Self> {
         match head {
             // First, since it starts with a length, which may look like any other format's mark.
-            [_, _, _, 0..=7, 0, 0, 0, 0, b'{', ..] => Some(Self::Safetensors),
+            [_, _, _, 0..=7, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..] => Some(Self::Safetensors),
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Some(Self::Npy),
             [0x93, rest @ ..] if b"NUMPY".starts_with(rest) => Some(Self::Npy),
             // The second is an archive with no members.
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Zip),
+            [0x80, 2..=9, ..] | [0x80] => Some(Self::Pickle),
+            [b'(' | b')' | b']' | b'}' | b'c' | b'F' | b'G' | b'J'..=b'M' | b'S'..=b'V' | b'X', ..]
+            | [b'I', b'-' | b'0'..=b'9', ..]
+            | [b'N', b'.', ..] => Some(Self::PerhapsPickle),
             _ => None,
         }
     }
@@ -52,12 +59,6 @@ fn recognise(head: &[u8]) -> Option<Error> {
     let starts_with =
         |start: &str| head.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes()));
     let damaged = |what| Some(Error::malformed(what));
-    let other_format = |what| {
-        Some(Error::new(
-            ErrorKind::Unsupported,
-            format_args!("this is {what}, which this version cannot read"),
-        ))
-    };
     match head {
         _ if starts_with("version https://git-lfs") => {
             damaged("this is a Git LFS pointer, not the file itself; `git lfs pull` fetches that")
@@ -69,9 +70,8 @@ fn recognise(head: &[u8]) -> Option<Error> {
         [0, 0, 0, 0, ..] => {
             damaged("the file starts with zero bytes, as after a crash before it reached the disk")
         }
-        [0x80, 2..=5, ..] => other_format("a pickle"),
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] | [_, 0, 0, 0, _, 0, 0, 0, ..] => {
-            other_format("UTF-32 text")
+            Some(Error::new(ErrorKind::Unsupported, "this is UTF-32 text, which this version cannot read"))
         }
         _ => None,
     }

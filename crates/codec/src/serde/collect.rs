@@ -13,6 +13,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::path::Step;
+use crate::registry::Registry;
 use crate::value::{Dict, Key, Record, Tuple, Value};
 
 impl ser::Error for Error {
@@ -25,6 +26,7 @@ type TakeArray<'a> = &'a mut dyn FnMut(&BorrowedArray<'_>) -> Result<Array>;
 
 pub(super) struct Collector<'a> {
     limits: Limits,
+    registry: &'a Registry,
     take_array: TakeArray<'a>,
     /// Gets the whole value, in place of a clone, if it is a `Value`.
     root: Option<&'a mut dyn FnMut(&Value)>,
@@ -34,8 +36,8 @@ pub(super) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(limits: &Limits, take_array: TakeArray<'a>) -> Self {
-        Self { limits: *limits, take_array, root: None, depth: 0, is_raw: false }
+    pub fn new(limits: &Limits, registry: &'a Registry, take_array: TakeArray<'a>) -> Self {
+        Self { limits: *limits, registry, take_array, root: None, depth: 0, is_raw: false }
     }
 
     pub fn with_root(self, root: &'a mut dyn FnMut(&Value)) -> Self {
@@ -68,8 +70,12 @@ impl<'a> Collector<'a> {
     fn key<T: Serialize + ?Sized>(&self, key: &T) -> Result<Value> {
         self.limits.check_depth(self.depth)?;
         let mut copy = |array: &BorrowedArray<'_>| array.to_array();
-        Collector { depth: self.depth + 1, is_raw: self.is_raw, ..Collector::new(&self.limits, &mut copy) }
-            .collect(key)
+        Collector {
+            depth: self.depth + 1,
+            is_raw: self.is_raw,
+            ..Collector::new(&self.limits, self.registry, &mut copy)
+        }
+        .collect(key)
     }
 
     #[inline]
@@ -80,6 +86,7 @@ impl<'a> Collector<'a> {
                 (Some(&Loan::Value(tree)), _) => *out = tree.clone(),
                 (Some(&Loan::Array(array)), _) => *out = Value::Array(array.clone()),
                 (Some(Loan::Borrowed(array)), _) => out.fill((self.take_array)(array)?),
+                (Some(&Loan::Handled(value, name)), _) => *out = self.registry.node_of(value, name)?,
                 (None, _) => *out = self.buffered_node(tagged)?,
             }
             Ok(())
@@ -90,8 +97,11 @@ impl<'a> Collector<'a> {
     #[cold]
     fn buffered_node<T: Serialize + ?Sized>(&self, tagged: &T) -> Result<Value> {
         let mut copy = |array: &BorrowedArray<'_>| array.to_array();
-        let mut node = Collector { is_raw: true, ..Collector::new(&self.limits.for_raw_json(), &mut copy) }
-            .collect(tagged)?;
+        let mut node = Collector {
+            is_raw: true,
+            ..Collector::new(&self.limits.for_raw_json(), self.registry, &mut copy)
+        }
+        .collect(tagged)?;
         interpret(&mut node).map(|()| node)
     }
 }

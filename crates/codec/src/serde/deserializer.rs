@@ -69,9 +69,21 @@ impl<'a> Deserializer<'a> {
         take(self.node).into_array()?.into_vec()
     }
 
+    /// For a target that is not one of ours: a 0-d array of objects is its item. `np.savez` wraps a dict so.
+    #[inline]
+    fn unwrapped(self) -> Self {
+        if let Value::Objects(objects) = self.node
+            && objects.shape().is_empty()
+        {
+            *self.node = take(&mut objects.items_mut()[0]);
+        }
+        self
+    }
+
     /// For a target that is not one of ours: a 0-d array gives its element, and no other array fits.
     #[inline]
     fn plain(mut self, expected: &dyn Expected) -> Result<Self> {
+        self = self.unwrapped();
         if let Value::Array(array) = &self.node {
             let element = if array.shape().is_empty() { self.read_element()? } else { None };
             *self.node = element.ok_or_else(|| self.misfit(expected))?;
@@ -119,7 +131,8 @@ impl<'a> Deserializer<'a> {
     }
 
     #[inline]
-    fn map<'de, V: Visitor<'de>>(self, is_struct: bool, visitor: V) -> Result<V::Value> {
+    fn map<'de, V: Visitor<'de>>(mut self, is_struct: bool, visitor: V) -> Result<V::Value> {
+        self = self.unwrapped();
         match self.node {
             Value::Dict(dict) => Self::entries(self.load, dict, is_struct, visitor),
             Value::Record(record) => Self::entries(self.load, record.fields_mut(), is_struct, visitor),
@@ -223,7 +236,8 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        let is_wrapped_null = matches!(self.node, Value::Objects(objects) if objects.shape().is_empty() && objects.items()[0].is_null());
+        if self.node.is_null() || is_wrapped_null { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value> {

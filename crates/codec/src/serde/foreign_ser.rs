@@ -40,6 +40,9 @@ impl Serialize for Foreign<'_> {
             (Loan::Borrowed(array), _) => {
                 Foreign(Loan::Array(&array.to_array().map_err(S::Error::custom)?)).serialize(serializer)
             }
+            (Loan::Handled(_, name), _) => Err(S::Error::custom(format_args!(
+                "{name} is saved by a registry's handler, which only treepack's own serializer can reach"
+            ))),
             (Loan::Array(array), true) => array_node(array, serializer),
             (Loan::Value(value), true) => value_node(value, serializer),
             (Loan::Array(array), false) => {

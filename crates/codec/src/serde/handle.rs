@@ -16,7 +16,8 @@ use super::read_ahead::ReadAhead;
 use super::shells::Shells;
 use crate::array::{Array, Placement};
 use crate::error::{Error, Result};
-use crate::limits::Budget;
+use crate::limits::{Budget, Limits};
+use crate::registry::Registry;
 use crate::remote::{Destination, Destinations, Upload, Uploader};
 use crate::value::Value;
 
@@ -45,6 +46,24 @@ thread_local! {
     static NEXT_NONCE: Cell<u64> = Cell::new(RandomState::new().hash_one(0));
 }
 
+/// What a load's options give to the types that it builds.
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    pub destinations: Destinations,
+    pub registry: Registry,
+}
+
+impl Context {
+    pub fn deserialize<T: DeserializeOwned>(self, tree: Value) -> Result<T> {
+        deserialize(tree, Limits::new().budget(), true, self)
+    }
+}
+
+/// That of the load that the caller is a part of, or else an empty one.
+pub(crate) fn current_context() -> Context {
+    current_load().map(|load| load.context.clone()).unwrap_or_default()
+}
+
 /// The state of one load. No cell of it is borrowed while arrays are read.
 pub(super) struct Load {
     nonce: u64,
@@ -55,7 +74,7 @@ pub(super) struct Load {
     pub shells: Shells,
     budget: Cell<Budget>,
     ahead: Cell<Option<Box<ReadAhead>>>,
-    pub destinations: Destinations,
+    pub context: Context,
     uploader: Cell<Option<Box<Uploader>>>,
     /// It is waiting for the threads, so whatever runs on this one is a job of someone else's.
     is_waiting: Cell<bool>,
@@ -74,7 +93,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
     mut tree: Value,
     budget: Budget,
     has_lazy_arrays: bool,
-    destinations: Destinations,
+    context: Context,
 ) -> Result<T> {
     struct Pop;
     impl Drop for Pop {
@@ -89,7 +108,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
         shells: Shells::default(),
         budget: Cell::new(budget),
         ahead: Cell::new(has_lazy_arrays.then(|| Box::new(ReadAhead::of(&tree)))),
-        destinations,
+        context,
         uploader: Cell::new(None),
         is_waiting: Cell::new(false),
         failure: Cell::new(None),
@@ -164,7 +183,7 @@ impl Load {
 
     #[inline]
     fn deliver(&self, mut node: Value, wanted: Wanted, is_again: bool) -> Result<Value> {
-        match (wanted, &self.destinations.device) {
+        match (wanted, &self.context.destinations.device) {
             (Wanted::Unread, _) => return Ok(node),
             (Wanted::Placed, Some(device)) => {
                 self.place(&mut node, &**device).map_err(|error| self.fail(error))?

@@ -17,11 +17,13 @@ mod receive;
 mod scalars;
 mod shells;
 
+use std::any::Any;
+
 use ::serde::de::DeserializeOwned;
 use ::serde::{Serialize, Serializer};
 
 pub use self::field::{LoadArrays, SaveArrays};
-pub(crate) use self::handle::deserialize;
+pub(crate) use self::handle::{Context, current_context, deserialize};
 pub use self::json::{from_json, to_json};
 pub(crate) use self::outline::{SecondPass, with_outline};
 pub use self::receive::{Receiver, receive};
@@ -32,7 +34,8 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::memory::Buffer;
-use crate::remote::{Destinations, Remote};
+use crate::registry::Registry;
+use crate::remote::Remote;
 use crate::value::Value;
 
 const TOKEN: &str = "$treepack::Node";
@@ -43,6 +46,8 @@ pub(crate) enum Loan<'a> {
     Value(&'a Value),
     Array(&'a Array),
     Borrowed(&'a BorrowedArray<'a>),
+    /// For the registry's handler, with its type's name.
+    Handled(&'a dyn Any, &'static str),
 }
 
 /// An array whose data belongs to someone else.
@@ -92,11 +97,25 @@ pub fn lend<S: Serializer>(
 
 /// The tree that saving `value` would write. Arrays that `value` owns are copied to host memory.
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
-    collect::Collector::new(&Limits::new(), &mut |array| array.to_array()).collect(value)
+    Registry::new().to_value(value)
+}
+
+impl Registry {
+    /// [`to_value`] with this registry.
+    pub fn to_value<T: Serialize + ?Sized>(&self, value: &T) -> Result<Value> {
+        collect::Collector::new(&Limits::new(), self, &mut |array| array.to_array()).collect(value)
+    }
+
+    /// [`from_value`] with this registry.
+    #[allow(clippy::wrong_self_convention)]
+    pub fn from_value<T: DeserializeOwned>(&self, mut tree: Value) -> Result<T> {
+        self.apply_renames(&mut tree);
+        Context { registry: self.clone(), ..Context::default() }.deserialize(tree)
+    }
 }
 
 /// Reads a `T` out of a tree. Arrays move with no copy, unless a clone of the tree shares them; those
 /// that are still in a file are read if `T` takes them.
 pub fn from_value<T: DeserializeOwned>(tree: Value) -> Result<T> {
-    deserialize(tree, Limits::new().budget(), true, Destinations::default())
+    Context::default().deserialize(tree)
 }

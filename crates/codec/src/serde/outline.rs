@@ -11,9 +11,9 @@ use super::BorrowedArray;
 use super::collect::Collector;
 use crate::array::{Array, Data, Source, with_bytes};
 use crate::error::{Error, Result};
-use crate::limits::Limits;
 use crate::memory::Buffer;
 use crate::value::Value;
+use crate::write::WriteSettings;
 
 /// The first pass copies arrays up to this size, so that a small state needs no second pass.
 const COPIED_ARRAY: usize = 64 << 10;
@@ -62,7 +62,7 @@ impl Pass {
 /// Calls `write` once, with the tree of `value`.
 pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
     value: &T,
-    limits: &Limits,
+    settings: &WriteSettings,
     mut write: impl FnMut(&Value, SecondPass<'_>) -> Result<R>,
 ) -> Result<R> {
     let (mut pass, mut root_result) = (Pass::default(), None);
@@ -71,18 +71,20 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
     let mut write_root = |tree: &Value| {
         root_result.get_or_insert_with(|| write(tree, SecondPass(None)));
     };
-    let tree = Collector::new(limits, &mut take).with_root(&mut write_root).collect(value);
+    let tree = Collector::new(&settings.limits, &settings.registry, &mut take)
+        .with_root(&mut write_root)
+        .collect(value);
     if let Some(result) = root_result {
         return result.and_then(|written| tree.map(|_| written));
     }
     let tree = tree?;
-    let again = |lend: Lend<'_>| second_pass(value, limits, &tree, &pass.lens, lend);
+    let again = |lend: Lend<'_>| second_pass(value, settings, &tree, &pass.lens, lend);
     write(&tree, SecondPass(if pass.lens.is_empty() { None } else { Some(&again) }))
 }
 
 fn second_pass<T: Serialize + ?Sized>(
     value: &T,
-    limits: &Limits,
+    settings: &WriteSettings,
     first: &Value,
     lens: &[usize],
     lend: Lend<'_>,
@@ -102,7 +104,7 @@ fn second_pass<T: Serialize + ?Sized>(
             None => Ok(taken),
         }
     };
-    let second = Collector::new(limits, &mut take).collect(value);
+    let second = Collector::new(&settings.limits, &settings.registry, &mut take).collect(value);
     let second = failure.take().map_or(second, Err)?;
     match first.first_difference(&second)? {
         Some(difference) => Err(changed().at(difference.path())),
@@ -113,6 +115,6 @@ fn second_pass<T: Serialize + ?Sized>(
 
 fn changed() -> Error {
     Error::invalid(
-        "the value changed while it was being saved: `Serialize` runs twice and must give the same tree",
+        "the value changed while it was being saved: `Serialize` runs more than once and must give the same tree",
     )
 }

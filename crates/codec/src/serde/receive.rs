@@ -31,7 +31,7 @@ pub fn receive<'de, D: Deserializer<'de>, T>(
 impl<'a> Receiver<'a> {
     /// The devices in the load's options.
     pub fn destinations(self) -> Option<&'a Destinations> {
-        self.0.map(|load| &load.destinations)
+        self.0.map(|load| &load.context.destinations)
     }
 
     /// Brings the array into host memory.

@@ -41,6 +41,18 @@ fn node<L, C>(label: L, content: C) -> Box<Node<L, C>> {
     Box::new(Node { label, hint: None, content })
 }
 
+impl Value {
+    /// The class of a record or a tuple, or the name of a callable.
+    pub(crate) fn label_mut(&mut self) -> Option<&mut CompactString> {
+        match self {
+            Self::Record(Record(node)) => Some(&mut node.label),
+            Self::Tuple(Tuple(node)) => node.label.as_mut(),
+            Self::Callable(Callable(node)) => Some(&mut node.label),
+            _ => None,
+        }
+    }
+}
+
 /// Named fields and the Python class that they belong to. The class is only ever a name.
 ///
 /// An ordered dict is a record of the class `collections.OrderedDict`.

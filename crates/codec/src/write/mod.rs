@@ -25,6 +25,7 @@ use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::memory::{advise_huge_pages, out_of_memory};
 use crate::progress::{Meter, ProgressFn};
+use crate::registry::Registry;
 use crate::serde::with_outline;
 use crate::value::Value;
 
@@ -47,6 +48,7 @@ pub struct WriteSettings {
     pub dialect: Dialect,
     pub limits: Limits,
     pub progress: Option<ProgressFn>,
+    pub registry: Registry,
 }
 
 /// The sizes of a finished document.
@@ -129,7 +131,7 @@ pub fn write_document<T: Serialize + ?Sized>(
         Dialect::Native => Style::Native,
         Dialect::Jaxns => Style::Jaxns,
     };
-    with_outline(value, &settings.limits, |tree, second_pass| {
+    with_outline(value, settings, |tree, second_pass| {
         let layout = Layout::of(tree, style, &settings.limits)?;
         let written = Written { bytes: layout.document_len(), array_bytes: layout.array_bytes };
         let meter = settings.progress.clone().map(Meter::new);
@@ -164,7 +166,7 @@ fn filled(layout: Layout<'_>) -> Result<Vec<u8>> {
 }
 
 /// A key's native text, which is what makes it the same as another or not.
-pub(crate) fn key_text(key: &Value) -> Result<Vec<u8>> {
+pub fn key_text(key: &Value) -> Result<Vec<u8>> {
     let mut text = to_text(key, Style::Native, &Limits::new().for_raw_json().max_dimensions(usize::MAX))?;
     text.shrink_to_fit();
     Ok(text)

@@ -65,7 +65,7 @@ pub fn with_feed<T: Serialize + ?Sized, R>(
     settings: &WriteSettings,
     mut write: impl FnMut(&Value, Feed<'_>) -> Result<R>,
 ) -> Result<R> {
-    with_outline(value, &settings.limits, |tree, second_pass| write(tree, Feed { second_pass, settings }))
+    with_outline(value, settings, |tree, second_pass| write(tree, Feed { second_pass, settings }))
 }
 
 impl Feed<'_> {

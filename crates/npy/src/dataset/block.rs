@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use treepack_codec::internal::{Excerpt, child_path};
-use treepack_codec::{Array, DTypeKind, Dict, Error, Limits, Result, Value};
+use treepack_codec::internal::Excerpt;
+use treepack_codec::{Array, Dict, Error, Limits, Objects, Result, Value};
 
-use crate::rows::join_rows;
+use super::column;
 
 /// The column of a file that is one array.
 pub(super) const DATA: &str = "data";
@@ -13,170 +13,178 @@ pub(super) const DATA: &str = "data";
 /// Named arrays whose first axes have one length. It converts to a dict with `Value::from`.
 #[derive(Clone, Debug)]
 pub struct Block {
-    /// At least one.
-    columns: Vec<(String, Array)>,
+    /// At least one. Each is an array, of data or of objects.
+    columns: Vec<(String, Value)>,
+}
+
+fn misfit(name: &str, problem: impl std::fmt::Display) -> Error {
+    Error::mismatch(format_args!("the column {} {problem}", Excerpt(name)))
 }
 
 impl Block {
     /// From an array or a dict of them.
-    pub(super) fn new(tree: Value) -> Result<Self> {
-        let column = |(name, node): (&str, &Value)| {
-            let array = node.clone().into_array().map_err(|error| error.at(child_path("", name)))?;
-            Ok((name.to_owned(), array))
-        };
-        let columns = match (&tree, tree.as_dict().filter(|dict| !dict.is_empty())) {
-            (Value::Array(array), _) => vec![(DATA.to_owned(), array.clone())],
-            (_, Some(dict)) => dict.iter().map(column).collect::<Result<_>>()?,
-            _ => {
-                return Err(Error::mismatch(format_args!(
-                    "expected an array or a dict of arrays, found {}",
-                    tree.summary()
-                )));
+    pub(super) fn new(mut tree: Value) -> Result<Self> {
+        let columns: Vec<_> = match tree.as_dict_mut().filter(|dict| !dict.is_empty()) {
+            Some(dict) => {
+                dict.iter_mut().map(|(name, node)| (name.to_owned(), std::mem::take(node))).collect()
             }
+            None => vec![(DATA.to_owned(), tree)],
         };
         let (first_name, first) = &columns[0];
-        for (name, array) in &columns {
-            let problem = match (array.shape().first(), first.shape().first()) {
+        for (name, node) in &columns {
+            let problem = match (column::shape(node).first(), column::shape(first).first()) {
+                _ if !matches!(node, Value::Array(_) | Value::Objects(_)) => {
+                    format!("is {}, not an array", node.summary())
+                }
                 (None, _) => "is 0-d, so it has no rows".to_owned(),
                 (Some(own), Some(rows)) if own != rows => {
                     format!("has {own} rows, but {} has {rows}", Excerpt(first_name))
                 }
                 _ => continue,
             };
-            return Err(Error::mismatch(format_args!("the column {} {problem}", Excerpt(name))));
+            return Err(misfit(name, problem));
         }
         Ok(Self { columns })
     }
 
     /// The length of every column.
     pub fn rows(&self) -> usize {
-        self.columns[0].1.shape()[0]
+        column::shape(&self.columns[0].1)[0]
     }
 
-    /// The names and the arrays: a file's own in their order, then the partitions, then `path`.
-    pub fn columns(&self) -> impl ExactSizeIterator<Item = (&str, &Array)> {
-        self.columns.iter().map(|(name, array)| (name.as_str(), array))
+    /// The names and the columns: a file's own in their order, then the partitions, then `path`.
+    ///
+    /// Each is a [`Value::Array`] or a [`Value::Objects`].
+    pub fn columns(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
+        self.columns.iter().map(|(name, node)| (name.as_str(), node))
     }
 
     /// The column with this name, or an error that lists the names.
     pub fn column(&self, name: &str) -> Result<&Array> {
-        self.position(name).map(|position| &self.columns[position].1)
+        self.node(name)?.as_array().ok_or_else(|| misfit(name, "holds objects, which `Block::objects` gives"))
     }
 
     /// Like [`column`](Self::column), so that `into_vec` or `into_ndarray` can take the data with no copy.
-    pub fn into_column(mut self, name: &str) -> Result<Array> {
-        self.position(name).map(|position| self.columns.swap_remove(position).1)
+    pub fn into_column(self, name: &str) -> Result<Array> {
+        self.column(name).cloned()
     }
 
-    /// The elements of a text column, such as `path` or a partition.
-    pub fn strings(&self, name: &str) -> Result<Vec<String>> {
-        let array = self.column(name)?;
-        let misfit =
-            |problem| Error::mismatch(format_args!("the column {} is {array:?}{problem}", Excerpt(name)));
-        if array.dtype().kind() != DTypeKind::Text {
-            return Err(misfit(", not text"));
+    /// A column of Python objects.
+    pub fn objects(&self, name: &str) -> Result<&Objects> {
+        match self.node(name)? {
+            Value::Objects(objects) => Ok(objects),
+            other => Err(misfit(name, format_args!("is {}, not objects", other.summary()))),
         }
-        let (bytes, width) = (array.bytes()?, array.dtype().item_size().unwrap_or_default());
-        let code = if array.dtype().is_big_endian() { u32::from_be_bytes } else { u32::from_le_bytes };
-        let decode = |index: usize| {
-            let codes = bytes[index * width..][..width].as_chunks().0.iter();
-            let text: Option<String> = codes.map(|&bytes| char::from_u32(code(bytes))).collect();
-            Some(text?.trim_end_matches('\0').to_owned())
-        };
-        (0..array.len())
-            .map(decode)
-            .collect::<Option<_>>()
-            .ok_or_else(|| misfit(", with a code that is no character"))
     }
 
-    fn position(&self, name: &str) -> Result<usize> {
-        let position = self.columns.iter().position(|(own, _)| own == name);
-        position.ok_or_else(|| {
-            Error::mismatch(format_args!("there is no column {} among {:?}", Excerpt(name), self.names()))
-        })
+    /// The elements of a text column, such as `path` or a partition, or of a column of Python strings.
+    pub fn strings(&self, name: &str) -> Result<Vec<String>> {
+        let node = self.node(name)?;
+        column::strings(node)?
+            .ok_or_else(|| misfit(name, format_args!("is {}, and not all text", node.summary())))
+    }
+
+    pub(super) fn node(&self, name: &str) -> Result<&Value> {
+        let found = self.columns().find(|(own, _)| *own == name).map(|(_, node)| node);
+        found.ok_or_else(|| misfit(name, format_args!("is not among {:?}", self.names())))
     }
 
     fn names(&self) -> Vec<&str> {
         self.columns().map(|(name, _)| name).collect()
     }
 
+    fn arrays(&self) -> impl Iterator<Item = &Array> {
+        self.columns().filter_map(|(_, node)| node.as_array())
+    }
+
     pub(super) fn byte_len(&self) -> usize {
-        self.columns.iter().fold(0, |total, (_, array)| total.saturating_add(array.byte_len()))
+        self.columns().fold(0, |total, (_, node)| total.saturating_add(column::byte_len(node)))
+    }
+
+    /// What reading any of the rows holds in memory: the whole of each array that has to be reordered.
+    pub(super) fn held_len(&self) -> usize {
+        let held = self
+            .arrays()
+            .filter_map(|array| array.source().rearranges())
+            .filter(|stored| stored.in_memory().is_none());
+        held.fold(0, |total, stored| total.saturating_add(stored.len()))
     }
 
     /// Adds a column of as many rows.
     pub(super) fn push(&mut self, name: &str, array: Array) -> Result<()> {
-        if self.columns.iter().any(|(own, _)| own == name) {
-            let name = Excerpt(name);
-            return Err(Error::mismatch(format_args!(
-                "the path gives a column {name}, but there is one already"
-            )));
+        if self.columns().any(|(own, _)| own == name) {
+            return Err(misfit(name, "is given by the path, but there is one already"));
         }
-        self.columns.push((name.to_owned(), array));
+        self.columns.push((name.to_owned(), array.into()));
         Ok(())
+    }
+
+    /// The same names, each with the column that `make` gives for its position.
+    fn map(&self, make: impl Fn(usize) -> Result<Value>) -> Result<Self> {
+        let columns =
+            self.columns().enumerate().map(|(position, (name, _))| Ok((name.to_owned(), make(position)?)));
+        Ok(Self { columns: columns.collect::<Result<_>>()? })
     }
 
     /// Rows of blocks that are [alike](Self::like), unread. There is at least one range.
     pub(super) fn join(ranges: &[(&Block, Range<usize>)]) -> Result<Self> {
-        let column = |(position, (name, _)): (usize, &(String, _))| {
-            let arrays: Vec<_> =
-                ranges.iter().map(|(block, rows)| (&block.columns[position].1, rows.clone())).collect();
-            Ok((name.clone(), join_rows(&arrays)?))
-        };
-        Ok(Self { columns: ranges[0].0.columns.iter().enumerate().map(column).collect::<Result<_>>()? })
+        ranges[0].0.map(|position| {
+            column::join(&Vec::from_iter(
+                ranges.iter().map(|(block, rows)| (&block.columns[position].1, rows.clone())),
+            ))
+        })
     }
 
-    /// The same columns with no rows, which hold nothing else alive.
+    /// The same columns with no rows.
     pub(super) fn emptied(&self) -> Result<Self> {
-        let column = |(name, array): &(String, Array)| {
-            let shape = [&[0], &array.shape()[1..]].concat();
-            Ok((name.clone(), Array::from_bytes(array.dtype().clone(), &shape, Vec::new())?))
-        };
-        Ok(Self { columns: self.columns.iter().map(column).collect::<Result<_>>()? })
+        self.map(|position| column::emptied(&self.columns[position].1))
     }
 
     /// This block with its columns in the order of `first`, whose names and dtypes it must have.
-    pub(super) fn like(self, first: &Block, checks_row_shapes: bool) -> Result<Self> {
+    pub(super) fn like(mut self, first: &Block, checks_row_shapes: bool) -> Result<Self> {
         let differs =
-            |problem: String| Error::mismatch(format_args!("{problem} as at the start of the dataset"));
-        let column = |(position, (name, expected)): (usize, &(String, Array))| {
-            let in_place = self.columns.get(position).filter(|(own, _)| own == name).map(|(_, array)| array);
-            let array = in_place
-                .or_else(|| self.column(name).ok())
-                .filter(|_| self.columns.len() == first.columns.len());
-            let array = array.ok_or_else(|| {
-                differs(format!("the columns are {:?}, not {:?}", self.names(), first.names()))
-            })?;
-            let (shape, expected_shape) = (&array.shape()[1..], &expected.shape()[1..]);
-            let problem = match () {
-                () if array.dtype() != expected.dtype() => {
-                    format!("dtype {}, not {}", array.dtype(), expected.dtype())
-                }
-                () if checks_row_shapes && shape != expected_shape => {
-                    format!("rows of shape {shape:?}, not {expected_shape:?}")
-                }
-                () => return Ok((name.clone(), array.clone())),
+            |problem: String| Error::mismatch(format_args!("{problem} as in the dataset's first file"));
+        let other_columns =
+            |block: &Self| differs(format!("the columns are {:?}, not {:?}", block.names(), first.names()));
+        if self.columns.len() != first.columns.len() {
+            return Err(other_columns(&self));
+        }
+        for (position, (name, expected)) in first.columns().enumerate() {
+            let further = self.columns[position..]
+                .iter()
+                .position(|(own, _)| own == name)
+                .ok_or_else(|| other_columns(&self))?;
+            self.columns.swap(position, position + further);
+            let node = &self.columns[position].1;
+            let (shape, expected_shape) = (&column::shape(node)[1..], &column::shape(expected)[1..]);
+            let problem = if node.as_array().map(Array::dtype) != expected.as_array().map(Array::dtype) {
+                format!("dtype {}, not {}", column::dtype_name(node), column::dtype_name(expected))
+            } else if checks_row_shapes && shape != expected_shape {
+                format!("rows of shape {shape:?}, not {expected_shape:?}")
+            } else {
+                continue;
             };
-            Err(differs(format!("the column {} has {problem}", Excerpt(name))))
-        };
-        Ok(Self { columns: first.columns.iter().enumerate().map(column).collect::<Result<_>>()? })
+            return Err(differs(format!("the column {} has {problem}", Excerpt(name))));
+        }
+        Ok(self)
     }
 
     /// Checks the columns that have a checksum, which reading some of their rows would not.
     pub(super) fn verify(&self) -> Result<()> {
-        Value::list(self.columns().map(|(_, array)| array.clone()).filter(Array::has_checksum)).verify()
+        Value::list(self.arrays().filter(|array| array.has_checksum()).cloned()).verify()
     }
 
-    /// Reads into memory the columns that `is_wanted` picks.
+    /// Reads into memory the arrays among objects, and the columns that `is_wanted` picks.
     pub(super) fn load(&mut self, limits: &Limits, is_wanted: impl Fn(&Array) -> bool) -> Result<()> {
-        let wanted: Vec<_> =
-            self.columns.iter_mut().map(|(_, array)| array).filter(|array| is_wanted(array)).collect();
-        let mut loaded = Value::list(wanted.iter().map(|array| Array::clone(array)));
-        loaded.load_limited(limits)?;
-        for (array, node) in wanted.into_iter().zip(loaded.as_items_mut().unwrap_or_default()) {
-            *array = std::mem::take(node).into_array()?;
-        }
-        Ok(())
+        let columns = self.columns.iter_mut().map(|(_, node)| node);
+        let mut wanted: Vec<_> = columns.filter(|node| node.as_array().is_none_or(&is_wanted)).collect();
+        let mut taken = Value::list(wanted.iter_mut().map(|node| std::mem::take(*node)));
+        let loaded = taken.load_limited(limits);
+        wanted
+            .into_iter()
+            .zip(taken.as_items_mut().unwrap_or_default())
+            .for_each(|(place, node)| std::mem::swap(place, node));
+        loaded
     }
 }
 

@@ -27,11 +27,15 @@ pub struct Blocks {
 
 impl Blocks {
     pub(super) fn start(dataset: Dataset) -> Result<Self> {
-        let (regroup, all_files) = (Regroup::new(dataset.batch_size)?, dataset.search.run()?);
+        let (mut regroup, all_files) = (Regroup::new(dataset.batch_size)?, dataset.search.run()?);
         let cores =
             || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_DEFAULT_THREADS));
         let (threads, labels) = (dataset.threads.unwrap_or_else(cores), Labels::new(&dataset, &all_files));
-        let plan = Arc::new(Plan { files: dataset.own_files(all_files)?, dataset, labels });
+        let plan = Arc::new(Plan { files: dataset.own_files(all_files.clone())?, dataset, labels });
+        // So that which files fit does not depend on the seed or the shard.
+        if !all_files.starts_with(&plan.files) {
+            regroup.first = plan.first_columns(&all_files);
+        }
         let parts: Box<dyn Iterator<Item = Part> + Send> = if threads == 0 {
             let (opener, reader) = (plan.clone(), plan.clone());
             Box::new(

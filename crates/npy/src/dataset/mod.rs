@@ -2,6 +2,7 @@
 
 mod block;
 mod blocks;
+mod column;
 mod files;
 mod labels;
 mod parts;
@@ -30,7 +31,7 @@ type Open = dyn Fn(&Path, bool) -> Result<Value> + Send + Sync;
 ///
 /// An input is a file, a folder or a glob. Folders are listed to any depth and sorted, without the names
 /// that start with `.` or `_`. A .npy file is the column `data`, and an .npz has a column for each member.
-/// Every file must have the columns and dtypes of the first.
+/// Every file must have the columns and dtypes of the first, as listed before any shuffle or shard.
 #[derive(Clone)]
 #[must_use]
 pub struct Dataset {

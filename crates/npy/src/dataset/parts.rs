@@ -40,17 +40,21 @@ impl Plan {
     }
 
     fn divide(&self, path: &Path) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
-        let Dataset { open, rows, batch_size, prefetch_bytes, .. } = &self.dataset;
+        let Dataset { open, rows, batch_size, prefetch_bytes, limits, .. } = &self.dataset;
         let whole = Block::new(open(path, batch_size.is_none() && *rows == (0..usize::MAX))?)?;
         let end = rows.end.min(whole.rows());
         let rows = rows.start.min(end)..end;
         let row_len = whole.byte_len() / whole.rows().max(1);
+        let most = PART
+            .min(prefetch_bytes / 4)
+            .min(limits.chosen_bytes().map_or(PART, |bytes| bytes.try_into().unwrap_or(PART)));
         let step = match batch_size {
-            Some(_) if row_len > 0 => (PART.min(prefetch_bytes / 4) / row_len).max(1),
+            Some(_) if row_len > 0 => (most / row_len).max(1),
             _ => usize::MAX,
         };
         let is_whole = rows.len() == whole.rows() && rows.len() <= step;
         if !is_whole {
+            limits.check_bytes(whole.held_len())?;
             whole.verify()?;
         }
         let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(step);
@@ -58,6 +62,15 @@ impl Plan {
             true => Ok(whole.clone()),
             false => Block::join(&[(&whole, start..rows.end.min(start.saturating_add(step)))]),
         }))
+    }
+
+    /// The columns of the first of `files` that opens, with no rows.
+    pub fn first_columns(&self, files: &[PathBuf]) -> Option<Block> {
+        files.iter().find_map(|file| {
+            let mut block =
+                Block::new((self.dataset.open)(file, false).ok()?).and_then(|block| block.emptied()).ok()?;
+            self.labels.add(file, &mut block).ok().map(|()| block)
+        })
     }
 
     /// Reads a part. What is mapped stays where it is.

@@ -9,7 +9,8 @@ use super::block::Block;
 pub(super) struct Regroup {
     /// `None` leaves the blocks as they are.
     size: Option<usize>,
-    first: Option<Block>,
+    /// What every block must be like.
+    pub first: Option<Block>,
     blocks: VecDeque<Block>,
     /// The rows of the front block that are gone, and those that all the blocks have left.
     used: usize,

@@ -4,11 +4,12 @@ use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use treepack_codec::{Error, Result, Value};
+use treepack_codec::{Array, Error, Result, Value};
 use treepack_store::Compression;
 
 use super::block::{Block, DATA};
 use super::regroup::Regroup;
+use crate::descr::dtype_read_back;
 
 type Save = dyn Fn(&Path, &Value) -> Result<()> + Send + Sync;
 
@@ -17,9 +18,9 @@ const DIGITS: usize = 8;
 
 /// Writes blocks to a folder as `part-00000000.npy`, `part-00000001.npy` and so on.
 ///
-/// Blocks of the one column `data` make .npy files, and others .npz, unless the options name a format. Each
-/// file is published like any save. The folder is made if it is missing, and must have no files with this
-/// prefix yet, since a reader would mix them with the new ones.
+/// Blocks of the one column `data` make .npy files if those keep the dtype, and others .npz, unless the options
+/// name a format. Each file is published like any save, but never replaces another. The folder is made if it
+/// is missing, and must have no files with this prefix yet, since a reader would mix them with the new ones.
 #[must_use = "the last rows are not saved until `finish`"]
 pub struct DatasetWriter {
     folder: PathBuf,
@@ -31,7 +32,8 @@ pub struct DatasetWriter {
     /// `None` until the first block.
     regroup: Option<Regroup>,
     files: Vec<PathBuf>,
-    has_failed: bool,
+    /// Why nothing more can be written.
+    failure: Option<&'static str>,
 }
 
 impl DatasetWriter {
@@ -52,21 +54,21 @@ impl DatasetWriter {
             save,
             regroup: None,
             files,
-            has_failed: false,
+            failure: None,
         }
     }
 
     /// Puts this many rows in each file but the last, instead of one block. Set it before the first write.
     pub fn rows_per_file(mut self, rows: usize) -> Self {
         self.rows_per_file = Some(rows);
-        self
+        self.unless_started()
     }
 
     /// Starts the names with this instead of `part`, so that several writers can share a folder. Set it
     /// before the first write.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = prefix.into();
-        self
+        self.unless_started()
     }
 
     /// Takes a [`Block`], an array or a dict of arrays, with the columns and dtypes of the first.
@@ -91,24 +93,34 @@ impl DatasetWriter {
     }
 
     fn check_sound(&self) -> Result<()> {
-        let failed = Error::invalid("an earlier file failed to save, so its rows are missing");
-        if self.has_failed { Err(failed.in_file(Some(&self.folder))) } else { Ok(()) }
+        self.failure.map_or(Ok(()), |failure| Err(Error::invalid(failure).in_file(Some(&self.folder))))
+    }
+
+    fn unless_started(mut self) -> Self {
+        self.failure =
+            self.failure.or(self.regroup.as_ref().map(|_| "an option was set after the first write"));
+        self
     }
 
     fn save_ready(&mut self, is_at_end: bool) -> Result<()> {
         while let Some(block) = self.regroup.as_mut().and_then(|regroup| regroup.pop(is_at_end)) {
-            block.and_then(|block| self.save_file(block)).inspect_err(|_| self.has_failed = true)?;
+            block.and_then(|block| self.save_file(block)).inspect_err(|_| {
+                self.failure = Some("an earlier file failed to save, so its rows are missing")
+            })?;
         }
         Ok(())
     }
 
     fn save_file(&mut self, block: Block) -> Result<()> {
-        let is_one_array = block.columns().map(|(name, _)| name).eq([DATA]);
-        let extension = self.extension.unwrap_or(if is_one_array { "npy" } else { "npz" });
+        let only = block.node(DATA).ok().filter(|_| block.columns().len() == 1);
+        let keeps_dtype =
+            |array: &Array| dtype_read_back(array.dtype()).is_ok_and(|dtype| dtype == *array.dtype());
+        let extension = self
+            .extension
+            .unwrap_or(if only.and_then(Value::as_array).is_some_and(keeps_dtype) { "npy" } else { "npz" });
         let mut name = format!("{}-{:0DIGITS$}.{extension}", self.prefix, self.files.len());
         name.extend(self.compression.extension().map(|outer| format!(".{outer}")));
-        let tree =
-            if is_one_array && extension == "npy" { block.into_column(DATA)?.into() } else { block.into() };
+        let tree = only.filter(|_| extension == "npy").cloned().unwrap_or_else(|| block.into());
         let file = self.folder.join(name);
         (self.save)(&file, &tree).map(|()| self.files.push(file))
     }

@@ -1,14 +1,14 @@
 //! Reading an .npz: the directory at once, and a member when it is wanted.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use treepack_codec::internal::{Container, Excerpt, Found, Input, Source};
-use treepack_codec::{Array, DType, Error, ErrorKind, Limits, Result};
+use treepack_codec::internal::{Container, Entry, Found, Input, ReadSettings, Source};
+use treepack_codec::{Array, DType, Limits, Result};
 use treepack_store::zip::{Archive, Content};
 
 use super::{STRUCTURE_MEMBER, SUFFIX, member_header};
 use crate::header::{MAGIC, read_sized};
+use crate::objects::{Expansion, read_pickle};
 
 /// A member up to this size is checked when its header is bad, since damage is the likelier cause.
 const CHECKED_ON_FAILURE: usize = 64 << 20;
@@ -23,31 +23,13 @@ pub struct Npz {
     keys: Vec<(String, usize)>,
     structure: Option<usize>,
     limits: Limits,
+    checks: bool,
+    expansion: Expansion,
 }
 
 impl Npz {
-    /// Reads the directory.
-    pub fn open(input: Arc<dyn Input>, limits: &Limits) -> Result<Self> {
-        let archive = Archive::open(input)?;
-        let mut names = HashSet::new();
-        if let Some(twice) = archive.members().iter().find(|member| !names.insert(member.name.as_str())) {
-            return Err(Error::malformed(format_args!(
-                "the archive has two members named {}",
-                Excerpt(&twice.name)
-            )));
-        }
-        let is_torch = |name: &&str| {
-            name.strip_suffix("data.pkl").is_some_and(|folder| {
-                ["version", ".data/version"]
-                    .iter()
-                    .any(|version| names.contains(format!("{folder}{version}").as_str()))
-            })
-        };
-        if names.iter().any(is_torch) {
-            let message = "this is a torch.save file, which is a pickle, which this version cannot read";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-
+    /// Reads no member.
+    pub fn new(archive: Archive, settings: &ReadSettings) -> Self {
         let structure = archive.members().iter().position(|member| member.name == STRUCTURE_MEMBER);
         let mut members: Vec<_> =
             archive.members().iter().zip(0..).filter(|&(_, at)| Some(at) != structure).collect();
@@ -61,28 +43,34 @@ impl Npz {
             keys.push((key.to_owned(), at));
         }
         keys.sort_by_key(|&(_, at)| at);
-        Ok(Self { archive, keys, structure, limits: *limits })
+        let (limits, checks) = (settings.limits, !settings.skip_checksums);
+        Self { archive, keys, structure, limits, checks, expansion: Expansion::new(&limits) }
     }
 
     fn content(&self, at: usize) -> Result<Content> {
         self.archive.content(&self.archive.members()[at])
     }
 
-    fn find_array(&self, content: &Content) -> Result<Found> {
+    fn find_entry(&self, content: &Content) -> Result<Entry> {
         let mut head = vec![0; content.len().min(HEAD_LEN)];
         content.read_at(0, &mut head)?;
         if !head.starts_with(MAGIC) {
-            return Ok(Found { stored: as_bytes(content)?.with_hint("bytes")?, is_fortran: false });
+            return Ok(Entry::Array(Found {
+                stored: as_bytes(content)?.with_hint("bytes")?,
+                is_fortran: false,
+            }));
         }
         let read_at = |offset: u64, out: &mut [u8]| {
             head.read_at(offset, out).or_else(|_| content.read_at(offset as usize, out))
         };
         let (header, start) = read_sized(content.len() as u64, &read_at, &self.limits)?;
+        if header.is_pickled {
+            let pickle = content.part(start..content.len()).unpacked(self.checks, &self.limits)?;
+            return Ok(Entry::Tree(read_pickle(&pickle, &self.expansion)?.0));
+        }
         let data = content.part(start..start + header.byte_len());
-        Ok(Found {
-            stored: Array::from_source(header.dtype.clone(), &header.stored_shape(), data)?,
-            is_fortran: header.is_fortran,
-        })
+        let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), data)?;
+        Ok(Entry::Array(Found { stored, is_fortran: header.is_fortran }))
     }
 }
 
@@ -95,9 +83,9 @@ impl Container for Npz {
         self.keys.iter().map(|(key, _)| key.as_str()).collect()
     }
 
-    fn array(&self, index: usize) -> Result<Found> {
+    fn entry(&self, index: usize) -> Result<Entry> {
         let content = self.content(self.keys[index].1)?;
-        self.find_array(&content).map_err(|error| {
+        self.find_entry(&content).map_err(|error| {
             let damage = (content.len() <= CHECKED_ON_FAILURE).then(|| content.verify().err());
             damage.flatten().unwrap_or(error)
         })

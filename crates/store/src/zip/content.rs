@@ -1,14 +1,16 @@
 //! A member's bytes, or a range of them, as a source that checks the member's checksum.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Mutex;
 
 use crc32fast::Hasher;
-use treepack_codec::Result;
 use treepack_codec::internal::{Source, check_crc, lock};
+use treepack_codec::{Error, Limits, Result};
 
 use super::inflate::Inflater;
 use crate::region::Region;
+use crate::spool::{KEEP_ALL, spool};
 
 const BLOCK: usize = 192 << 10;
 /// One for each reader of the member at a time, so that none has to start again.
@@ -32,12 +34,37 @@ impl Content {
 
     /// A range of the member, which the caller has checked is inside it.
     pub fn part(&self, range: Range<usize>) -> Self {
-        Self { range, ..Self::new(self.region.clone(), self.size, self.is_deflated, self.crc) }
+        Self { region: self.region.clone(), range, inflaters: Mutex::default(), ..*self }
     }
 
     /// Reads the whole member and checks it.
     pub fn verify(&self) -> Result<()> {
         self.part(0..0).check(0)
+    }
+
+    /// The range as one that can be read in any order, which a deflated one has to be copied for.
+    pub fn unpacked(&self, checks: bool, limits: &Limits) -> Result<Region> {
+        if self.is_deflated {
+            limits.check_bytes(self.len())?;
+        }
+        if checks {
+            self.verify()?;
+        }
+        if !self.is_deflated {
+            return Ok(self.region.part(self.range.clone()));
+        }
+        struct InOrder<'a>(&'a Content, usize);
+        impl io::Read for InOrder<'_> {
+            fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+                let len = out.len().min(self.0.len() - self.1);
+                self.0.read_at(self.1, &mut out[..len])?;
+                self.1 += len;
+                Ok(len)
+            }
+        }
+        let explain =
+            |cause: io::Error| cause.downcast().unwrap_or_else(|cause| Error::io("cannot read", cause));
+        Region::whole(spool(&mut InOrder(self, 0), &explain, KEEP_ALL, limits)?)
     }
 
     fn read_member(&self, offset: usize, out: &mut [u8]) -> Result<()> {
@@ -55,6 +82,8 @@ impl Content {
             let mut kept = lock(&self.inflaters);
             kept.insert(0, inflater);
             kept.truncate(MOST_INFLATERS);
+        } else {
+            inflater.retire();
         }
         Ok(())
     }
@@ -67,6 +96,12 @@ impl Content {
             crc.update(block);
         }
         Ok(crc)
+    }
+}
+
+impl Drop for Content {
+    fn drop(&mut self) {
+        lock(&self.inflaters).drain(..).for_each(Inflater::retire);
     }
 }
 

@@ -1,6 +1,7 @@
 //! An archive's list of members, and where each one's data is.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ const MOST_EXPANSION: u64 = 1032;
 pub struct Archive {
     input: Arc<dyn Input>,
     members: Vec<Member>,
+    numbers: HashMap<String, usize>,
 }
 
 /// One entry of the directory.
@@ -29,7 +31,7 @@ pub struct Member {
     name_bytes: Vec<u8>,
     method: CompressionMethod,
     is_encrypted: bool,
-    crc: u32,
+    pub crc: u32,
     compressed_size: u64,
     header_offset: u64,
     /// Where the next member, or the directory, starts. Members that overlap could expand without bound.
@@ -41,7 +43,33 @@ impl Archive {
     pub fn open(input: Arc<dyn Input>) -> Result<Self> {
         let failure = Cell::new(None);
         let members = read_directory(Positional { input: &*input, failure: &failure });
-        Ok(Self { members: failure.take().map_or(members, Err)?, input })
+        let members = failure.take().map_or(members, Err)?;
+        let mut numbers = HashMap::with_capacity(members.len());
+        for (number, Member { name, .. }) in members.iter().enumerate() {
+            if numbers.insert(name.clone(), number).is_some() {
+                return Err(Error::malformed(format_args!(
+                    "the archive has two members named {}",
+                    Excerpt(name)
+                )));
+            }
+        }
+        Ok(Self { input, members, numbers })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.input.size()
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.numbers.get(name).map(|&number| &self.members[number])
+    }
+
+    /// The folder, with its slash, that has the members of a `torch.save` file.
+    pub fn torch_folder(&self) -> Option<&str> {
+        let has_version = |folder: &&str| {
+            ["version", ".data/version"].iter().any(|name| self.member(&format!("{folder}{name}")).is_some())
+        };
+        self.members.iter().filter_map(|member| member.name.strip_suffix("data.pkl")).find(has_version)
     }
 
     /// In the directory's order, without the entries for folders.
@@ -94,12 +122,13 @@ impl Archive {
     }
 }
 
+fn cut_off() -> Error {
+    Error::new(ErrorKind::Truncated, "the zip archive is cut off: the directory at its end is missing")
+}
+
 fn read_directory(reader: Positional<'_>) -> Result<Vec<Member>> {
     let damaged = |error: rawzip::Error| match error.kind() {
-        rawzip::ErrorKind::MissingEndOfCentralDirectory | rawzip::ErrorKind::Eof => Error::new(
-            ErrorKind::Truncated,
-            "the zip archive is cut off: the directory at its end is missing",
-        ),
+        rawzip::ErrorKind::MissingEndOfCentralDirectory | rawzip::ErrorKind::Eof => cut_off(),
         _ => Error::malformed(format_args!("the zip archive's directory is damaged: {error}")),
     };
     // An entry has three fields of up to 64 KiB.
@@ -127,6 +156,10 @@ fn read_directory(reader: Positional<'_>) -> Result<Vec<Member>> {
     for member in by_offset.into_iter().rev() {
         member.end_of_room = end_of_room;
         end_of_room = end_of_room.min(member.header_offset);
+    }
+    // Then the directory is that of an archive inside a member, and the file's own was cut off.
+    if end_of_room > 0 {
+        return Err(cut_off());
     }
     members.retain(|member| member.size > 0 || !member.name.ends_with('/'));
     Ok(members)

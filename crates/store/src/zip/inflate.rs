@@ -1,5 +1,7 @@
 //! Reading a deflated range of a file from front to back.
 
+use std::cell::Cell;
+
 use flate2::{Decompress, FlushDecompress, Status};
 use treepack_codec::internal::Source;
 use treepack_codec::{Error, Result};
@@ -10,6 +12,11 @@ use crate::region::Region;
 const FIRST_READ: usize = 1 << 10;
 const LARGEST_READ: usize = 128 << 10;
 
+thread_local! {
+    /// With a new one for each of many members, glibc's heap keeps the room of them all.
+    static SPARE: Cell<Option<Decompress>> = const { Cell::new(None) };
+}
+
 pub(super) struct Inflater {
     state: Decompress,
     compressed: Vec<u8>,
@@ -18,7 +25,14 @@ pub(super) struct Inflater {
 
 impl Inflater {
     pub fn new() -> Self {
-        Self { state: Decompress::new(false), compressed: Vec::new(), used: 0 }
+        let mut state = SPARE.take().unwrap_or_else(|| Decompress::new(false));
+        state.reset(false);
+        Self { state, compressed: Vec::new(), used: 0 }
+    }
+
+    /// Leaves its state for this thread's next inflater.
+    pub fn retire(self) {
+        SPARE.set(Some(self.state));
     }
 
     pub fn position(&self) -> usize {

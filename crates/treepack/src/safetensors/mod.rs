@@ -25,6 +25,12 @@ pub(crate) use self::read::document;
 pub(crate) use self::write::write;
 use crate::{LoadOptions, Result};
 
+/// Whether other programs see this dtype as itself, and not as bytes.
+#[doc(hidden)]
+pub fn has_dtype(dtype: &crate::DType) -> bool {
+    dtypes::theirs(dtype).is_some()
+}
+
 /// The entries of a file's `__metadata__`, without the one in which treepack keeps a tree's structure.
 pub fn metadata(path: impl AsRef<Path>) -> Result<BTreeMap<String, String>> {
     let (path, options) = (path.as_ref(), LoadOptions::new());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
-use treepack_codec::internal::{Container, Document, Found, Input, Source};
+use treepack_codec::internal::{Container, Document, Entry, Found, Input, Source};
 use treepack_store::Region;
 
 use super::dtypes;
@@ -35,7 +35,7 @@ impl Container for Tensors {
         self.header.tensors.iter().map(|(name, _)| name.as_str()).collect()
     }
 
-    fn array(&self, index: usize) -> Result<Found> {
+    fn entry(&self, index: usize) -> Result<Entry> {
         let TensorInfo { dtype, ref shape, data_offsets: (start, end) } = self.header.tensors[index].1;
         let region =
             Region { input: self.input.clone(), start: self.data_start + start as u64, len: end - start };
@@ -49,7 +49,7 @@ impl Container for Tensors {
                 format_args!("the dtype {dtype} is packed in a way that this version cannot read"),
             )),
         };
-        Ok(Found { stored: stored?, is_fortran: false })
+        Ok(Entry::Array(Found { stored: stored?, is_fortran: false }))
     }
 
     fn structure(&self) -> Result<Option<Vec<u8>>> {

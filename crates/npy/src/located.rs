@@ -1,0 +1,84 @@
+//! The first array of a .npy file, and what follows it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use treepack_codec::internal::{Binary, Document, Entry, Found, Input, ReadSettings};
+use treepack_codec::{Array, Limits, Result};
+use treepack_store::Region;
+
+use crate::array::NpyArray;
+use crate::header::{Header, MAGIC, read_from_start, read_sized};
+use crate::objects::{Expansion, read_pickle};
+
+/// What a file has after its first array.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Rest {
+    Nothing,
+    Arrays,
+    Bytes,
+}
+
+/// The array, with its data unread.
+#[derive(Debug)]
+pub struct Located {
+    header: Header,
+    entry: Entry,
+    #[allow(missing_docs)]
+    pub rest: Rest,
+}
+
+impl Located {
+    /// Reads the header, and checks that the file has the data.
+    pub fn new(input: Arc<dyn Input>, limits: &Limits) -> Result<Self> {
+        let (header, start) = read_sized(input.size(), &|offset, out| input.read_at(offset, out), limits)?;
+        let file = Region::whole(input)?;
+        if header.is_pickled {
+            let (tree, has_more) = read_pickle(&file.part(start..file.len), &Expansion::new(limits))?;
+            return Ok(Self {
+                header,
+                entry: Entry::Tree(tree),
+                rest: if has_more { Rest::Arrays } else { Rest::Nothing },
+            });
+        }
+        let end = start + header.byte_len();
+        let next = &mut [0; MAGIC.len()][..MAGIC.len().min(file.len - end)];
+        file.input.read_at(end as u64, next)?;
+        let rest = match &*next {
+            [] => Rest::Nothing,
+            MAGIC => Rest::Arrays,
+            _ => Rest::Bytes,
+        };
+        let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), file.part(start..end))?;
+        Ok(Self { entry: Entry::Array(Found { stored, is_fortran: header.is_fortran }), header, rest })
+    }
+
+    /// As a tree that is one array.
+    pub fn into_document(self, file: Option<&Path>, settings: &ReadSettings) -> Result<Document> {
+        Document::of_entry(self.entry, file, settings)
+    }
+
+    /// In its own order.
+    pub fn into_npy_array(mut self, file: &Path, settings: &ReadSettings) -> Result<NpyArray> {
+        let header = self.header.of_data()?;
+        if let Entry::Array(found) = &mut self.entry {
+            found.is_fortran = false;
+        }
+        let whole = ReadSettings { selection: None, ..settings.clone() };
+        let stored = Document::of_entry(self.entry, Some(file), &whole)?.into_tree().into_array()?;
+        Ok(NpyArray::new(Header { dtype: stored.dtype().clone(), ..header }, stored, settings.limits))
+    }
+}
+
+/// For a long stream that starts with `head`: how much to keep of it, or that it is too large to load.
+pub fn vet(head: &[u8], limits: &Limits, will_load: bool) -> Result<u64> {
+    if Binary::detect(head) != Some(Binary::Npy) {
+        return Ok(u64::MAX);
+    }
+    let (header, start) = read_from_start(head.size(), &|offset, out| head.read_at(offset, out), limits)?;
+    if will_load {
+        limits.check_bytes(header.byte_len())?;
+    }
+    Ok(if header.is_pickled { u64::MAX } else { (start + MAGIC.len()) as u64 + header.byte_len() as u64 })
+}

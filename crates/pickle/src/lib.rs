@@ -1,0 +1,41 @@
+//! Pickles and `torch.save` files as data, never run.
+//!
+//! Reading has three steps. The opcodes become an inert graph of shared nodes; the shapes in it are
+//! recognised, which gives a plan of the tree and its size; and then the tree is made.
+//!
+//! Depend on `treepack`. Nothing here is public API, and it may change in any release.
+#![doc(hidden)]
+
+mod expansion;
+mod graph;
+mod opcodes;
+mod parse;
+mod plan;
+mod recognise;
+mod span;
+mod torch;
+mod write;
+
+use treepack_codec::{Result, Value};
+use treepack_store::Region;
+
+pub use crate::expansion::Expansion;
+pub use crate::torch::read_torch;
+pub use crate::write::write_pickle;
+
+/// The tree of the pickle that `region` starts with, and whether more follows. Its arrays stay unread.
+pub fn read_pickle(region: &Region, expansion: &Expansion) -> Result<(Value, bool)> {
+    let graph = parse::parse(region, expansion)?;
+    Ok((recognise::tree(&graph, None)?, region.len - graph.end > "\r\n".len()))
+}
+
+/// The fields of an object record that are not its attributes.
+mod fields {
+    pub const ARGS: &str = "__args__";
+    pub const KWARGS: &str = "__kwargs__";
+    pub const ITEMS: &str = "__items__";
+    pub const STATE: &str = "__state__";
+}
+
+const OBJECT_HINT: &str = "object";
+const ORDERED_DICT: &str = "collections.OrderedDict";

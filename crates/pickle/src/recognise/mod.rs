@@ -1,0 +1,145 @@
+//! From the graph to the tree: each node becomes what its shape says that it is.
+
+mod builtins;
+mod dtype;
+mod instance;
+mod jax;
+mod names;
+mod numpy;
+mod tensor;
+
+use std::collections::HashMap;
+
+use treepack_codec::internal::refused;
+use treepack_codec::{Array, Error, ErrorKind, Result, Value};
+
+use self::dtype::Elements;
+use crate::expansion::NODE_BYTES;
+use crate::graph::{Graph, Id, Node};
+use crate::plan::{Kind, Plan};
+use crate::torch::Storages;
+
+/// The first pickle of a file that `torch.save` wrote before version 1.6 is just this number.
+const OLD_TORCH_MARK: u128 = 0x1950_a86a_20f9_469c_fc6c;
+
+pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Result<Value> {
+    if graph.scalar(graph.root) == Some(&OLD_TORCH_MARK.into()) && graph.end < graph.region.len {
+        return Err(unsupported(format_args!(
+            "this is a torch.save file of the form before 1.6; {}",
+            tensor::RESAVE
+        )));
+    }
+    let (plans, bytes, dtypes) = Default::default();
+    let plan = Planner { graph, storages, plans, bytes, dtypes, nesting: 0 }.plan(graph.root)?;
+    graph.expansion.spend(plan.size())?;
+    plan.make()
+}
+
+struct Planner<'a, 'b> {
+    graph: &'a Graph<'a>,
+    storages: Option<&'a mut Storages<'b>>,
+    /// `None` for a node that is being planned, so that coming to it again is a cycle.
+    plans: HashMap<Id, Option<Plan>>,
+    bytes: HashMap<Id, Array>,
+    dtypes: HashMap<Id, Elements>,
+    nesting: usize,
+}
+
+fn unsupported(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+/// For a call that is known by its name, with arguments that its library never writes.
+fn misshapen(what: &str) -> Error {
+    Error::malformed(format_args!("{what} is not laid out as expected"))
+}
+
+impl Planner<'_, '_> {
+    /// A node that cannot be read gets a stand-in, and is an error only if it is selected.
+    fn plan(&mut self, id: Id) -> Result<Plan> {
+        let expansion = self.graph.expansion;
+        expansion.add_work(NODE_BYTES / 2);
+        expansion.check_work()?;
+        match (&self.graph.nodes[id], self.plans.get(&id)) {
+            (Node::Scalar(scalar), _) => {
+                let plan = Plan::Scalar(scalar.clone());
+                expansion.add_work(plan.size().structure - NODE_BYTES);
+                return Ok(plan);
+            }
+            (Node::Text(text), _) => return Ok(Plan::Text(text.clone())),
+            (Node::Global(name), _) => return Ok(Plan::Name(name.clone())),
+            (_, Some(Some(plan))) => return Ok(plan.clone()),
+            (_, Some(None)) => {
+                return self.refuse(unsupported("there is a cycle: this is an object that contains it"));
+            }
+            (_, None) => {}
+        }
+        // This only guards the stack, and leaves room for the calls around one array. A plan checks exactly.
+        expansion.limits.check_depth(self.nesting.saturating_sub(4))?;
+        self.plans.insert(id, None);
+        self.nesting += 1;
+        let plan = self.plan_anew(id).or_else(|error| self.refuse(error))?;
+        self.nesting -= 1;
+        self.plans.insert(id, Some(plan.clone()));
+        Ok(plan)
+    }
+
+    fn refuse(&self, error: Error) -> Result<Plan> {
+        self.graph.expansion.add_work(4 * NODE_BYTES + error.message().len() as u64);
+        refused(error).map(Plan::Array)
+    }
+
+    fn plan_anew(&mut self, id: Id) -> Result<Plan> {
+        match &self.graph.nodes[id] {
+            Node::Tuple(items) => self.container(Kind::Tuple(None), items),
+            Node::List(items) => self.container(Kind::List, items),
+            Node::Dict(entries) => self.container(Kind::Dict, entries),
+            Node::Set(items) => self.container(Kind::Set("set"), items),
+            Node::FrozenSet(items) => self.container(Kind::Set("frozenset"), items),
+            Node::Call(call) => match self.known_call(id)? {
+                Some(plan) => Ok(plan),
+                None => self.instance(call),
+            },
+            Node::Persistent(description) => self.whole_storage(*description).map(Plan::Array),
+            _ => self.string(id),
+        }
+    }
+
+    fn known_call(&mut self, id: Id) -> Result<Option<Plan>> {
+        if let Some(name) = self.graph.name(id) {
+            self.graph.expansion.add_work(name.len() as u64);
+            return Ok(Some(Plan::Name(name)));
+        }
+        for recognise in [Self::numpy, Self::tensor, Self::jax, Self::builtin] {
+            if let Some(plan) = recognise(self, id)? {
+                return Ok(Some(plan));
+            }
+        }
+        Ok(None)
+    }
+
+    fn container(&mut self, kind: Kind, children: &[Id]) -> Result<Plan> {
+        let children = self.plan_each(children)?;
+        self.branch(kind, children)
+    }
+
+    fn plan_each(&mut self, ids: &[Id]) -> Result<Vec<Plan>> {
+        let mut plans = Vec::with_capacity(ids.len());
+        for &id in ids {
+            plans.push(self.plan(id)?);
+        }
+        Ok(plans)
+    }
+
+    fn branch(&self, kind: Kind, children: Vec<Plan>) -> Result<Plan> {
+        Plan::branch(kind, children, &self.graph.expansion.limits)
+    }
+
+    /// A node that has to be an array of numbers, or the error that it is instead.
+    fn array(&mut self, id: Id, what: &str) -> Result<Array> {
+        match self.plan(id)? {
+            Plan::Array(array) => array.source().refusal().map_or(Ok(array), Err),
+            _ => Err(misshapen(what)),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The zip archive that `torch.save` writes: one pickle, and a member for each storage.
+
+mod dtypes;
+mod storage;
+
+use std::collections::HashMap;
+
+use treepack_codec::internal::{Excerpt, ReadSettings, Source};
+use treepack_codec::{Error, ErrorKind, Result, Value};
+use treepack_store::zip::{Archive, Member};
+
+pub(crate) use self::dtypes::{dtype_named, dtype_of_storage};
+pub(crate) use self::storage::{Signs, Storage};
+use crate::expansion::Expansion;
+
+/// The tree of the archive whose members are in `folder`. Its tensors stay unread.
+pub fn read_torch(archive: &Archive, folder: &str, settings: &ReadSettings) -> Result<Value> {
+    let mut storages =
+        Storages { archive, folder, has_checksums: false, is_big_endian: false, open: HashMap::new() };
+    if storages.member("constants.pkl").is_ok() {
+        let message =
+            "this is a TorchScript program; load it in Python, and save its `state_dict()` with `torch.save`";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let member = storages.member("data.pkl")?;
+    // torch can be told to write 0 for every checksum.
+    storages.has_checksums = member.crc != 0 && !settings.skip_checksums;
+    storages.is_big_endian =
+        storages.says_big_endian().map_err(|error| error.about("the member byteorder"))?;
+    let pickle = archive
+        .content(member)
+        .and_then(|content| content.unpacked(storages.has_checksums, &settings.limits));
+    let (pickle, expansion) =
+        (pickle.map_err(|error| error.about("the member data.pkl"))?, Expansion::new(&settings.limits));
+    expansion.allow_for(0, archive.size());
+    crate::recognise::tree(&crate::parse::parse(&pickle, &expansion)?, Some(&mut storages))
+}
+
+pub(crate) struct Storages<'a> {
+    archive: &'a Archive,
+    folder: &'a str,
+    has_checksums: bool,
+    is_big_endian: bool,
+    open: HashMap<String, Storage>,
+}
+
+impl<'a> Storages<'a> {
+    fn member(&self, name: &str) -> Result<&'a Member> {
+        let name = format!("{}{name}", self.folder);
+        self.archive
+            .member(&name)
+            .ok_or_else(|| Error::malformed(format_args!("the archive lacks the member {}", Excerpt(&name))))
+    }
+
+    fn says_big_endian(&self) -> Result<bool> {
+        let Ok(member) = self.member("byteorder") else { return Ok(false) };
+        let content = self.archive.content(member)?;
+        let mut word = vec![0; content.len().min(8)];
+        content.read_at(0, &mut word)?;
+        match &word[..] {
+            b"little" | b"big" => Ok(word == b"big"),
+            _ => Err(Error::malformed("it is neither \"little\" nor \"big\"")),
+        }
+    }
+
+    /// The storage with this key, which the pickle says has `len` bytes.
+    pub fn get(&mut self, key: &str, len: usize) -> Result<Storage> {
+        if !self.open.contains_key(key) {
+            let content = self.archive.content(self.member(&format!("data/{key}"))?)?;
+            self.open.insert(key.to_owned(), Storage::new(content, self.has_checksums, self.is_big_endian)?);
+        }
+        match &self.open[key] {
+            storage if storage.len() == len => Ok(storage.clone()),
+            storage => Err(Error::malformed(format_args!(
+                "the storage {} should have {len} bytes, but has {}",
+                Excerpt(key),
+                storage.len()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A storage, and a tensor as a source of bytes that checks the storage's checksum.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use treepack_codec::internal::{Source, View, c_strides};
+use treepack_codec::{Array, DType, DTypeKind, Error, ErrorKind, Result};
+use treepack_store::zip::Content;
+
+#[derive(Clone)]
+pub(crate) struct Storage {
+    bytes: Array,
+    /// `None` if there is no checksum to check.
+    checked: Option<Arc<Checked>>,
+    is_big_endian: bool,
+}
+
+/// A storage may have a thousand views, which must not each read all of it.
+struct Checked {
+    content: Content,
+    has_passed: AtomicBool,
+}
+
+/// What torch notes on a view instead of changing its data.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Signs {
+    pub is_negated: bool,
+    pub is_conjugated: bool,
+}
+
+impl Storage {
+    pub fn new(content: Content, has_checksum: bool, is_big_endian: bool) -> Result<Self> {
+        let bytes = Array::from_source(DType::UINT8, &[content.len()], content.part(0..content.len()))?;
+        let checked = has_checksum.then(|| Arc::new(Checked { content, has_passed: AtomicBool::new(false) }));
+        Ok(Self { bytes, checked, is_big_endian })
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.byte_len()
+    }
+
+    pub fn tensor(&self, mut view: View<'_>, signs: Signs) -> Result<Array> {
+        if self.is_big_endian {
+            view.dtype = view.dtype.to_big_endian()?;
+        }
+        let sign_bits = signs.bits(&view.dtype)?;
+        let mut strides = view.shape.iter().zip(view.strides).zip(c_strides(view.shape));
+        let is_contiguous = strides.all(|((&len, &stride), in_c_order)| len == 1 || stride == in_c_order);
+        let elements = view.of(&self.bytes)?;
+        let is_whole = is_contiguous && elements.byte_len() == self.len() && sign_bits.is_empty();
+        let source =
+            Tensor { elements: elements.clone(), checked: self.checked.clone(), is_whole, sign_bits };
+        Array::from_source(elements.dtype().clone(), elements.shape(), source)?.with_hint("torch")
+    }
+}
+
+impl Signs {
+    /// The bits to flip in each element. Empty if there are none.
+    fn bits(self, dtype: &DType) -> Result<Vec<u8>> {
+        let flips = match dtype.kind() {
+            DTypeKind::Complex if self.is_negated || self.is_conjugated => {
+                vec![self.is_negated, self.is_negated != self.is_conjugated]
+            }
+            _ if !self.is_negated => return Ok(Vec::new()),
+            DTypeKind::Float if dtype.item_size() > Some(1) => vec![true],
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format_args!("a negated view of {dtype} cannot be read"),
+                ));
+            }
+        };
+        let len = dtype.item_size().unwrap_or_default() / flips.len();
+        let sign_at = if dtype.is_big_endian() { 0 } else { len - 1 };
+        Ok(flips
+            .into_iter()
+            .flat_map(|flips| (0..len).map(move |at| u8::from(flips && at == sign_at) << 7))
+            .collect())
+    }
+}
+
+struct Tensor {
+    elements: Array,
+    checked: Option<Arc<Checked>>,
+    /// Whether its bytes are those of the storage, and so have the same checksum.
+    is_whole: bool,
+    sign_bits: Vec<u8>,
+}
+
+impl Source for Tensor {
+    fn len(&self) -> usize {
+        self.elements.byte_len()
+    }
+
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.elements.source().read_at(offset, out)?;
+        if let Some(phase) = offset.checked_rem(self.sign_bits.len()) {
+            out.iter_mut()
+                .zip(self.sign_bits.iter().cycle().skip(phase))
+                .for_each(|(byte, bit)| *byte ^= bit);
+        }
+        Ok(())
+    }
+
+    fn sequential_step(&self) -> Option<usize> {
+        self.elements.source().sequential_step()
+    }
+
+    fn has_checksum(&self) -> bool {
+        self.checked.is_some()
+    }
+
+    fn check(&self, crc: u32) -> Result<()> {
+        let Some(Checked { content, has_passed }) = self.checked.as_deref() else { return Ok(()) };
+        match self.is_whole {
+            true => content.check(crc),
+            false if has_passed.load(Relaxed) => Ok(()),
+            false => content.verify(),
+        }
+        .map(|()| has_passed.store(true, Relaxed))
+    }
+}

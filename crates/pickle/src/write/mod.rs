@@ -1,0 +1,128 @@
+//! Writing a tree as a pickle of protocol 4: the opcodes first, and then the arrays into their holes.
+
+mod arrays;
+mod atoms;
+mod classes;
+mod keys;
+
+use std::collections::HashMap;
+
+use treepack_codec::internal::{Feed, Framing, Sink, Step, Written};
+use treepack_codec::{Array, DType, Dict, Limits, Result, Value};
+
+use crate::opcodes::*;
+
+/// Writes `head`, and then the pickle.
+pub fn write_pickle(
+    tree: &Value,
+    feed: &Feed<'_>,
+    head: Vec<u8>,
+    limits: &Limits,
+    sink: &mut dyn Sink,
+) -> Result<Written> {
+    let (holes, globals, dtypes) = Default::default();
+    let mut pickler = Pickler { opcodes: head, holes, globals, dtypes, memos: 0, depth: 0, limits: *limits };
+    pickler.emit(&[PROTO, 4]);
+    pickler.node(tree)?;
+    pickler.emit(&[STOP]);
+
+    let Pickler { opcodes, holes, .. } = pickler;
+    let arrays: Vec<_> = holes.iter().map(|(_, array)| array).collect();
+    let bytes = arrays
+        .iter()
+        .fold(opcodes.len() as u64, |bytes, array| bytes.saturating_add(array.byte_len() as u64));
+    sink.reserve(bytes)?;
+    let mut between = Between { opcodes: &opcodes, holes: &holes, done: 0 };
+    let array_bytes = feed.send(&arrays, &mut between, sink)?;
+    sink.write(&opcodes[between.done..])?;
+    Ok(Written { bytes, array_bytes })
+}
+
+struct Between<'a> {
+    opcodes: &'a [u8],
+    holes: &'a [(usize, Array)],
+    done: usize,
+}
+
+impl Framing for Between<'_> {
+    fn begin(&mut self, index: usize, sink: &mut dyn Sink) -> Result<()> {
+        let start = std::mem::replace(&mut self.done, self.holes[index].0);
+        sink.write(&self.opcodes[start..self.done])
+    }
+}
+
+struct Pickler {
+    opcodes: Vec<u8>,
+    /// Where among the opcodes each array's data goes.
+    holes: Vec<(usize, Array)>,
+    /// The memos of what has been written once already.
+    globals: HashMap<String, u32>,
+    dtypes: HashMap<DType, u32>,
+    memos: u32,
+    depth: usize,
+    limits: Limits,
+}
+
+impl Pickler {
+    fn node(&mut self, node: &Value) -> Result<()> {
+        match node {
+            Value::Null => self.emit(&[NONE]),
+            Value::Bool(flag) => self.flag(*flag),
+            Value::Int(int) => self.int(int)?,
+            Value::Float(float) => self.float(*float),
+            Value::String(text) => self.text(text),
+            Value::Array(array) => self.array(array)?,
+            container => {
+                self.limits.check_depth(self.depth)?;
+                self.depth += 1;
+                self.container(container)?;
+                self.depth -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn container(&mut self, node: &Value) -> Result<()> {
+        match node {
+            Value::Tuple(tuple) => self.tuple(tuple),
+            Value::Record(record) => self.record(record),
+            Value::Objects(objects) => self.objects(objects),
+            Value::Callable(callable) => self.callable(callable),
+            Value::Dict(dict) => self.dict(dict),
+            list => self.list(list.as_items().unwrap_or_default()),
+        }
+    }
+
+    fn list(&mut self, items: &[Value]) -> Result<()> {
+        self.emit(&[EMPTY_LIST]);
+        self.items(items, APPENDS)
+    }
+
+    fn dict(&mut self, dict: &Dict) -> Result<()> {
+        self.emit(&[EMPTY_DICT]);
+        self.entries(dict, |_| true)
+    }
+
+    /// A mark, the items, and the opcode that takes them.
+    fn items(&mut self, items: &[Value], opcode: u8) -> Result<()> {
+        self.emit(&[MARK]);
+        for (index, item) in items.iter().enumerate() {
+            self.node(item).map_err(|error| error.within(Step::Index(index)))?;
+        }
+        self.emit(&[opcode]);
+        Ok(())
+    }
+
+    /// Sets the entries whose names are wanted on what is on the stack.
+    fn entries(&mut self, dict: &Dict, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let mut keys = keys::Distinct::default();
+        self.emit(&[MARK]);
+        for (name, node) in dict.iter().filter(|(name, _)| is_wanted(name)) {
+            let key = dict.key(name).unwrap_or_default();
+            let written = keys.add(&key).and_then(|()| self.node(&key)).and_then(|()| self.node(node));
+            written.map_err(|error| error.within(Step::Key(name)))?;
+        }
+        self.emit(&[SETITEMS]);
+        Ok(())
+    }
+}

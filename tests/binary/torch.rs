@@ -1,0 +1,147 @@
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use treepack::ErrorKind::{Checksum, Malformed, Unsupported};
+use treepack::{Array, LoadOptions, Placement, Value};
+use treepack_tests::files::zip_file;
+use treepack_tests::{assert_fails, noise};
+
+use crate::{Folder, fixture};
+
+#[test]
+fn every_dtype_and_view_has_the_bytes_that_torch_gives() {
+    let expected: BTreeMap<String, (String, Vec<usize>, Vec<u8>)> =
+        treepack::load(fixture("tensors.expected.json")).unwrap();
+    let opened = treepack::open(fixture("tensors.pt")).unwrap();
+    assert!(
+        opened
+            .arrays()
+            .all(|(_, array)| array.hint() == Some("torch") && (array.has_checksum() && !array.is_loaded()))
+    );
+    let converted = treepack::open(Folder::new().save("a.safetensors", &opened)).unwrap();
+    for tree in [treepack::load(fixture("tensors.pt")).unwrap(), converted] {
+        let describe = |(path, array): (String, &Array)| {
+            (
+                path[1..].to_owned(),
+                (array.dtype().to_string(), array.shape().to_vec(), array.bytes().unwrap().to_vec()),
+            )
+        };
+        assert_eq!(tree.arrays().map(describe).collect::<BTreeMap<_, _>>(), expected);
+    }
+}
+
+#[test]
+fn a_model_and_its_optimizer_are_reachable() {
+    let tree: Value = treepack::load(fixture("training.pt")).unwrap();
+    let floats = |path: &str| tree[path].as_array().unwrap().to_vec::<f32>().unwrap();
+    assert_eq!(floats("optimizer/state/0/exp_avg"), [0.1, 0.2]);
+    assert_eq!(tree["optimizer/param_groups/0/lr"].as_f64(), Some(0.001));
+    assert_eq!(floats("model/weight"), floats("module/_parameters/weight"));
+    assert_eq!((floats("noted/__args__/0"), tree["noted/note"].as_str()), (vec![1.0], Some("kept")));
+    let unchecked = treepack::open(fixture("no_checksums.pt")).unwrap().into_array().unwrap();
+    assert!(!unchecked.has_checksum() && unchecked.to_vec::<f32>().unwrap() == [1.0]);
+}
+
+#[test]
+fn what_is_not_dense_is_named_and_can_be_left_out() {
+    let only = |name| LoadOptions::new().select([name]).open(fixture("not_dense.pt"));
+    for name in ["sparse", "meta", "quantized"] {
+        assert_fails(only(name), Unsupported, &format!("not_dense.pt: at /{name}: this is a {name} tensor"));
+    }
+    assert_eq!(only("dense").unwrap().arrays().count(), 1);
+    for name in ["before_1_6.pt", "tensor_by_pickle.pkl"] {
+        assert_fails(treepack::open(fixture(name)), Unsupported, "before 1.6");
+    }
+    let program = zip_file(&[("m/data.pkl", b"N."), ("m/constants.pkl", b")."), ("m/version", b"3")]);
+    assert_fails(treepack::from_slice::<Value>(&program), Unsupported, "TorchScript");
+}
+
+/// A list of one int16 tensor on a GPU.
+fn torch_file(storage: &[u8], count: usize, start: usize, axes: &[(usize, usize)], order: &str) -> Vec<u8> {
+    let [shape, strides] = [0, 1].map(|part| {
+        String::from_iter(axes.iter().map(|&(len, stride)| format!("I{}\n", [len, stride][part])))
+    });
+    let pickle = format!(
+        "(ctorch._utils\n_rebuild_tensor_v2\n((Vstorage\nctorch\nShortStorage\nV0\nVcuda:1\nI{count}\ntQ\
+         I{start}\n({shape}t({strides}tI00\nNtRl."
+    );
+    zip_file(&[
+        ("m/data/0", storage),
+        ("m/data.pkl", pickle.as_bytes()),
+        ("m/byteorder", order.as_bytes()),
+        ("m/version", b"3"),
+    ])
+}
+
+fn check_view(start: usize, axes: &[(usize, usize)]) {
+    let further = |places: Vec<usize>, &(len, stride): &(usize, usize)| {
+        places.iter().flat_map(|place| (0..len).map(move |index| place + index * stride)).collect()
+    };
+    let places = axes.iter().fold(vec![start], further);
+    let count = places.iter().max().map_or(0, |last| last + 1);
+    let storage = noise(2 * count, 1);
+    let file = torch_file(&storage, count, start, axes, "little");
+    let expected: Vec<_> =
+        places.iter().flat_map(|place| [storage[2 * place], storage[2 * place + 1]]).collect();
+    let opened = LoadOptions::new().open_reader(&file[..]).unwrap();
+    let streamed: Value = treepack::from_slice(&treepack::to_vec(&opened).unwrap()).unwrap();
+    for tree in [opened, streamed] {
+        assert!(*tree["0"].as_array().unwrap().bytes().unwrap() == expected, "{start} {axes:?}");
+    }
+    if count > 0 {
+        let short = torch_file(&storage[2..], count - 1, start, axes, "little");
+        assert_fails(treepack::from_slice::<Value>(&short), Malformed, "do not fit a storage");
+    }
+}
+
+proptest! {
+    #[test]
+    fn any_strides_give_the_elements_that_they_lead_to(
+        start in 0..5usize,
+        axes in prop::collection::vec((0..9usize, prop::sample::select(vec![0, 1, 1, 2, 3, 8, 64, 3000])), 0..5),
+    ) {
+        check_view(start, &axes);
+    }
+}
+
+#[test]
+fn large_views_are_read_across_blocks_and_bands() {
+    check_view(7, &[(90_000, 5), (3, 1)]);
+    check_view(0, &[(300, 2), (2, 0), (700, 601)]);
+    check_view(1, &[(5000, 0), (3, 0)]);
+    check_view(0, &[(4, 100), (200_000, 2)]);
+}
+
+#[test]
+fn the_storage_decides_the_place_and_the_byte_order() {
+    let tree: Value = treepack::from_slice(&torch_file(&[1, 2], 1, 0, &[], "big")).unwrap();
+    let array = tree["0"].as_array().unwrap();
+    assert_eq!((array.placement(), array.to_scalar::<i16>().unwrap()), (Placement::Device, 0x102));
+}
+
+#[test]
+fn a_storage_that_is_damaged_or_too_short_is_refused() {
+    let load = |file: &[u8]| treepack::from_slice::<Value>(file);
+    assert_fails(
+        load(&torch_file(&[0; 6], 4, 0, &[], "little")),
+        Malformed,
+        "should have 8 bytes, but has 6",
+    );
+    assert_fails(
+        load(&torch_file(&[0; 8], 4, 1, &[(3, usize::MAX / 2 + 1)], "little")),
+        Malformed,
+        "do not fit",
+    );
+    assert_fails(
+        load(&torch_file(&[0; 8], 4, 0, &[(1 << 40, 0)], "little")),
+        treepack::ErrorKind::Limit,
+        "over the limit",
+    );
+    for axes in [&[(4, 1)][..], &[(1, 1)], &[(2, 1), (2, 2)]] {
+        let mut file = torch_file(&[0; 8], 4, 0, axes, "little");
+        file[30 + "m/data/0".len() + 7] = 1;
+        assert_fails(load(&file), Checksum, "at /0: ");
+        assert_fails(LoadOptions::new().open_reader(&file[..]).unwrap().verify(), Checksum, "at /0: ");
+        LoadOptions::new().checksums(false).from_slice::<Value>(&file).unwrap();
+    }
+}
