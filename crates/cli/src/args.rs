@@ -11,6 +11,7 @@ use treepack::DType;
 #[command(name = "treepack", version, max_term_width = 100)]
 #[command(after_help = "\
 Input is told by its content, and may be gzip or zstd. `-` is standard input or output.
+The folder of a checkpoint's step stands for its tree.
 Exit status: 0 on success, 1 for a bad file or a difference, 2 for bad usage.")]
 pub struct Cli {
     #[command(subcommand)]
@@ -23,6 +24,7 @@ pub enum Command {
     Verify(Verify),
     Convert(Convert),
     Diff(Diff),
+    Ls(Ls),
     Completions(Completions),
 }
 
@@ -56,8 +58,8 @@ pub struct Inspect {
 /// that the data is whole and valid.
 #[derive(Debug, Args)]
 pub struct Verify {
-    /// The files, or - for standard input
-    #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    /// The files, steps or checkpoint folders, or - for standard input
+    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub files: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -131,6 +133,20 @@ pub struct Diff {
 
     #[command(flatten)]
     pub reading: Reading,
+}
+
+/// List the steps of a checkpoint folder, with their sizes and metrics
+///
+/// It reads only the manifests, and works while a run is saving.
+#[derive(Debug, Args)]
+pub struct Ls {
+    /// The folder that the steps are in
+    #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub folder: PathBuf,
+
+    /// Print JSON, for programs
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// Print a completion script for a shell

@@ -11,10 +11,16 @@ use crate::args::{Cli, Completions, Diff, Limit, Reading, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed};
 use crate::input::{Opened, is_standard_stream, open_with_rest, with_bar};
 use crate::inspect::{Totals, counted};
+use crate::steps;
 
 pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
     let mut status = SUCCESS;
     for file in &args.files {
+        let of_steps = if file.is_dir() { steps::verify(file, out) } else { Ok(None) };
+        if let Some(of_steps) = of_steps.unwrap_or_else(|failure| Some(failure.report(BAD_FILE))) {
+            status = status.max(of_steps);
+            continue;
+        }
         match verify_file(file, args.limit) {
             Ok(verdict) => {
                 let line = writeln!(out, "{}: ok, {verdict}", Printable(&file.to_string_lossy()));
@@ -32,7 +38,7 @@ fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
     tree.verify()?;
     let totals = Totals::of(&tree);
     let verdict = match totals.without_checksum {
-        0 => totals.to_string(),
+        unchecked if unchecked == 0 || file.is_dir() => totals.to_string(),
         unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
     };
     Ok(verdict + if has_later_items { "; the rest of the file was not checked" } else { "" })

@@ -16,7 +16,9 @@ use crate::input::{open, with_bar};
 const WIDEST_COLUMN: usize = 64;
 
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
-    let tree = open(&args.file, &args.reading, with_bar("reading"))?;
+    // Opening a step checks all of it, which a look at its structure should not wait for.
+    let tree =
+        open(&args.file, &args.reading, with_bar("reading").checksums(args.stats || !args.file.is_dir()))?;
     let stats_of = |(_, array): (_, &Array)| if args.stats { array.stats() } else { Ok(None) };
     let stats = tree.arrays().map(stats_of).collect::<treepack::Result<Vec<_>>>()?;
     let rows = || {

@@ -6,6 +6,7 @@ mod convert;
 mod failure;
 mod input;
 mod inspect;
+mod steps;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         Command::Verify(args) => commands::verify(args, &mut out),
         Command::Convert(args) => convert::run(args, &mut out),
         Command::Diff(args) => commands::diff(args, &mut out),
+        Command::Ls(args) => steps::list(args, &mut out),
         Command::Completions(args) => commands::completions(args, &mut out),
     };
     // For `diff`, 1 already means that the files differ.

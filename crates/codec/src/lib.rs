@@ -16,6 +16,7 @@ mod memory;
 #[cfg(feature = "ndarray")]
 pub mod ndarray;
 mod parallel;
+mod partial;
 mod path;
 mod progress;
 mod read;
@@ -30,6 +31,7 @@ pub use crate::array::{Array, Element, Placement, Stats};
 pub use crate::dtype::{DType, DTypeKind, Field};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::limits::Limits;
+pub use crate::partial::{PartialRestore, Report};
 pub use crate::registry::{Callback, Registered, Registry, registered};
 pub use crate::restore::{Target, Targets};
 pub use crate::serde::{from_json, from_value, to_json, to_value};
@@ -42,7 +44,7 @@ pub use crate::write::Dialect;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::array::{
-        Source, View, byte_len, c_strides, check_crc, check_layout, joined, read_streamed, transposed,
+        Source, View, byte_len, c_strides, check_crc, check_layout, crc_of, joined, read_streamed, transposed,
     };
     pub use crate::borrow::lease;
     pub use crate::dtype::Literal;
@@ -53,8 +55,8 @@ pub mod internal {
     pub use crate::read::{
         Binary, Container, Document, Entry, Found, Input, ReadSettings, Utf16Reader, refused,
     };
-    pub use crate::remote::{Destination, Destinations, Remote, RemoteMut, Resident, Slot};
-    pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, lend, receive};
+    pub use crate::remote::{Destination, Destinations, Frozen, Remote, RemoteMut, Resident, Slot};
+    pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, SnapshotMemory, lend, receive};
     pub use crate::value::nothing_matches;
     pub use crate::write::{
         Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,

@@ -87,11 +87,15 @@ impl<'a> Target<'a> {
         Self { dtype, shape: shape.into(), memory: Memory::Remote { memory, typed } }
     }
 
-    fn check<'t>(&self, path: &str, tree: &'t Value) -> Result<&'t Array, Difference> {
+    pub(crate) fn dtype(&self) -> &DType {
+        &self.dtype
+    }
+
+    pub(crate) fn check<'t>(&self, path: &str, node: Option<&'t Value>) -> Result<&'t Array, Difference> {
         let refuse = |kind, found: &dyn fmt::Display| {
             Err(Difference::new(path, kind, format_args!("expected {self:?}, found {found}")))
         };
-        let Some(node) = tree.get(path) else { return refuse(DifferenceKind::Missing, &"nothing") };
+        let Some(node) = node else { return refuse(DifferenceKind::Missing, &"nothing") };
         let Value::Array(array) = node else { return refuse(DifferenceKind::Node, &Summary(node)) };
         let is_same_bytes =
             |len| *array.dtype() == self.dtype && (array.shape() != &*self.shape || array.byte_len() == len);
@@ -131,7 +135,7 @@ impl fmt::Debug for Target<'_> {
 
 /// The buffers for a `restore_into`, each with the path of its array.
 #[derive(Debug, Default)]
-pub struct Targets<'a>(Vec<(String, Target<'a>)>);
+pub struct Targets<'a>(pub(crate) Vec<(String, Target<'a>)>);
 
 impl<'a> Targets<'a> {
     /// No buffers yet.
@@ -173,10 +177,10 @@ impl Value {
     /// [`Error::mismatches`] lists them all. After a later failure, such as a wrong checksum, the buffers
     /// hold a mix of old and new data and must not be used; call [`verify`](Self::verify) first if the
     /// old data has to survive a damaged file.
-    pub fn restore_into(&self, mut targets: Targets<'_>) -> Result<()> {
+    pub fn restore_into(&self, targets: Targets<'_>) -> Result<()> {
         let (mut arrays, mut mismatches) = (Vec::new(), Vec::new());
         for (path, target) in &targets.0 {
-            match target.check(path, self) {
+            match target.check(path, self.get(path)) {
                 Ok(array) => arrays.push(array),
                 Err(mismatch) => mismatches.push(mismatch),
             }
@@ -185,32 +189,36 @@ impl Value {
             let message = format!("{} of {} buffers do not fit the tree:", mismatches.len(), targets.0.len());
             return Err(Error::listing(message, mismatches));
         }
-
-        let (mut sources, mut buffers, mut uploads) = (Vec::new(), Vec::new(), Vec::new());
-        for ((_, target), array) in targets.0.iter_mut().zip(&arrays) {
-            match &mut target.memory {
-                Memory::Contiguous { bytes, .. } => {
-                    sources.push(array.source());
-                    buffers.push(&mut **bytes);
-                }
-                Memory::Scattered(scatter) => read_in_order(array.source(), |bytes| {
-                    to_native(array.dtype(), bytes);
-                    scatter(bytes)
-                })?,
-                Memory::Remote { memory, typed } => {
-                    uploads.push(Upload { array, memory: &mut **memory, is_typed: *typed })
-                }
-            }
-        }
-        let mut uploader = Uploader::default();
-        uploader.send(&mut uploads)?;
-        fill(&sources, buffers)?;
-        uploader.finish()?;
-        for ((_, target), array) in targets.0.iter_mut().zip(&arrays) {
-            if let Memory::Contiguous { bytes, typed: true } = &mut target.memory {
-                to_native(array.dtype(), bytes);
-            }
-        }
-        Ok(())
+        fill_targets(targets.0.into_iter().map(|(_, target)| target).zip(arrays).collect())
     }
+}
+
+/// Each array has passed its target's check.
+pub(crate) fn fill_targets(mut pairs: Vec<(Target<'_>, &Array)>) -> Result<()> {
+    let (mut sources, mut buffers, mut uploads) = (Vec::new(), Vec::new(), Vec::new());
+    for (target, array) in &mut pairs {
+        match &mut target.memory {
+            Memory::Contiguous { bytes, .. } => {
+                sources.push(array.source());
+                buffers.push(&mut **bytes);
+            }
+            Memory::Scattered(scatter) => read_in_order(array.source(), |bytes| {
+                to_native(array.dtype(), bytes);
+                scatter(bytes)
+            })?,
+            Memory::Remote { memory, typed } => {
+                uploads.push(Upload { array, memory: &mut **memory, is_typed: *typed })
+            }
+        }
+    }
+    let mut uploader = Uploader::default();
+    uploader.send(&mut uploads)?;
+    fill(&sources, buffers)?;
+    uploader.finish()?;
+    for (target, array) in &mut pairs {
+        if let Memory::Contiguous { bytes, typed: true } = &mut target.memory {
+            to_native(array.dtype(), bytes);
+        }
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use treepack_codec::Result;
-use treepack_codec::internal::Slot;
+use treepack_codec::internal::{Frozen, Slot};
 
 use crate::driver::{OrFail, device_error, drop_in_context, in_context};
 
@@ -173,6 +173,31 @@ impl Slot for PinnedSlot {
         self.wait()?;
         self.used = 0;
         Ok(())
+    }
+
+    fn freeze(mut self: Box<Self>) -> Result<Box<dyn Frozen>> {
+        self.wait()?;
+        Ok(Box::new(Idle(*self)))
+    }
+}
+
+/// It has no users, so it is only its memory.
+struct Idle(PinnedSlot);
+
+// SAFETY: with no users it has no events, and any thread may own the memory.
+unsafe impl Send for Idle {}
+// SAFETY: nothing writes to the memory until `thaw`, which takes it back whole.
+unsafe impl Sync for Idle {}
+
+impl Frozen for Idle {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: it is inside the allocation, and every copy has ended.
+        unsafe { std::slice::from_raw_parts(self.0.memory.start.as_ptr(), self.0.used) }
+    }
+
+    fn thaw(mut self: Box<Self>) -> Box<dyn Slot> {
+        self.0.used = 0;
+        Box::new(self.0)
     }
 }
 

@@ -68,10 +68,7 @@ pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>, limits: &Limits
     let head = &mut [0; HEAD_LEN][..input.size.min(HEAD_LEN as u64) as usize];
     input.read_at(0, head)?;
     if !is_wrapped(head) {
-        return match mapping {
-            Some(mapping) => mapping.map(input),
-            None => Ok(Arc::new(input)),
-        };
+        return input.perhaps_mapped(mapping);
     }
     io::Seek::rewind(&mut &input.file).map_err(cannot_open)?;
     read_stream(&mut &input.file, vet, limits)
@@ -80,6 +77,15 @@ pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>, limits: &Limits
 pub(crate) struct FileInput {
     pub file: File,
     pub size: u64,
+}
+
+impl FileInput {
+    pub fn perhaps_mapped(self, mapping: Option<Mapping>) -> Result<Arc<dyn Input>> {
+        match mapping {
+            Some(mapping) => mapping.map(self),
+            None => Ok(Arc::new(self)),
+        }
+    }
 }
 
 impl Input for FileInput {

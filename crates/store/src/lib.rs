@@ -11,6 +11,7 @@ mod publish;
 mod region;
 mod spool;
 mod staged;
+mod storage;
 mod wrapping;
 #[cfg(feature = "zip")]
 pub mod zip;
@@ -20,4 +21,5 @@ pub use crate::file::{Mapping, open};
 pub use crate::publish::Publication;
 pub use crate::region::Region;
 pub use crate::spool::{KEEP_ALL, Vet};
+pub use crate::storage::{Disk, FolderEntry, Storage};
 pub use crate::wrapping::{is_wrapped, read_stream, with_unwrapped};

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use treepack_codec::internal::Sink;
 use treepack_codec::{Error, Result};
 
-use crate::staged::Staged;
+use crate::staged::{Staged, system};
 
 /// Writes end at multiples of this, which lets the kernel cache the file in large pages.
 const ALIGNMENT: u64 = 256 << 10;
+/// A file that will be synced is sent to the disk in parts of this size, while the rest is still being made.
+const WRITE_BACK: u64 = 8 << 20;
 
 /// A file being written, which replaces its destination only when it is committed.
 ///
@@ -38,6 +40,8 @@ enum Target {
         folder: Option<File>,
     },
     Stream(File),
+    /// A new file in a folder that is itself being staged.
+    InPlace(File),
 }
 
 impl Publication {
@@ -45,6 +49,12 @@ impl Publication {
     pub fn begin(path: &Path, sync: bool) -> Result<Self> {
         let target = Target::open(path, sync).map_err(|cause| Error::io("cannot create", cause))?;
         Ok(Self { target, held: Vec::new(), position: 0, may_replace: true })
+    }
+
+    /// A new file under its own name, of which only the content is synced.
+    pub(crate) fn in_place(path: &Path) -> Result<Self> {
+        let file = File::create_new(path).map_err(|cause| Error::io("cannot create", cause))?;
+        Ok(Self { target: Target::InPlace(file), held: Vec::new(), position: 0, may_replace: false })
     }
 
     /// Without it, the commit fails if there is a file of that name by then.
@@ -70,20 +80,27 @@ impl Publication {
     /// Gives the file its name.
     pub fn commit(self) -> Result<()> {
         self.target.file().write_all(&self.held).map_err(cannot_write)?;
-        let Target::Replace { staged, destination, sync, folder } = self.target else { return Ok(()) };
+        let (staged, destination, sync, folder) = match self.target {
+            Target::Replace { staged, destination, sync, folder } => (staged, destination, sync, folder),
+            Target::InPlace(file) => {
+                return file.sync_all().map_err(|cause| Error::io("cannot finish writing", cause));
+            }
+            Target::Stream(_) => return Ok(()),
+        };
         staged
             .rename_to(&destination, sync, self.may_replace)
             .map_err(|cause| Error::io("cannot finish writing", cause))?;
-        match folder.map_or(Ok(()), |folder| folder.sync_all()) {
-            // Some file systems have no way to sync a folder.
-            Err(cause)
-                if !matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) =>
-            {
-                Err(Error::io("the file is in place, but its folder could not be synced", cause))
-            }
-            _ => Ok(()),
-        }
+        let synced = folder.as_ref().map_or(Ok(()), sync_folder);
+        synced.map_err(|cause| Error::io("the file is in place, but its folder could not be synced", cause))
     }
+}
+
+pub(crate) fn sync_folder(folder: &File) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, Unsupported};
+    // Some file systems have no way to.
+    folder
+        .sync_all()
+        .or_else(|cause| if matches!(cause.kind(), InvalidInput | Unsupported) { Ok(()) } else { Err(cause) })
 }
 
 impl Target {
@@ -109,7 +126,7 @@ impl Target {
     fn file(&self) -> &File {
         match self {
             Self::Replace { staged, .. } => &staged.file,
-            Self::Stream(file) => file,
+            Self::Stream(file) | Self::InPlace(file) => file,
         }
     }
 }
@@ -139,9 +156,10 @@ fn cannot_write(cause: io::Error) -> Error {
 
 impl Sink for Publication {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
-        let Target::Replace { staged, .. } = &self.target else { return Ok(()) };
-        staged
-            .reserve(bytes)
+        if let Target::Stream(_) = self.target {
+            return Ok(());
+        }
+        system::reserve(self.target.file(), bytes)
             .map_err(|cause| Error::io(format_args!("cannot make room for {bytes} bytes"), cause))
     }
 
@@ -150,6 +168,7 @@ impl Sink for Publication {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let sent = self.position / WRITE_BACK * WRITE_BACK;
         self.position += bytes.len() as u64;
         let (now, later) = bytes.split_at(bytes.len().saturating_sub((self.position % ALIGNMENT) as usize));
         if !now.is_empty() {
@@ -157,6 +176,9 @@ impl Sink for Publication {
             self.held.clear();
         }
         self.held.extend_from_slice(later);
+        if matches!(self.target, Target::Replace { sync: true, .. } | Target::InPlace(_)) {
+            system::start_write_back(self.target.file(), sent..self.position / WRITE_BACK * WRITE_BACK);
+        }
         Ok(())
     }
 }

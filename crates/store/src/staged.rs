@@ -55,11 +55,6 @@ impl Staged {
             .or_else(|cause| if is_already_so() { Ok(()) } else { Err(cause) })
     }
 
-    /// Takes the disk space now: a full disk fails early, and writing is quicker.
-    pub fn reserve(&self, bytes: u64) -> io::Result<()> {
-        system::reserve(&self.file, bytes)
-    }
-
     /// With `sync`, the content is on the disk before the name points at it.
     pub fn rename_to(mut self, destination: &Path, sync: bool, may_replace: bool) -> io::Result<()> {
         let sync_file = |file: &File| if sync { file.sync_all() } else { Ok(()) };
@@ -106,7 +101,7 @@ fn random_name(folder: &Path) -> PathBuf {
 }
 
 #[cfg(target_os = "linux")]
-mod system {
+pub(crate) mod system {
     use std::fs::{File, OpenOptions};
     use std::io;
     use std::os::fd::AsRawFd;
@@ -130,6 +125,14 @@ mod system {
         Ok(linkat(CWD, path_in_proc(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 
+    /// For pages that have just been written, this advice starts their write-back and drops none of them.
+    pub fn start_write_back(file: &File, range: std::ops::Range<u64>) {
+        if let Some(len) = std::num::NonZero::new(range.end - range.start) {
+            let _ = rustix::fs::fadvise(file, range.start, Some(len), rustix::fs::Advice::DontNeed);
+        }
+    }
+
+    /// Takes the disk space now: a full disk fails early, and writing is quicker.
     pub fn reserve(file: &File, bytes: u64) -> io::Result<()> {
         match fallocate(file, FallocateFlags::empty(), 0, bytes) {
             Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(full.into()),
@@ -148,7 +151,7 @@ mod system {
 }
 
 #[cfg(not(target_os = "linux"))]
-mod system {
+pub(crate) mod system {
     use std::fs::{File, OpenOptions};
     use std::io;
     use std::path::Path;
@@ -160,6 +163,8 @@ mod system {
     pub fn link(_: &File, _: &Path) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
+
+    pub fn start_write_back(_: &File, _: std::ops::Range<u64>) {}
 
     pub fn reserve(_: &File, _: u64) -> io::Result<()> {
         Ok(())

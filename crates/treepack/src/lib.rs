@@ -2,6 +2,8 @@
 
 #[cfg(feature = "candle")]
 pub mod candle;
+#[cfg(feature = "checkpoint")]
+pub mod checkpoint;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod detect;
@@ -29,6 +31,9 @@ pub use treepack_codec::{
 #[doc(inline)]
 pub use treepack_store::Compression;
 
+#[cfg(feature = "checkpoint")]
+#[doc(no_inline)]
+pub use crate::checkpoint::CheckpointManager;
 #[cfg(feature = "cuda")]
 #[doc(no_inline)]
 pub use crate::cuda::DeviceArray;

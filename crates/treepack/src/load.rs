@@ -16,7 +16,8 @@ use crate::{DType, Limits, Registry, Result, Targets, Value};
 ///
 /// Every array of the result is in memory and has passed its checksum. Arrays that `T` has no field for
 /// are not checked. A .npy file is an array, its first if it has several, and an .npz or a safetensors file
-/// is a dict of arrays unless treepack saved another tree in it.
+/// is a dict of arrays unless treepack saved another tree in it. The folder of a checkpoint's step stands for its
+/// tree, every byte of which is checked first.
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     LoadOptions::new().load(path)
 }
@@ -61,7 +62,7 @@ pub fn from_reader<T: DeserializeOwned>(reader: impl Read) -> Result<T> {
 pub struct LoadOptions {
     pub(crate) settings: ReadSettings,
     pub(crate) left_out: Option<LeftOutFn>,
-    mapping: Option<Mapping>,
+    pub(crate) mapping: Option<Mapping>,
 }
 
 /// Whether the arrays are about to be taken out of the document.
@@ -205,8 +206,17 @@ impl LoadOptions {
     }
 
     pub(crate) fn input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
-        treepack_store::open(path, self.mapping, &|head| self.vet(head, will_load), &self.settings.limits)
-            .map_err(|error| error.in_file(Some(path)))
+        let opened = treepack_store::open(
+            path,
+            self.mapping,
+            &|head| self.vet(head, will_load),
+            &self.settings.limits,
+        );
+        #[cfg(feature = "checkpoint")]
+        if opened.is_err() && path.is_dir() {
+            return crate::checkpoint::input_of_step(path, self);
+        }
+        opened.map_err(|error| error.in_file(Some(path)))
     }
 
     fn read_file<T>(

@@ -187,7 +187,7 @@ impl SaveOptions {
     }
 
     #[inline]
-    fn write(
+    pub(crate) fn write(
         &self,
         path: Option<&Path>,
         format: Format,
@@ -204,7 +204,7 @@ impl SaveOptions {
     }
 
     #[inline]
-    fn encode<T: Serialize + ?Sized>(
+    pub(crate) fn encode<T: Serialize + ?Sized>(
         &self,
         format: Format,
         value: &T,
@@ -232,7 +232,7 @@ pub(crate) trait Encode: FnOnce(&mut dyn Sink) -> Result<Written> {}
 impl<F: FnOnce(&mut dyn Sink) -> Result<Written>> Encode for F {}
 
 #[inline]
-fn span(file: Option<&Path>) -> tracing::Span {
+pub(crate) fn span(file: Option<&Path>) -> tracing::Span {
     tracing::info_span!(
         "save",
         file = file.map(|file| tracing::field::display(file.display())),

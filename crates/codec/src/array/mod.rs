@@ -1,5 +1,6 @@
 //! Arrays: a dtype, a shape, a placement, a hint, and a source of bytes.
 
+mod cast;
 mod element;
 pub(crate) mod hint;
 mod joined;
@@ -21,6 +22,7 @@ pub use self::element::Element;
 pub(crate) use self::element::to_native;
 pub use self::joined::joined;
 pub(crate) use self::load::{Part, fill, fill_parts, load_all};
+pub use self::scan::crc_of;
 pub(crate) use self::scan::{read_in_order, scan, verify_all};
 pub(crate) use self::shape::{Shape, ShapeText, check_length, element_count};
 pub use self::shape::{byte_len, check_layout};
@@ -179,7 +181,7 @@ impl Array {
     }
 
     /// The same array with its data somewhere else.
-    fn with_data(&self, data: Data) -> Self {
+    pub(crate) fn with_data(&self, data: Data) -> Self {
         let body = Body { dtype: self.dtype().clone(), shape: self.body.shape.clone(), data };
         Self { body: Arc::new(body), hint: self.hint.clone(), placement: self.placement }
     }
@@ -191,6 +193,11 @@ impl Array {
             Data::Lazy(source) => &**source,
             data => data,
         }
+    }
+
+    /// Whether nothing can change the data, or take it away.
+    pub(crate) fn is_fixed(&self) -> bool {
+        matches!(self.body.data, Data::Memory(_)) || self.source().is_snapshot()
     }
 
     pub(crate) fn awaited_turn(&self) -> Option<usize> {

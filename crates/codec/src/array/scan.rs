@@ -56,3 +56,14 @@ pub(crate) fn read_in_order(
 ) -> Result<()> {
     scan(&[source], None, |_, bytes| bytes.to_vec(), |mut bytes| take(&mut bytes))
 }
+
+/// The CRC-32 of all the bytes.
+pub fn crc_of(source: &dyn Source) -> Result<u32> {
+    let mut whole = Hasher::new();
+    let hash = |_, bytes: &[u8]| Hasher::new_with_initial_len(crc32fast::hash(bytes), bytes.len() as u64);
+    scan(&[source], None, hash, |piece| {
+        whole.combine(&piece);
+        Ok(())
+    })?;
+    Ok(whole.finalize())
+}

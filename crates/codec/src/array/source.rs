@@ -51,6 +51,11 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Whether it is a snapshot's own copy.
+    fn is_snapshot(&self) -> bool {
+        false
+    }
+
     /// For a stand-in for a node that cannot be read: why not. Selecting the node is then that error.
     fn refusal(&self) -> Option<Error> {
         None

@@ -34,6 +34,18 @@ pub trait Slot: Any {
 
     /// Waits for the copies, and makes all of the slot room again.
     fn reopen(&mut self) -> Result<()>;
+
+    /// Waits for the copies, and keeps what they gave for any thread to read.
+    fn freeze(self: Box<Self>) -> Result<Box<dyn Frozen>>;
+}
+
+/// A slot that no copy is using.
+pub trait Frozen: Send + Sync {
+    /// The part that the copies were given.
+    fn bytes(&self) -> &[u8];
+
+    /// The slot, empty again.
+    fn thaw(self: Box<Self>) -> Box<dyn Slot>;
 }
 
 /// Memory that can be copied to a slot.

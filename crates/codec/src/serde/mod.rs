@@ -16,6 +16,7 @@ mod read_ahead;
 mod receive;
 mod scalars;
 mod shells;
+mod snapshot;
 
 use std::any::Any;
 
@@ -27,6 +28,7 @@ pub(crate) use self::handle::{Context, current_context, deserialize};
 pub use self::json::{from_json, to_json};
 pub(crate) use self::outline::{SecondPass, with_outline};
 pub use self::receive::{Receiver, receive};
+pub use self::snapshot::SnapshotMemory;
 #[cfg(feature = "ndarray")]
 pub(crate) use self::{foreign_de::deserialize_array, handle::Wanted};
 use crate::array::{Array, Data, Placement, Shape, Source};

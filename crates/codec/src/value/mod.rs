@@ -19,6 +19,7 @@ pub use self::int::Int;
 pub(crate) use self::key::{Key, json_key_name, repeated_key};
 pub(crate) use self::nodes::{CALLABLE_STATE, DICT_CLASS, ORDERED_DICT_CLASS};
 pub use self::nodes::{Callable, Objects, Record, Tuple};
+pub(crate) use self::select::Selection;
 pub use self::select::nothing_matches;
 pub(crate) use self::tagged::{Content, EXTERNAL, Tag, Tagged};
 use crate::array::Array;

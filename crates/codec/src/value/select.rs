@@ -23,18 +23,12 @@ impl Value {
     /// Like [`select`](Self::select), but returns the patterns that match nothing.
     #[doc(hidden)]
     pub fn keep_matches<'a>(&mut self, patterns: &'a [impl AsRef<str>]) -> Vec<&'a str> {
-        let patterns = patterns.iter().map(AsRef::as_ref);
-        let mut selection = Selection { states: vec![State::default()] };
-        let ends: Vec<_> = patterns.clone().map(|pattern| selection.add(pattern)).collect();
+        let mut selection = Selection::of(patterns);
         let start = selection.skipping_levels(vec![0]);
         if !selection.prune(self, &start, false) && self.as_dict().is_none() && self.child(0).is_none() {
             *self = Value::Null;
         }
-        patterns
-            .zip(ends)
-            .filter(|&(_, end)| !selection.states[end].is_reached)
-            .map(|(text, _)| text)
-            .collect()
+        selection.unmatched()
     }
 }
 
@@ -45,8 +39,10 @@ pub fn nothing_matches(patterns: &[&str]) -> Error {
 }
 
 /// The patterns as one tree of segments, so that a long list of plain paths costs one look-up a key.
-struct Selection<'a> {
+pub(crate) struct Selection<'a> {
     states: Vec<State<'a>>,
+    /// Each pattern, and the state in which it ends.
+    ends: Vec<(&'a str, usize)>,
 }
 
 /// Where some segments lead, and the states that one more leads to.
@@ -71,6 +67,35 @@ fn parts_match(parts: &[Cow<'_, str>], name: &str) -> bool {
 }
 
 impl<'a> Selection<'a> {
+    pub fn of(patterns: &'a [impl AsRef<str>]) -> Self {
+        let mut selection = Self { states: vec![State::default()], ends: Vec::new() };
+        selection.ends =
+            patterns.iter().map(|pattern| (pattern.as_ref(), selection.add(pattern.as_ref()))).collect();
+        selection
+    }
+
+    /// The patterns that have matched nothing so far.
+    pub fn unmatched(&self) -> Vec<&'a str> {
+        self.ends.iter().filter(|&&(_, end)| !self.states[end].is_reached).map(|&(text, _)| text).collect()
+    }
+
+    /// Whether the node at `path` is selected, or is below one that is.
+    pub fn has(&mut self, path: &str) -> bool {
+        let mut active = self.skipping_levels(vec![0]);
+        let mut is_selected = self.reach(&active);
+        for segment in segments(path) {
+            active = self.step(&active, &unescape(segment));
+            is_selected |= self.reach(&active);
+        }
+        is_selected
+    }
+
+    /// Whether a pattern ends in one of these states.
+    fn reach(&mut self, active: &[usize]) -> bool {
+        active.iter().for_each(|&state| self.states[state].is_reached = true);
+        active.iter().any(|&state| self.states[state].ends_a_pattern)
+    }
+
     /// Returns the state in which the pattern ends.
     fn add(&mut self, pattern: &'a str) -> usize {
         let end = segments(pattern).fold(0, |from, segment| {
@@ -119,10 +144,7 @@ impl<'a> Selection<'a> {
         if active.is_empty() {
             return selected;
         }
-        for &state in active {
-            self.states[state].is_reached = true;
-            selected |= self.states[state].ends_a_pattern;
-        }
+        selected |= self.reach(active);
         let mut any_kept = selected;
         let mut keep = |name: &str, child: &mut Value| {
             let kept = self.prune(child, &self.step(active, name), selected);

@@ -1,0 +1,72 @@
+//! The thread that writes snapshots, one after another.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use treepack_codec::internal::{SnapshotMemory, lock, work_alone};
+
+use super::writer::Writer;
+use crate::{Error, Result, Value};
+
+pub(super) struct Job {
+    pub step: u64,
+    pub tree: Value,
+    pub metrics: BTreeMap<String, f64>,
+    pub memory: SnapshotMemory,
+}
+
+/// How a job ended, and its memory for the next.
+pub(super) type Done = (Result<()>, SnapshotMemory);
+
+/// Dropping it ends the thread, once that has done its jobs.
+pub(super) struct Background {
+    jobs: Sender<Job>,
+    /// Locked only so that a manager can be shared.
+    done: Mutex<Receiver<Done>>,
+    pub in_flight: usize,
+}
+
+impl Background {
+    pub fn start(writer: Arc<Mutex<Writer>>) -> Result<Self> {
+        let ((jobs, queue), (report, done)) = (channel::<Job>(), channel());
+        let work = move || {
+            // The other cores are the training's, and rayon's threads may all be waiting for this one.
+            work_alone();
+            for Job { step, tree, metrics, memory } in queue {
+                let saved = catch_unwind(AssertUnwindSafe(|| lock(&writer).save(step, &tree, metrics)));
+                drop(tree);
+                let panicked =
+                    |_| Err(Error::invalid(format_args!("saving step {step} failed with a panic")));
+                if report.send((saved.unwrap_or_else(panicked), memory)).is_err() {
+                    break;
+                }
+            }
+        };
+        let spawned = thread::Builder::new().name("treepack-checkpoint".into()).spawn(work);
+        spawned.map_err(|cause| Error::io("cannot start a thread", cause))?;
+        Ok(Self { jobs, done: Mutex::new(done), in_flight: 0 })
+    }
+
+    pub fn send(&mut self, job: Job) -> Result<()> {
+        self.jobs.send(job).map_err(|_| gone())?;
+        self.in_flight += 1;
+        Ok(())
+    }
+
+    /// The oldest job that has ended. It waits for one only while more than `most` are in flight.
+    pub fn next_done(&mut self, most: usize) -> Option<Done> {
+        let done = match self.in_flight > most {
+            true => lock(&self.done).recv().unwrap_or_else(|_| (Err(gone()), SnapshotMemory::default())),
+            false => lock(&self.done).try_recv().ok()?,
+        };
+        self.in_flight -= 1;
+        Some(done)
+    }
+}
+
+fn gone() -> Error {
+    Error::invalid("the thread that saves has ended")
+}

@@ -1,0 +1,274 @@
+//! The one writer of a folder of checkpoints.
+
+use std::any::Any;
+use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use treepack_codec::internal::{Excerpt, SnapshotMemory, lock};
+
+use super::background::{Background, Job};
+use super::folder::{Folder, cannot, is_damage};
+use super::options::CheckpointOptions;
+use super::reader::{CheckpointReader, Pick, Restored};
+use super::step::Step;
+use super::writer::Writer;
+use crate::{Compression, Error, ErrorKind, Format, Result, Value};
+
+const LOCK_FILE: &str = ".treepack-lock";
+
+/// Saves a run's state as numbered steps in a folder, in the background, and finds the one to resume from.
+///
+/// Dropping it waits for the saves in flight. Call [`wait`](Self::wait) first, to get their errors.
+pub struct CheckpointManager {
+    options: CheckpointOptions,
+    reader: CheckpointReader,
+    writer: Arc<Mutex<Writer>>,
+    background: Background,
+    idle_memory: Vec<SnapshotMemory>,
+    errors: VecDeque<Error>,
+    /// No step in the folder or in flight has a higher number.
+    highest: Option<u64>,
+    _lock: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl CheckpointManager {
+    /// With the default [options](CheckpointOptions).
+    ///
+    /// It makes the folder if need be, and removes what killed saves have left. It fails if another manager,
+    /// in any process, has the folder.
+    pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
+        CheckpointOptions::new().manager(folder)
+    }
+
+    pub(super) fn start(options: CheckpointOptions, reader: CheckpointReader) -> Result<Self> {
+        let folder = reader.folder.clone();
+        options.save.check_metadata(options.save.format.unwrap_or(Format::Json))?;
+        if options.save.compression_for(None) != Compression::None {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a step cannot be compressed, except as a deflated .npz",
+            ));
+        }
+        make_durable(&folder)?;
+        let _lock = options.locks.then(|| take_lock(&folder)).transpose()?;
+        let mut writer = Writer {
+            folder,
+            options: options.save.clone(),
+            retention: options.retention.clone(),
+            known: BTreeMap::new(),
+        };
+        writer.clear_staging()?;
+        writer.tidy()?;
+        let (highest, writer) = (reader.numbers()?.pop(), Arc::new(Mutex::new(writer)));
+        let background = Background::start(writer.clone())?;
+        Ok(Self {
+            options,
+            reader,
+            writer,
+            background,
+            idle_memory: Vec::new(),
+            errors: VecDeque::new(),
+            highest,
+            _lock,
+        })
+    }
+
+    /// Takes a snapshot of `state`, and returns. `state` may then be changed, on the host and on a GPU.
+    ///
+    /// `step` must be higher than that of every good step. An error may be that of an earlier save, which it
+    /// then names; this save has been started even so.
+    pub fn save<T: Serialize + ?Sized>(&mut self, step: u64, state: &T) -> Result<()> {
+        self.save_with_metrics(step, state, [("", 0.0); 0])
+    }
+
+    /// Like [`save`](Self::save), with numbers such as `[("loss", 0.25)]` to choose the best steps by.
+    pub fn save_with_metrics<T: Serialize + ?Sized>(
+        &mut self,
+        step: u64,
+        state: &T,
+        metrics: impl IntoIterator<Item = (impl Into<String>, impl Into<f64>)>,
+    ) -> Result<()> {
+        let metrics: BTreeMap<_, _> =
+            metrics.into_iter().map(|(name, metric)| (name.into(), metric.into())).collect();
+        self.check_metrics(&metrics)
+            .and_then(|()| self.make_way_for(step))
+            .map_err(|error| self.in_folder(error))?;
+        let Some(others) = self.options.saves_in_flight.checked_sub(1) else {
+            self.highest = Some(step);
+            return lock(&self.writer).save(step, state, metrics);
+        };
+        self.collect(others);
+        let mut memory = self.idle_memory.pop().unwrap_or_default();
+        let taken = tracing::debug_span!("snapshot", step)
+            .in_scope(|| memory.take(state, &self.options.save.settings));
+        let tree =
+            taken.map_err(|error| self.in_folder(error.about(format_args!("saving step {step} failed"))))?;
+        self.background.send(Job { step, tree, metrics, memory })?;
+        self.highest = Some(step);
+        self.errors.pop_front().map_or(Ok(()), Err)
+    }
+
+    /// Waits for every save so far. If none has failed since the last error, they are all durable.
+    ///
+    /// If several have failed, each call returns one error.
+    pub fn wait(&mut self) -> Result<()> {
+        self.collect(0);
+        self.errors.pop_front().map_or(Ok(()), Err)
+    }
+
+    /// As for a [reader](CheckpointReader::steps). It does not wait, so saves in flight are not among them.
+    pub fn steps(&self) -> Result<Vec<Step>> {
+        self.reader.steps()
+    }
+
+    /// As for a [reader](CheckpointReader::restore), after the saves in flight.
+    ///
+    /// When it succeeds, the damaged steps that it has skipped are set aside, so that their numbers are free.
+    pub fn restore<T: DeserializeOwned>(&mut self, pick: impl Into<Pick>) -> Result<Option<Restored<T>>> {
+        self.read(|reader| reader.restore(pick))
+    }
+
+    /// Like [`restore`](Self::restore), but [leaves the arrays in the file](CheckpointReader::open).
+    pub fn open(&mut self, pick: impl Into<Pick>) -> Result<Option<Restored<Value>>> {
+        self.read(|reader| reader.open(pick))
+    }
+
+    /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
+    pub fn remove(&mut self, step: u64) -> Result<()> {
+        self.collect(0);
+        let mut writer = lock(&self.writer);
+        writer.tidy()?;
+        if !writer.known.contains_key(&step) {
+            return Err(
+                self.in_folder(Error::mismatch(format_args!("there is no step {step} that can be removed")))
+            );
+        }
+        for other in self.reader.numbers()?.into_iter().rev().filter(|&other| other != step) {
+            if self.is_good(other)? == Some(true) {
+                return writer.remove(step);
+            }
+        }
+        Err(self.in_folder(Error::invalid(format_args!("no good step would be left without step {step}"))))
+    }
+
+    fn read<T>(
+        &mut self,
+        read: impl FnOnce(&CheckpointReader) -> Result<Option<Restored<T>>>,
+    ) -> Result<Option<Restored<T>>> {
+        self.collect(0);
+        let mut restored = read(&self.reader)?;
+        for skipped in restored.iter_mut().flat_map(|restored| &mut restored.skipped) {
+            skipped.path = lock(&self.writer).set_aside(skipped.step)?;
+        }
+        Ok(restored)
+    }
+
+    /// Takes in the saves that have ended, and waits until at most `most` are in flight.
+    fn collect(&mut self, most: usize) {
+        while let Some((result, memory)) = self.background.next_done(most) {
+            self.idle_memory.push(memory);
+            self.errors.extend(result.err());
+        }
+    }
+
+    fn check_metrics(&self, metrics: &BTreeMap<String, f64>) -> Result<()> {
+        match self.options.retention.best.iter().find(|(_, best)| !metrics.contains_key(&best.metric)) {
+            Some((_, best)) => Err(Error::invalid(format_args!(
+                "the best steps are kept by the metric {}, which this save lacks; give NaN if there is no value",
+                Excerpt(&best.metric)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// A later step would be resumed from instead of this one, so there must be none, or only damaged ones.
+    fn make_way_for(&mut self, step: u64) -> Result<()> {
+        if self.highest < Some(step) {
+            return Ok(());
+        }
+        self.collect(0);
+        let mut damaged = Vec::new();
+        for later in self.reader.numbers()?.into_iter().rev().take_while(|&number| number >= step) {
+            match self.is_good(later)? {
+                Some(true) => {
+                    let advice = "resume from it, `remove` it, or use another folder";
+                    return Err(Error::invalid(format_args!(
+                        "step {step} cannot be saved, since there is a step {later}; {advice}"
+                    )));
+                }
+                Some(false) => damaged.push(later),
+                None => {}
+            }
+        }
+        let mut writer = lock(&self.writer);
+        for number in damaged {
+            let path = writer.set_aside(number)?;
+            tracing::warn!(step = number, path = %path.display(), "set a damaged step aside");
+        }
+        writer.tidy()
+    }
+
+    /// `None` if there is no such step.
+    fn is_good(&self, step: u64) -> Result<Option<bool>> {
+        let checking = CheckpointReader { options: crate::LoadOptions::new(), ..self.reader.clone() };
+        match checking.verify(step) {
+            Err(error) if is_damage(&error) => Ok(Some(false)),
+            is_there => Ok(is_there?.then_some(true)),
+        }
+    }
+
+    fn in_folder(&self, error: Error) -> Error {
+        error.in_file(Some(&self.reader.folder.path))
+    }
+}
+
+/// Syncs the whole way to the folder even if it is there, since whoever made it may not have.
+fn make_durable(Folder { path, storage }: &Folder) -> Result<()> {
+    use io::ErrorKind::{AlreadyExists, NotFound, PermissionDenied, ReadOnlyFilesystem};
+    let is_absent = |folder: &&Path| storage.list(folder).is_err_and(|cause| cause.kind() == NotFound);
+    for folder in Vec::from_iter(path.ancestors().take_while(is_absent)).into_iter().rev() {
+        let made = storage
+            .create_folder(folder)
+            .or_else(|cause| if cause.kind() == AlreadyExists { Ok(()) } else { Err(cause) });
+        made.map_err(cannot("make the folder", folder))?;
+    }
+    path.ancestors().try_for_each(|folder| match storage.sync_folder(folder) {
+        Err(cause) if matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
+        synced => synced.map_err(cannot("sync the folder", folder)),
+    })
+}
+
+fn take_lock(Folder { path, storage }: &Folder) -> Result<Box<dyn Any + Send + Sync>> {
+    storage.lock(&path.join(LOCK_FILE)).map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => Error::io(
+            "another manager is writing to this folder; to read it, use a `CheckpointReader`",
+            cause,
+        )
+        .in_file(Some(path)),
+        _ => cannot("lock the folder", path)(cause),
+    })
+}
+
+impl Drop for CheckpointManager {
+    fn drop(&mut self) {
+        self.collect(0);
+        for error in self.errors.drain(..) {
+            tracing::error!(%error, "nobody collected the error of a save");
+            (self.options.report)(error);
+        }
+    }
+}
+
+impl fmt::Debug for CheckpointManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut manager = f.debug_struct("CheckpointManager");
+        manager
+            .field("folder", &self.reader.folder.path)
+            .field("in_flight", &self.background.in_flight)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! How a folder of checkpoints is kept.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use treepack_store::{Disk, Storage};
+
+use super::folder::Folder;
+use super::manager::CheckpointManager;
+use super::reader::CheckpointReader;
+use super::retention::{Best, Retention};
+use crate::{Error, LoadOptions, Result, SaveOptions};
+
+/// How to keep a folder of checkpoints.
+///
+/// With no `keep_` rule, every step is kept. With some, a step stays if any of them keeps it, and the
+/// newest always stays.
+#[derive(Clone)]
+#[must_use]
+pub struct CheckpointOptions {
+    pub(super) retention: Retention,
+    pub(super) saves_in_flight: usize,
+    pub(super) save: SaveOptions,
+    pub(super) load: LoadOptions,
+    pub(super) locks: bool,
+    pub(super) report: Arc<dyn Fn(Error) + Send + Sync>,
+    storage: Arc<dyn Storage>,
+}
+
+impl CheckpointOptions {
+    /// The defaults: every step is kept, as native JSON, with one save in flight.
+    pub fn new() -> Self {
+        let report = Arc::new(|error| drop(writeln!(io::stderr(), "treepack: {error}")));
+        let (retention, save, load) = Default::default();
+        Self { retention, saves_in_flight: 1, save, load, locks: true, report, storage: Arc::new(Disk) }
+    }
+
+    /// Keeps this many of the newest steps.
+    pub fn keep_last(mut self, count: usize) -> Self {
+        self.retention.last = Some(count);
+        self
+    }
+
+    /// Keeps this many of the best steps. A second call adds another ranking.
+    ///
+    /// Every save must then give the metric, as NaN if there is no value, so that a misspelt name cannot
+    /// cost the best step. Steps from before the rule that lack it are kept.
+    pub fn keep_best(mut self, count: usize, best: Best) -> Self {
+        self.retention.best.push((count, best));
+        self
+    }
+
+    /// Keeps the steps whose numbers are multiples of `interval`.
+    pub fn keep_every(mut self, interval: u64) -> Self {
+        self.retention.every = Some(interval);
+        self
+    }
+
+    /// How many snapshots may wait to be written. A further save first waits for the oldest.
+    ///
+    /// Each takes as much host memory as the state. With 0 there is no snapshot, and a save returns when its
+    /// step is durable.
+    pub fn saves_in_flight(mut self, count: usize) -> Self {
+        self.saves_in_flight = count;
+        self
+    }
+
+    /// How the tree is written: its format, such as safetensors, and the registry.
+    ///
+    /// A step is always synced, and cannot have compression around it.
+    pub fn save_options(mut self, options: SaveOptions) -> Self {
+        self.save = options;
+        self
+    }
+
+    /// How the tree is read: its device, the registry, a selection.
+    pub fn load_options(mut self, options: LoadOptions) -> Self {
+        self.load = options;
+        self
+    }
+
+    /// Whether to lock the folder. Turn it off only on a file system that has no locks, and then see to it
+    /// yourself that there is one manager.
+    pub fn lock(mut self, lock: bool) -> Self {
+        self.locks = lock;
+        self
+    }
+
+    /// Gets each error that no `save` or `wait` has returned by the time that the manager is dropped.
+    ///
+    /// By default they are printed on standard error.
+    pub fn on_uncollected_error(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        self.report = Arc::new(report);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn storage(mut self, storage: Arc<dyn Storage>) -> Self {
+        self.storage = storage;
+        self
+    }
+
+    /// [`CheckpointManager::new`] with these options.
+    pub fn manager(&self, folder: impl AsRef<Path>) -> Result<CheckpointManager> {
+        CheckpointManager::start(self.clone(), self.reader(folder))
+    }
+
+    /// [`CheckpointReader::new`] with these options.
+    pub fn reader(&self, folder: impl AsRef<Path>) -> CheckpointReader {
+        // So that a change of the working directory cannot move it.
+        let path = std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().to_owned());
+        CheckpointReader {
+            folder: Folder { path, storage: self.storage.clone() },
+            options: self.load.clone(),
+        }
+    }
+}
+
+impl Default for CheckpointOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for CheckpointOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("CheckpointOptions");
+        options
+            .field("retention", &self.retention)
+            .field("saves_in_flight", &self.saves_in_flight)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,256 @@
+//! Finding a good step and reading it. Nothing here changes the folder.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use treepack_codec::internal::{Document, Excerpt, Input};
+
+use super::folder::{Folder, SET_ASIDE_PREFIX, State, is_damage, step_number};
+use super::options::CheckpointOptions;
+use super::retention::Best;
+use super::step::Step;
+use crate::load::{Purpose, span};
+use crate::{Error, LoadOptions, Result, Value};
+
+/// How often a reader starts again because a writer has removed the step that it chose.
+const MOST_TRIES: usize = 1000;
+
+/// Which step to restore. A number converts to one, and so does a [`Best`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pick {
+    /// The good step with the highest number.
+    Latest,
+    /// The best of the good steps.
+    Best(Best),
+    /// This step, and no other if it is damaged.
+    Step(u64),
+}
+
+impl From<u64> for Pick {
+    fn from(number: u64) -> Self {
+        Self::Step(number)
+    }
+}
+
+impl From<Best> for Pick {
+    fn from(best: Best) -> Self {
+        Self::Best(best)
+    }
+}
+
+/// A tree, the step that it is from, and the steps that would have come first but are damaged.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Restored<T> {
+    /// The saved tree.
+    pub tree: T,
+    /// Its number and metrics.
+    pub step: Step,
+    /// In the order in which they were tried.
+    pub skipped: Vec<Skipped>,
+}
+
+/// A damaged step.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Its number.
+    pub step: u64,
+    /// What is wrong with it.
+    pub cause: Error,
+    /// Where its folder is now. A manager has set it aside; a reader has left it.
+    pub path: PathBuf,
+}
+
+/// Reads a folder of checkpoints, also while its [manager](super::CheckpointManager) saves and removes steps.
+///
+/// It takes no lock and writes nothing.
+#[derive(Clone, Debug)]
+pub struct CheckpointReader {
+    pub(super) folder: Folder,
+    pub(super) options: LoadOptions,
+}
+
+/// A step whose every byte has been checked.
+type Found = Restored<Arc<dyn Input>>;
+
+/// The folder changed under the search, which must start again.
+struct Changed;
+
+impl CheckpointReader {
+    /// With the default options. Nothing is read yet.
+    pub fn new(folder: impl AsRef<Path>) -> Self {
+        CheckpointOptions::new().reader(folder)
+    }
+
+    /// The steps in order, without those whose manifests are damaged. It reads no tree.
+    pub fn steps(&self) -> Result<Vec<Step>> {
+        Ok(self.all_steps()?.into_iter().filter_map(|(_, step)| step.ok()).collect())
+    }
+
+    /// With what is wrong with those whose manifests are damaged.
+    #[doc(hidden)]
+    pub fn all_steps(&self) -> Result<Vec<(u64, Result<Step>)>> {
+        let mut steps = Vec::new();
+        for number in self.numbers()? {
+            match self.folder.state(number)? {
+                State::Whole(step) => steps.push((number, Ok(step))),
+                State::Damaged(cause) => steps.push((number, Err(cause))),
+                State::Absent => {}
+            }
+        }
+        Ok(steps)
+    }
+
+    /// The folders of the steps that were set aside.
+    #[doc(hidden)]
+    pub fn set_aside(&self) -> Result<Vec<PathBuf>> {
+        let names = self.folder.entries()?.into_iter().map(|entry| entry.name);
+        let mut names: Vec<_> = names
+            .filter(|name| name.strip_prefix(SET_ASIDE_PREFIX).is_some_and(|name| name.starts_with("step-")))
+            .collect();
+        names.sort();
+        Ok(names.iter().map(|name| self.folder.path.join(name)).collect())
+    }
+
+    /// Checks every byte of a step. False if there is no such step, as when it has just been removed.
+    pub fn verify(&self, step: u64) -> Result<bool> {
+        self.until_unchanged(|| match self.try_step(step)? {
+            Tried::Good(..) => Ok(Ok(true)),
+            Tried::Damaged(cause) => Err(cause),
+            Tried::Absent => Ok(Ok(false)),
+            Tried::Changed => Ok(Err(Changed)),
+        })
+    }
+
+    /// Checks every byte of the step, and loads its tree.
+    ///
+    /// `None` only if the folder has no step at all, which is a fresh start. It is an error if every step is
+    /// damaged, if the tree does not fit `T`, or if a file cannot be read for any reason but damage.
+    pub fn restore<T: DeserializeOwned>(&self, pick: impl Into<Pick>) -> Result<Option<Restored<T>>> {
+        self.read(&pick.into(), Purpose::Load, Document::deserialize)
+    }
+
+    /// Like [`restore`](Self::restore), but leaves the arrays in the file, for [`Value::restore_into`] or a
+    /// [`PartialRestore`](super::PartialRestore). They stay readable if the step is removed.
+    pub fn open(&self, pick: impl Into<Pick>) -> Result<Option<Restored<Value>>> {
+        self.read(&pick.into(), Purpose::Open, |document| Ok(document.into_tree()))
+    }
+
+    fn read<T>(
+        &self,
+        pick: &Pick,
+        purpose: Purpose,
+        finish: impl FnOnce(Document) -> Result<T>,
+    ) -> Result<Option<Restored<T>>> {
+        let Some(Restored { tree: input, step, skipped }) = self.until_unchanged(|| self.find(pick))? else {
+            return Ok(None);
+        };
+        let file = step.tree_file();
+        let span = span(purpose, Some(&file)).entered();
+        skipped.iter().for_each(
+            |skipped| tracing::warn!(step = skipped.step, cause = %skipped.cause, "skipped a damaged step"),
+        );
+        let tree = finish(self.options.parse(input, None, Some(&file), purpose, &span)?)?;
+        Ok(Some(Restored { tree, step, skipped }))
+    }
+
+    fn until_unchanged<T>(&self, search: impl Fn() -> Result<Result<T, Changed>>) -> Result<T> {
+        let found = (0..MOST_TRIES).find_map(|_| search().map(Result::ok).transpose());
+        found.unwrap_or_else(|| {
+            Err(self.error(Error::invalid("steps are removed faster than they can be opened")))
+        })
+    }
+
+    fn error(&self, error: Error) -> Error {
+        error.in_file(Some(&self.folder.path))
+    }
+
+    pub(super) fn numbers(&self) -> Result<Vec<u64>> {
+        let mut numbers: Vec<_> =
+            self.folder.entries()?.iter().filter_map(|entry| step_number(&entry.name)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    fn find(&self, pick: &Pick) -> Result<Result<Option<Found>, Changed>> {
+        let (listed, mut skipped, mut has_steps) = (self.numbers()?, Vec::new(), false);
+        let skip = |step, cause| Skipped { step, cause, path: self.folder.step_path(step) };
+        let candidates = match pick {
+            Pick::Latest => listed.iter().rev().copied().collect(),
+            Pick::Step(number) => vec![*number],
+            Pick::Best(best) => {
+                // One whose metrics cannot be read might have been the best.
+                let steps = self.all_steps()?.into_iter().filter_map(|(number, step)| {
+                    step.map_err(|cause| skipped.push(skip(number, cause))).ok()
+                });
+                let steps: Vec<_> = steps.collect();
+                has_steps = !steps.is_empty();
+                best.rank(steps.iter())
+            }
+        };
+        for number in candidates {
+            match self.try_step(number)? {
+                Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step, skipped }))),
+                Tried::Damaged(cause) if matches!(pick, Pick::Step(_)) => return Err(cause),
+                Tried::Damaged(cause) => skipped.push(skip(number, cause)),
+                // A step is removed only after a later one has come.
+                Tried::Absent if self.numbers()? == listed => {}
+                Tried::Absent | Tried::Changed => return Ok(Err(Changed)),
+            }
+        }
+        if self.numbers()? != listed {
+            return Ok(Err(Changed));
+        }
+        self.none_found(pick, skipped, has_steps).map(Ok)
+    }
+
+    fn none_found(&self, pick: &Pick, skipped: Vec<Skipped>, has_steps: bool) -> Result<Option<Found>> {
+        let damaged: Vec<_> = skipped.iter().map(|skipped| skipped.step).collect();
+        let problem = match (pick, skipped.into_iter().next(), self.set_aside()?.first()) {
+            (Pick::Step(number), ..) => Error::mismatch(format_args!("there is no step {number}")),
+            (_, Some(first), _) => {
+                first.cause.about(format_args!("no good step is left, since {damaged:?} are damaged"))
+            }
+            (Pick::Best(best), ..) if has_steps => {
+                Error::mismatch(format_args!("no step has a value for the metric {}", Excerpt(&best.metric)))
+            }
+            (.., Some(path)) => {
+                Error::malformed("no good step is left; to start afresh, remove those that were set aside")
+                    .in_file(Some(path))
+            }
+            _ => return Ok(None),
+        };
+        Err(self.error(problem))
+    }
+
+    fn try_step(&self, number: u64) -> Result<Tried> {
+        let step = match self.folder.state(number)? {
+            State::Whole(step) => step,
+            State::Damaged(cause) => return Ok(Tried::Damaged(cause)),
+            State::Absent => return Ok(Tried::Absent),
+        };
+        match self.folder.tree_input(&step, &self.options) {
+            Ok(input) => Ok(Tried::Good(step, input)),
+            Err(error) => match self.folder.state(number)? {
+                State::Whole(now) if now.manifest.tree == step.manifest.tree => {
+                    if is_damage(&error) {
+                        Ok(Tried::Damaged(error))
+                    } else {
+                        Err(error)
+                    }
+                }
+                _ => Ok(Tried::Changed),
+            },
+        }
+    }
+}
+
+enum Tried {
+    Good(Step, Arc<dyn Input>),
+    Damaged(Error),
+    Absent,
+    Changed,
+}
