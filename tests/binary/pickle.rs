@@ -91,7 +91,6 @@ fn what_python_could_not_load_or_would_change_is_not_written() {
     let keyed = |keys: [Value; 2]| Value::from(Dict::from_entries(keys.into_iter().zip(0..)).unwrap());
     let cases = [
         (every_node(), Unsupported, "at /unknown: "),
-        (Value::list([Callable::new("pkg.f", 1)]), Unsupported, "at /0: the callable"),
         (Record::new("NoModule", Dict::new()).into(), Invalid, "could not import"),
         (Callable::new("pkg.f.<locals>.g", Value::Null).into(), Invalid, "could not import"),
         (keyed([1.into(), 1.0.into()]), Invalid, "would drop one"),
@@ -103,6 +102,33 @@ fn what_python_could_not_load_or_would_change_is_not_written() {
     for (tree, kind, words) in cases {
         assert_fails(dumps(&tree), kind, words);
     }
+}
+
+#[test]
+fn pythons_own_containers_load_as_their_contents() {
+    #[derive(Debug, Default, PartialEq, Deserialize)]
+    #[serde(default)]
+    struct Config {
+        rate: u8,
+        steps: u8,
+    }
+    // A subclass of dict with the entry `rate` and the attribute `steps`.
+    let subclass = b"\x80\x02cpkg\nConfig\n)\x81Vrate\nK\x01s}Vsteps\nK\x02sb.";
+    assert_eq!(loads::<Config>(subclass).unwrap(), Config { rate: 1, steps: 2 });
+    let defaults = b"\x80\x02ccollections\ndefaultdict\nc__builtin__\nint\n\x85RVrate\nK\x01s.";
+    let counter = b"\x80\x02ccollections\nCounter\n}Vrate\nK\x01s\x85R.";
+    for bytes in [&subclass[..], defaults, counter] {
+        assert_eq!(loads::<BTreeMap<String, u8>>(bytes).unwrap(), [("rate".to_owned(), 1)].into());
+    }
+    assert_eq!(loads::<Vec<u8>>(b"\x80\x02ccollections\ndeque\n)RK\x07a.").unwrap(), [7]);
+}
+
+#[test]
+fn a_dict_whose_keys_differ_only_by_identity_is_a_list_of_pairs() {
+    let tree: Value = loads(b"\x80\x02}(cpkg\nKey\n)\x81K\x01cpkg\nKey\n)\x81K\x02u.").unwrap();
+    let pair =
+        |number: u8| Tuple::new([Tuple::new([0; 0]).with_class("pkg.Key").into(), Value::from(number)]);
+    assert_eq!(tree, Tuple::new([Value::list([pair(1), pair(2)])]).with_class("builtins.dict").into());
 }
 
 fn objects_file(shape: &[usize], items: impl IntoIterator<Item = impl Into<Value>>) -> Vec<u8> {

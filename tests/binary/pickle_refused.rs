@@ -73,6 +73,17 @@ fn a_cycle_is_refused_unless_it_is_left_out() {
 }
 
 #[test]
+fn a_pattern_does_not_pass_over_damage_that_may_have_held_a_match() {
+    // {"w": 1, "broken": a call whose arguments are not a tuple}
+    let file = b"\x80\x02}(Vw\nK\x01Vbroken\nca\nb\nNRu.";
+    let select = |pattern| LoadOptions::new().select([pattern]).from_slice::<Value>(file);
+    assert_eq!(select("w").unwrap(), Value::dict([("w", 1)]));
+    for pattern in ["**/w", "broken/w"] {
+        assert_fails(select(pattern), Malformed, "at /broken: ");
+    }
+}
+
+#[test]
 fn nesting_is_bounded_and_a_deep_graph_is_dropped_with_no_recursion() {
     let small_stack = std::thread::Builder::new().stack_size(2 << 20);
     let check = || {
@@ -103,6 +114,9 @@ fn shared_references_are_copied_up_to_a_limit() {
     for times in [23, 200] {
         assert_fails(loads::<Value>(&doubled(b"N", times)), Limit, "shared reference");
     }
+    let sets =
+        [&b"\x80\x04"[..], &[b'('; 251], b"N", &[0x91; 250], b"\x94", &b"h\0".repeat(12_000), b"l."].concat();
+    assert_fails(loads::<Value>(&sets), Limit, "shared reference");
     let careful = LoadOptions::new().limits(Limits::new().max_bytes(1 << 20));
     assert_fails(careful.from_slice::<Value>(&doubled(b"N", 15)), Limit, "over the limit of 1048576");
 

@@ -38,6 +38,10 @@ fn a_model_and_its_optimizer_are_reachable() {
     assert_eq!(tree["optimizer/param_groups/0/lr"].as_f64(), Some(0.001));
     assert_eq!(floats("model/weight"), floats("module/_parameters/weight"));
     assert_eq!((floats("noted/__args__/0"), tree["noted/note"].as_str()), (vec![1.0], Some("kept")));
+    let opened = treepack::open(fixture("training.pt")).unwrap();
+    let by_parameter = &opened["whole_optimizer/state/__items__/0/0"];
+    assert!(!by_parameter["0"].as_array().unwrap().is_loaded());
+    assert_eq!((&by_parameter["0"], &by_parameter["1"]), (&tree["model/weight"], &tree["optimizer/state/0"]));
     let unchecked = treepack::open(fixture("no_checksums.pt")).unwrap().into_array().unwrap();
     assert!(!unchecked.has_checksum() && unchecked.to_vec::<f32>().unwrap() == [1.0]);
 }

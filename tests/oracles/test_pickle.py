@@ -154,7 +154,19 @@ def test_instances_survive(protocol, assert_survives):
     values += [labelled, keyed, trees.Colour.RED, trees.Config, os.path.join]
     values += [collections.deque([1], 5), collections.Counter("aab"), types.SimpleNamespace(a=1), range(3)]
     values += [datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC), decimal.Decimal("1.5"), np.dtype("M8[s]")]
+    values += [
+        trees.WithState([1, 2]),
+        trees.WithState(({"w": 1}, {"w": 2})),
+        trees.Called(),
+        trees.Forwarding(),
+    ]
+    values += [np.ones(2, [("a", "u1")]).view(np.recarray)]
     if protocol > 1:
+        values += [
+            trees.WithNewArguments(1),
+            trees.SlottedChild(0.1, [1]),
+            trees.FrozenSlottedChild(0.1, [1]),
+        ]
         values += [trees.Slotted(0.1, [1]), trees.FrozenSlotted(0.1, [1]), trees.ByKeyword(3, unit="m")]
     for value in values:
         assert_survives(value, protocol)
@@ -167,7 +179,7 @@ def test_objects_with_behaviour_still_have_it(read, write):
     assert (groups["a"], groups["new"], square(3), copy.random()) == ([1], [], 9, generator.random())
 
 
-@pytest.mark.parametrize("kind", [trees.Config, trees.Frozen, trees.Slotted, trees.FrozenSlotted])
+@pytest.mark.parametrize("kind", [kind for kind in vars(trees).values() if dataclasses.is_dataclass(kind)])
 @pytest.mark.parametrize("hint", [{}, {"__as__": "object"}])
 def test_a_record_becomes_any_kind_of_dataclass(kind, hint, read, write):
     record = {"type": "__namedtuple__", "__class__": f"trees.{kind.__name__}", **hint}

@@ -70,3 +70,64 @@ class ByKeyword:
 
     def __getnewargs_ex__(self):
         return (self.size,), {"unit": self.unit}
+
+
+class Base:
+    pass
+
+
+@dataclass(slots=True)
+class SlottedChild(Base):
+    rate: Any
+    layers: Any
+
+
+@dataclass(frozen=True, slots=True)
+class FrozenSlottedChild(Base):
+    rate: Any
+    layers: Any
+
+
+class WithState:
+    """Its arguments are not its state, and its `__init__` must run only if its pickle says so."""
+
+    def __init__(self, state):
+        self.state, self.was_made = state, True
+
+    def __getstate__(self):
+        return self.state
+
+    def __setstate__(self, state):
+        self.state = state
+
+
+class Called(WithState):
+    def __init__(self):
+        super().__init__({"a": 1})
+
+    def __reduce__(self):
+        return Called, (), self.state
+
+
+class WithNewArguments:
+    def __new__(cls, size):
+        return super().__new__(cls)
+
+    def __init__(self, size):
+        self.runs = getattr(self, "runs", 0) + 1
+
+    def __getnewargs__(self):
+        return (1,)
+
+
+class Forwarding:
+    """As in pandas, asking one that is not whole for what it lacks never ends."""
+
+    def __init__(self):
+        self.inner = 1
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def __setstate__(self, state):
+        self.__dict__.update(state)

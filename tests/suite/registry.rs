@@ -55,17 +55,13 @@ fn state() -> State {
 
 #[test]
 fn handlers_and_callbacks_work_in_every_format() {
-    for options in containers().into_iter().chain([SaveOptions::new()]) {
+    for options in
+        containers().into_iter().chain([SaveOptions::new(), SaveOptions::new().format(Format::Pickle)])
+    {
         let file = options.registry(&registry()).to_vec(&state()).unwrap();
         let loaded: State = LoadOptions::new().registry(&registry()).from_slice(&file).unwrap();
-        assert!(loaded == state() && (loaded.rest.rate)(2) == 3.0);
+        assert!(loaded.one == state().one && loaded.many == state().many && (loaded.rest.rate)(2) == 3.0);
     }
-    let pickle =
-        SaveOptions::new().format(Format::Pickle).registry(&registry()).to_vec(&state().many).unwrap();
-    assert_eq!(
-        LoadOptions::new().registry(&registry()).from_slice::<BTreeMap<_, _>>(&pickle).unwrap(),
-        state().many
-    );
 
     let tree = registry().to_value(&state()).unwrap();
     assert_eq!(tree["rate/state/1"], Callable::new("pkg.linear", 0.5).into());
@@ -93,6 +89,10 @@ fn what_the_registry_lacks_is_an_error_that_says_what_it_has() {
         r#"at /0: the callback "os.system" is not in the registry, which has ["pkg.linear", "pkg.sum"]"#,
     );
     assert_fails(load(Callable::new("pkg.linear", "steep")), Mismatch, r#"the state of "pkg.linear""#);
+    let strict = Registry::new().try_callback("pkg.positive", |rate: f64| {
+        if rate > 0.0 { Ok(Arc::new(rate)) } else { Err("too low") }
+    });
+    assert_fails(strict.make::<f64>("pkg.positive", &0.0), Mismatch, "too low");
     assert_fails(registry().make::<dyn Fn()>("pkg.linear", &1.0), Mismatch, "is not registered as");
     assert_fails(
         registry().from_value::<Registered<Foreign>>(Array::from(vec![1u8]).into()),

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use indicatif::HumanBytes;
 use serde::Serialize;
-use treepack::{Array, Placement, Stats, Value};
+use treepack::{Array, Callable, Placement, Stats, Value};
 use treepack_codec::internal::Printable;
 
 use crate::args::Inspect;
-use crate::failure::{Outcome, SUCCESS};
+use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
 use crate::input::{open, with_bar};
 
 /// A longer cell pushes the rest of its row along, and leaves the other rows narrow.
@@ -17,8 +17,12 @@ const WIDEST_COLUMN: usize = 64;
 
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
     // Opening a step checks all of it, which a look at its structure should not wait for.
-    let tree =
-        open(&args.file, &args.reading, with_bar("reading").checksums(args.stats || !args.file.is_dir()))?;
+    let options = with_bar("reading").checksums(args.stats || !args.file.is_dir());
+    let mut tree = open(&args.file, &args.reading, options.keep_refused())?;
+    // The rest is still shown, so that the user can see what to select.
+    let refusals: Vec<_> =
+        tree.arrays().filter_map(|(path, array)| Some((path, array.source().refusal()?))).collect();
+    refusals.iter().for_each(|(path, _)| tree[path] = Callable::new("(cannot be read)", Value::Null).into());
     let stats_of = |(_, array): (_, &Array)| if args.stats { array.stats() } else { Ok(None) };
     let stats = tree.arrays().map(stats_of).collect::<treepack::Result<Vec<_>>>()?;
     let rows = || {
@@ -35,7 +39,8 @@ pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
         print_table(|| rows().filter(Row::is_worth_a_line).map(|row| row.cells()), args.stats, out)?;
         writeln!(out, "{}", Totals::of(&tree))?;
     }
-    Ok(SUCCESS)
+    unless_closed(out.flush())?;
+    Ok(refusals.into_iter().fold(SUCCESS, |_, (_, refusal)| Failure::from(refusal).report(BAD_FILE)))
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

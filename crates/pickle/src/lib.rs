@@ -38,4 +38,9 @@ mod fields {
 }
 
 const OBJECT_HINT: &str = "object";
+/// On a tuple with a class: its items are the list that is the object's state, and not its arguments.
+const STATE_HINT: &str = "state";
+/// On a tuple with a class: its one item is an array, which is viewed as that subclass.
+const VIEW_HINT: &str = "view";
+const DICT: &str = "builtins.dict";
 const ORDERED_DICT: &str = "collections.OrderedDict";

@@ -1,10 +1,12 @@
 //! A tree whose shared parts are still shared, so that its size is known before it is made.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use treepack_codec::internal::{key_text, refused};
 use treepack_codec::{Array, Callable, Dict, Limits, Objects, Record, Result, Tuple, Value};
 
+use crate::DICT;
 use crate::expansion::{NODE_BYTES, Size};
 
 #[derive(Clone)]
@@ -22,15 +24,20 @@ pub(crate) struct Branch {
     kind: Kind,
     children: Vec<Plan>,
     size: Size,
+    /// What it costs to spell the keys and the sets' items in it, which is how they are told apart.
+    spelling: u64,
     /// The levels of containers, with its own.
     height: usize,
+    has_data: bool,
+    /// Spelling its own keys or items would read an array.
+    has_data_in_keys: bool,
 }
 
 /// The children of a dict or a record are its keys and values in turn.
 pub(crate) enum Kind {
     List,
-    Tuple(Option<Rc<str>>),
-    /// With its hint.
+    /// With its class and its hint.
+    Tuple(Option<Rc<str>>, Option<&'static str>),
     Set(&'static str),
     Dict,
     Record(Rc<str>, Option<&'static str>),
@@ -39,21 +46,49 @@ pub(crate) enum Kind {
 
 impl Plan {
     pub fn branch(kind: Kind, children: Vec<Plan>, limits: &Limits) -> Result<Self> {
-        let below =
-            children.iter().map(|child| if let Self::Branch(branch) = child { branch.height } else { 0 });
-        let below = below.max().unwrap_or(0);
-        limits.check_depth(below)?;
-        let label_len = match &kind {
-            Kind::Tuple(Some(class)) | Kind::Record(class, _) => class.len(),
-            Kind::Objects(shape) => size_of_val(&shape[..]),
-            _ => 0,
+        let (label_len, keys_apart) = match &kind {
+            Kind::Tuple(class, _) => (class.as_deref().map_or(0, str::len), None),
+            Kind::Objects(shape) => (size_of_val(&shape[..]), None),
+            Kind::List => (0, None),
+            Kind::Set(_) => (0, Some(1)),
+            Kind::Dict => (0, Some(2)),
+            Kind::Record(class, _) => (class.len(), Some(2)),
         };
+        let keys = || keys_apart.into_iter().flat_map(|apart| children.iter().step_by(apart));
+        let has_data_in_keys = keys().any(Self::has_data);
+        // The text is indented, so it grows with the height as well.
+        let to_spell = |key: &Self| {
+            key.size()
+                .structure
+                .saturating_mul(key.height() as u64)
+                .saturating_add(key.size().arrays.saturating_mul(3))
+        };
+        let own_spelling = keys().filter(|_| !has_data_in_keys).map(to_spell);
+        let spelling = children.iter().map(Self::spelling).chain(own_spelling).fold(0, u64::saturating_add);
+
+        let below =
+            children.iter().map(Self::height).max().unwrap_or(0) + if has_data_in_keys { 2 } else { 0 };
+        limits.check_depth(below)?;
         let own = Size { structure: NODE_BYTES + label_len as u64, arrays: 0 };
-        let size = children.iter().map(Self::size).fold(own, Size::plus);
-        Ok(Self::Branch(Rc::new(Branch { kind, children, size, height: below + 1 })))
+        let (size, has_data) =
+            (children.iter().map(Self::size).fold(own, Size::plus), children.iter().any(Self::has_data));
+        Ok(Self::Branch(Rc::new(Branch {
+            kind,
+            children,
+            size,
+            spelling,
+            height: below + 1,
+            has_data,
+            has_data_in_keys,
+        })))
     }
 
-    pub fn size(&self) -> Size {
+    /// What making it takes.
+    pub fn cost(&self) -> Size {
+        self.size().plus(Size { structure: self.spelling(), arrays: 0 })
+    }
+
+    fn size(&self) -> Size {
         let (text_len, arrays) = match self {
             Self::Branch(branch) => return branch.size,
             Self::Scalar(Value::Int(int)) if int.get::<i64>().is_none() => (int.to_string().len(), 0),
@@ -63,6 +98,23 @@ impl Plan {
             Self::Array(array) => (400 + size_of_val(array.shape()), array.byte_len()),
         };
         Size { structure: NODE_BYTES + text_len as u64, arrays: arrays as u64 }
+    }
+
+    fn spelling(&self) -> u64 {
+        if let Self::Branch(branch) = self { branch.spelling } else { 0 }
+    }
+
+    fn height(&self) -> usize {
+        if let Self::Branch(branch) = self { branch.height } else { 0 }
+    }
+
+    /// Whether it has an array that stands for more than a plain value.
+    fn has_data(&self) -> bool {
+        match self {
+            Self::Array(array) => !matches!(array.hint(), Some("bytes" | "complex" | "scalar")),
+            Self::Branch(branch) => branch.has_data,
+            _ => false,
+        }
     }
 
     pub fn make(&self) -> Result<Value> {
@@ -76,36 +128,60 @@ impl Plan {
                 for child in &branch.children {
                     children.push(child.make()?);
                 }
-                branch.kind.make(children).or_else(|error| refused(error).map(Value::Array))
+                branch.around(children).or_else(|error| refused(error).map(Value::Array))
             }
         }
     }
 }
 
-impl Kind {
-    fn make(&self, children: Vec<Value>) -> Result<Value> {
-        Ok(match self {
-            Self::List => children.into(),
-            Self::Tuple(class) => {
-                class.iter().fold(Tuple::new(children), |tuple, class| tuple.with_class(class)).into()
+impl Branch {
+    fn around(&self, children: Vec<Value>) -> Result<Value> {
+        Ok(match &self.kind {
+            Kind::List => children.into(),
+            Kind::Tuple(class, hint) => {
+                let tuple = class.iter().fold(Tuple::new(children), |tuple, class| tuple.with_class(class));
+                hint.iter().copied().fold(tuple, Tuple::with_hint).into()
             }
-            Self::Set(hint) => {
+            Kind::Set(hint) if self.has_data_in_keys => Tuple::new(children).with_hint(hint).into(),
+            Kind::Set(hint) => {
                 // Python's own order changes from one run to the next.
                 let spelled = children.into_iter().map(|item| Ok((key_text(&item)?, item)));
                 let mut spelled = spelled.collect::<Result<Vec<_>>>()?;
                 spelled.sort_by(|a, b| a.0.cmp(&b.0));
                 Tuple::new(spelled.into_iter().map(|(_, item)| item)).with_hint(hint).into()
             }
-            Self::Dict => dict_of(children)?.into(),
-            Self::Record(class, hint) => {
-                hint.iter().copied().fold(Record::new(class, dict_of(children)?), Record::with_hint).into()
-            }
-            Self::Objects(shape) => Objects::new(shape, children)?.into(),
+            Kind::Dict => self.dict_or_pairs(DICT, children, Value::Dict)?,
+            Kind::Record(class, hint) => self.dict_or_pairs(class, children, |fields| {
+                hint.iter().copied().fold(Record::new(class, fields), Record::with_hint).into()
+            })?,
+            Kind::Objects(shape) => Objects::new(shape, children)?.into(),
         })
     }
-}
 
-fn dict_of(children: Vec<Value>) -> Result<Dict> {
-    let mut children = children.into_iter();
-    Dict::from_entries(std::iter::from_fn(|| children.next().zip(children.next())))
+    /// Python tells tensors and other objects apart by identity, which a dict's keys cannot be here. Such a dict
+    /// is its class with a list of pairs.
+    fn dict_or_pairs(
+        &self,
+        class: &str,
+        children: Vec<Value>,
+        wrap: impl FnOnce(Dict) -> Value,
+    ) -> Result<Value> {
+        let (mut children, mut pairs) = (children.into_iter(), Vec::new());
+        while let Some(pair) = children.next().zip(children.next()) {
+            pairs.push(pair);
+        }
+        let may_repeat = |key: &Value| {
+            key.as_items().is_some() || key.as_dict().is_some() || matches!(key, Value::Float(_))
+        };
+        let mut seen = HashSet::new();
+        let mut are_distinct = !self.has_data_in_keys;
+        for (key, _) in pairs.iter().filter(|(key, _)| !self.has_data_in_keys && may_repeat(key)) {
+            are_distinct &= seen.insert(key_text(key)?);
+        }
+        if are_distinct {
+            return Dict::from_entries(pairs).map(wrap);
+        }
+        let pairs = Value::list(pairs.into_iter().map(|(key, value)| Tuple::new([key, value])));
+        Ok(Tuple::new([pairs]).with_class(class).into())
+    }
 }

@@ -37,6 +37,13 @@ impl LoadOptions {
         self
     }
 
+    /// Leaves a stand-in for each node that cannot be read, for the command to show.
+    #[doc(hidden)]
+    pub fn keep_refused(mut self) -> Self {
+        self.settings.keeps_refused = true;
+        self
+    }
+
     #[allow(dead_code, reason = "JSON leaves nothing out")]
     pub(crate) fn leave_out(&self, what: LeftOut) -> Result<()> {
         if !matches!(what, LeftOut::Metadata(_)) {

@@ -104,3 +104,12 @@ fn a_deflated_member_takes_no_memory_of_its_own() {
         .arg(shell.path("many.npz"));
     assert!(crate::shell::Ran::of(&mut capped).success().contains("5000 arrays"));
 }
+
+#[test]
+fn inspect_shows_the_rest_of_a_tree_that_has_a_node_it_cannot_read() {
+    let shell = Shell::new();
+    fs::write(shell.path("loop.pkl"), b"\x80\x02}(Vloop\n]q\0h\0aVstep\nK\x07u.").unwrap();
+    let ran = shell.run("inspect loop.pkl --stats");
+    ran.assert_fails(1, "at /loop/0: there is a cycle");
+    assert!(ran.out.contains("/step") && ran.out.contains("(cannot be read)"), "{ran:?}");
+}

@@ -88,7 +88,7 @@ impl PartialRestore {
                 Difference::new(
                     path,
                     kind,
-                    format_args!("expected {}, found {}", Summary(place), Summary(leaf)),
+                    format_args!("expected {}, found {}", describe(place), describe(leaf)),
                 )
             };
             let (Value::Array(wanted), Value::Array(array)) = (&**place, leaf) else {
@@ -151,4 +151,8 @@ impl PartialRestore {
     fn cast(&self, array: &Array, dtype: &DType) -> Option<Array> {
         if self.casts_floats && array.dtype() != dtype { array.cast_floats(dtype) } else { None }
     }
+}
+
+fn describe(leaf: &Value) -> String {
+    leaf.as_array().map_or_else(|| Summary(leaf).to_string(), |array| format!("{array:?}"))
 }

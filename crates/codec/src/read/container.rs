@@ -14,7 +14,7 @@ use crate::dtype::{DType, DTypeKind};
 use crate::error::{Error, Excerpt, Result};
 use crate::limits::Budget;
 use crate::path::{Step, Trail};
-use crate::value::{Dict, Value};
+use crate::value::{Dict, Value, nothing_matches};
 
 const FLAT_ADVICE: &str = "a flat load (`LoadOptions::flat` or `--flat`) gives the arrays by name";
 
@@ -81,10 +81,16 @@ impl Document {
 }
 
 /// Fails if a node that cannot be read is among those that are kept.
-fn select(tree: Value, settings: &ReadSettings) -> Result<Value> {
-    let (tree, mut refusal) = (settings.selection.iter().try_fold(tree, Value::select)?, None);
+fn select(mut tree: Value, settings: &ReadSettings) -> Result<Value> {
+    let unmatched =
+        settings.selection.as_ref().map(|patterns| tree.keep_matches(patterns)).unwrap_or_default();
+    let mut refusal = None;
     tree.for_each_array(&mut |array| refusal = refusal.take().or_else(|| array.source().refusal()));
-    refusal.map_or(Ok(tree), Err)
+    match refusal.filter(|_| !settings.keeps_refused) {
+        Some(refusal) => Err(refusal),
+        None if unmatched.is_empty() => Ok(tree),
+        None => Err(nothing_matches(&unmatched)),
+    }
 }
 
 impl ReadSettings {

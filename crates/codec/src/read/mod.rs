@@ -56,6 +56,8 @@ pub struct ReadSettings {
     /// Whether to leave the structure in a container unread.
     pub is_flat: bool,
     pub registry: Registry,
+    /// Whether to leave in the tree the stand-ins for nodes that cannot be read.
+    pub keeps_refused: bool,
 }
 
 impl ReadSettings {

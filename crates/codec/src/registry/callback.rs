@@ -1,6 +1,7 @@
 //! Functions that are saved as a name and a state, and built again from those.
 
 use std::any::type_name;
+use std::convert::Infallible;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -33,7 +34,17 @@ impl Registry {
         name: &str,
         build: impl Fn(State) -> Arc<F> + Send + Sync + 'static,
     ) -> Self {
-        let build: Build<F> = Box::new(move |state, context| context.deserialize(state).map(&build));
+        self.try_callback(name, move |state| Ok::<_, Infallible>(build(state)))
+    }
+
+    /// Like [`callback`](Self::callback), for a `build` that may refuse a state.
+    pub fn try_callback<F: ?Sized + 'static, State: DeserializeOwned, E: fmt::Display>(
+        self,
+        name: &str,
+        build: impl Fn(State) -> Result<Arc<F>, E> + Send + Sync + 'static,
+    ) -> Self {
+        let build: Build<F> =
+            Box::new(move |state, context| build(context.deserialize(state)?).map_err(Error::mismatch));
         self.with(|tables| drop(tables.callbacks.insert(name.to_owned(), Arc::new(build))))
     }
 
@@ -123,9 +134,17 @@ impl<F: ?Sized> Serialize for Callback<F> {
 
 impl<'de, F: ?Sized + 'static> Deserialize<'de> for Callback<F> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::Callable(saved) => Self::build(saved, current_context()).map_err(D::Error::custom),
-            other => Err(D::Error::custom(format_args!("expected a callable, found {}", Summary(&other)))),
-        }
+        let node = Value::deserialize(deserializer)?;
+        let saved = match (&node, node.as_items()) {
+            (Value::Callable(saved), _) => Some(saved.clone()),
+            // A pickle has it as a call of the name with the state.
+            (Value::Tuple(call), Some([state])) => {
+                call.class().map(|name| Callable::new(name, state.clone()))
+            }
+            _ => None,
+        };
+        let saved = saved
+            .ok_or_else(|| D::Error::custom(format_args!("expected a callable, found {}", Summary(&node))))?;
+        Self::build(saved, current_context()).map_err(D::Error::custom)
     }
 }

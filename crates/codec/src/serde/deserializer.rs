@@ -9,6 +9,7 @@ use ::serde::de::{self, DeserializeSeed, Expected, Unexpected, Visitor};
 use compact_str::CompactString;
 
 use super::TOKEN;
+use super::contents::{unwrap_entries, unwrap_items, unwrap_object};
 use super::handle::Load;
 use super::keys::Name;
 use super::scalars::{exact_float, narrow, plain_element};
@@ -69,21 +70,10 @@ impl<'a> Deserializer<'a> {
         take(self.node).into_array()?.into_vec()
     }
 
-    /// For a target that is not one of ours: a 0-d array of objects is its item. `np.savez` wraps a dict so.
-    #[inline]
-    fn unwrapped(self) -> Self {
-        if let Value::Objects(objects) = self.node
-            && objects.shape().is_empty()
-        {
-            *self.node = take(&mut objects.items_mut()[0]);
-        }
-        self
-    }
-
     /// For a target that is not one of ours: a 0-d array gives its element, and no other array fits.
     #[inline]
     fn plain(mut self, expected: &dyn Expected) -> Result<Self> {
-        self = self.unwrapped();
+        unwrap_object(self.node);
         if let Value::Array(array) = &self.node {
             let element = if array.shape().is_empty() { self.read_element()? } else { None };
             *self.node = element.ok_or_else(|| self.misfit(expected))?;
@@ -131,8 +121,8 @@ impl<'a> Deserializer<'a> {
     }
 
     #[inline]
-    fn map<'de, V: Visitor<'de>>(mut self, is_struct: bool, visitor: V) -> Result<V::Value> {
-        self = self.unwrapped();
+    fn map<'de, V: Visitor<'de>>(self, is_struct: bool, visitor: V) -> Result<V::Value> {
+        unwrap_entries(self.node, is_struct);
         match self.node {
             Value::Dict(dict) => Self::entries(self.load, dict, is_struct, visitor),
             Value::Record(record) => Self::entries(self.load, record.fields_mut(), is_struct, visitor),
@@ -257,6 +247,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        unwrap_items(self.node);
         match self.node {
             Value::List(items) => Self::items(self.load, items, visitor),
             Value::Objects(objects) if objects.shape().len() == 1 => {

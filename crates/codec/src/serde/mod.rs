@@ -4,6 +4,7 @@
 //! serializer and deserializer then pass the node itself on the side, and any other gets the tagged node.
 
 mod collect;
+mod contents;
 mod deserializer;
 mod field;
 mod foreign_de;

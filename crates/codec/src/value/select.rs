@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{CALLABLE_STATE, Value};
-use crate::error::{Error, Excerpt, Result};
+use crate::error::{Error, ErrorKind, Excerpt, Result};
 use crate::path::{segments, unescape};
 
 impl Value {
@@ -145,7 +145,10 @@ impl<'a> Selection<'a> {
             return selected;
         }
         selected |= self.reach(active);
-        let mut any_kept = selected;
+        // What is damaged may have held a match.
+        let refusal = node.as_array().and_then(|array| array.source().refusal());
+        let mut any_kept =
+            selected || refusal.is_some_and(|refusal| refusal.kind() != ErrorKind::Unsupported);
         let mut keep = |name: &str, child: &mut Value| {
             let kept = self.prune(child, &self.step(active, name), selected);
             if !kept {

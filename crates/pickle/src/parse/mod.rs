@@ -147,7 +147,9 @@ impl Machine<'_> {
                     _ if args.is_empty() => return Err(empty_stack()),
                     _ => args.remove(0),
                 };
-                call(class, self.add(Node::Tuple(args)), None, false)
+                // With no arguments, Python runs no `__init__`.
+                let is_new = args.is_empty();
+                call(class, self.add(Node::Tuple(args)), None, is_new)
             }
 
             PERSID => {

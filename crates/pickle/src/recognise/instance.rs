@@ -7,7 +7,7 @@ use treepack_codec::Result;
 use super::{Planner, misshapen};
 use crate::graph::{Call, Graph, Id, Node};
 use crate::plan::{Kind, Plan};
-use crate::{OBJECT_HINT, ORDERED_DICT, fields};
+use crate::{OBJECT_HINT, ORDERED_DICT, STATE_HINT, fields};
 
 /// A call, whichever way its protocol spells it. Those of the lists that are a dict's have keys and values.
 struct Instance {
@@ -94,22 +94,19 @@ impl Graph<'_> {
         }
     }
 
-    /// The names and values of a state that is a dict of them, or a pair of such dicts for a class with slots.
+    /// The names and values of a state that is a dict of them, or `None` and such a dict for a class with slots.
     pub(super) fn attributes(&self, state: Id) -> Option<Vec<Id>> {
         let named = |dict| {
             self.entries(dict)
                 .filter(|entries| entries.iter().step_by(2).all(|&key| self.text(key).is_some()))
         };
         match (&self.nodes[state], self.bare_call(state)) {
-            (Node::Tuple(pair), _) if pair.len() == 2 => {
-                let own = if self.is_none(pair[0]) { &[] } else { named(pair[0])? };
-                Some([own, named(pair[1])?].concat())
+            (Node::Tuple(pair), _) if pair.len() == 2 && self.is_none(pair[0]) => {
+                named(pair[1]).map(<[_]>::to_vec)
             }
             // Our own writer's choice of a form of the state, by what the class has.
-            (_, Some(("operator.getitem", &[forms, test])))
-                if self.bare_call(test)?.0 == "builtins.hasattr" =>
-            {
-                named(*self.items(forms)?.last()?).map(<[_]>::to_vec)
+            (_, Some(("operator.getitem", &[forms, test]))) if self.bare_call(test)?.0 == "builtins.bool" => {
+                named(*self.items(forms)?.first()?).map(<[_]>::to_vec)
             }
             _ => named(state).map(<[_]>::to_vec),
         }
@@ -159,7 +156,7 @@ impl Graph<'_> {
         };
         Some(match self.named_by_class(instance.class, names, values) {
             Some(fields) => (Kind::Record(class, hint), fields),
-            None => (Kind::Tuple(Some(class)), values.to_vec()),
+            None => (Kind::Tuple(Some(class), hint.and(Some(STATE_HINT))), values.to_vec()),
         })
     }
 }
@@ -176,14 +173,17 @@ impl Planner<'_, '_> {
             return self.container(kind, &children);
         }
         let mut children = Vec::new();
-        let Instance { args, kwargs, items, entries, attributes, state, .. } = instance;
-        for (name, kind, ids) in [
-            (fields::ARGS, Kind::Tuple(None), args),
-            (fields::KWARGS, Kind::Dict, kwargs),
-            (fields::ITEMS, Kind::List, items),
-            (fields::ITEMS, Kind::Dict, entries),
+        let Instance { args, kwargs, items, entries, attributes, state, is_new, .. } = instance;
+        // An empty `__args__` says that the class is called, and an empty `__kwargs__` that only its `__new__` is.
+        let is_called = !is_new && !matches!(&*class, "types.SimpleNamespace" | ORDERED_DICT);
+        let has_new_args = is_new && !args.is_empty();
+        for (name, kind, ids, is_needed) in [
+            (fields::ARGS, Kind::Tuple(None, None), args, is_called),
+            (fields::KWARGS, Kind::Dict, kwargs, has_new_args),
+            (fields::ITEMS, Kind::List, items, false),
+            (fields::ITEMS, Kind::Dict, entries, false),
         ] {
-            if !ids.is_empty() {
+            if is_needed || !ids.is_empty() {
                 children.extend([Plan::Text(name.into()), self.container(kind, &ids)?]);
             }
         }

@@ -31,7 +31,7 @@ pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Re
     }
     let (plans, bytes, dtypes) = Default::default();
     let plan = Planner { graph, storages, plans, bytes, dtypes, nesting: 0 }.plan(graph.root)?;
-    graph.expansion.spend(plan.size())?;
+    graph.expansion.spend(plan.cost())?;
     plan.make()
 }
 
@@ -63,7 +63,7 @@ impl Planner<'_, '_> {
         match (&self.graph.nodes[id], self.plans.get(&id)) {
             (Node::Scalar(scalar), _) => {
                 let plan = Plan::Scalar(scalar.clone());
-                expansion.add_work(plan.size().structure - NODE_BYTES);
+                expansion.add_work(plan.cost().structure - NODE_BYTES);
                 return Ok(plan);
             }
             (Node::Text(text), _) => return Ok(Plan::Text(text.clone())),
@@ -91,7 +91,7 @@ impl Planner<'_, '_> {
 
     fn plan_anew(&mut self, id: Id) -> Result<Plan> {
         match &self.graph.nodes[id] {
-            Node::Tuple(items) => self.container(Kind::Tuple(None), items),
+            Node::Tuple(items) => self.container(Kind::Tuple(None, None), items),
             Node::List(items) => self.container(Kind::List, items),
             Node::Dict(entries) => self.container(Kind::Dict, entries),
             Node::Set(items) => self.container(Kind::Set("set"), items),

@@ -5,6 +5,7 @@ use treepack_codec::{Array, DType, Result};
 
 use super::dtype::Elements;
 use super::{Planner, misshapen};
+use crate::VIEW_HINT;
 use crate::graph::Id;
 use crate::plan::{Kind, Plan};
 
@@ -32,7 +33,11 @@ impl Planner<'_, '_> {
                 if graph.items(state).is_some_and(|state| state.len() == 5) =>
             {
                 let array = self.array_of_state(state)?;
-                self.branch(Kind::Tuple(Some(graph.name(class).ok_or_else(bad)?)), vec![array]).map(Some)
+                self.branch(
+                    Kind::Tuple(Some(graph.name(class).ok_or_else(bad)?), Some(VIEW_HINT)),
+                    vec![array],
+                )
+                .map(Some)
             }
             ("_mareconstruct", &[class, ..], Some(state)) => self.masked_array(class, state),
             ("numeric._frombuffer", &[data, dtype, shape, order, ref axes @ ..], None) => {

@@ -33,7 +33,7 @@ impl Planner<'_, '_> {
             _ => return Ok(self.dense(name, args)?.map(Plan::Array)),
         };
         // A subclass, or a tensor with attributes, is an object whose argument is the tensor.
-        let args = self.branch(Kind::Tuple(None), vec![Plan::Array(tensor)])?;
+        let args = self.branch(Kind::Tuple(None, None), vec![Plan::Array(tensor)])?;
         let attributes = graph.attributes(state);
         let state = Some(state).filter(|&state| attributes.is_none() && !graph.is_none(state));
         self.object(class, vec![Plan::Text(fields::ARGS.into()), args], attributes, state).map(Some)

@@ -5,6 +5,8 @@ use treepack_codec::{Array, DType, DTypeKind, Error, ErrorKind, Field, Objects, 
 use super::Pickler;
 use crate::opcodes::*;
 
+pub(super) const NDARRAY: &str = "numpy.ndarray";
+
 impl Pickler {
     pub(super) fn array(&mut self, array: &Array) -> Result<()> {
         self.limits.check_dimensions(array.shape().len())?;
@@ -31,19 +33,20 @@ impl Pickler {
                 self.data(array);
                 self.emit(&[TUPLE2, REDUCE]);
             }
-            _ => {
-                self.empty_array()?;
-                self.emit(&[REDUCE]);
-                self.array_state(array)?;
-                self.emit(&[BUILD]);
-            }
+            _ => self.numpy_array(NDARRAY, array)?,
         }
         Ok(())
     }
 
-    pub(super) fn objects(&mut self, objects: &Objects) -> Result<()> {
+    pub(super) fn numpy_array(&mut self, class: &str, array: &Array) -> Result<()> {
+        self.empty_array(class)?;
+        self.emit(&[REDUCE]);
+        self.array_state(array).map(|()| self.emit(&[BUILD]))
+    }
+
+    pub(super) fn objects(&mut self, class: &str, objects: &Objects) -> Result<()> {
         self.limits.check_dimensions(objects.shape().len())?;
-        self.empty_array()?;
+        self.empty_array(class)?;
         self.emit(&[REDUCE, MARK, BININT1, 1]);
         self.sizes(objects.shape().iter().copied())?;
         self.global("numpy.dtype")?;
@@ -57,7 +60,7 @@ impl Pickler {
     fn jax_array(&mut self, array: &Array) -> Result<()> {
         self.global("jax._src.array._reconstruct_array")?;
         self.emit(&[MARK]);
-        self.empty_array()?;
+        self.empty_array(NDARRAY)?;
         self.array_state(array)?;
         self.one_entry("weak_type", |pickler| pickler.flag(array.hint() == Some("weak")))?;
         self.emit(&[TUPLE, REDUCE]);
@@ -73,9 +76,9 @@ impl Pickler {
     }
 
     /// The function that makes an array to set a state on, and its arguments.
-    fn empty_array(&mut self) -> Result<()> {
+    fn empty_array(&mut self, class: &str) -> Result<()> {
         self.global("numpy.core.multiarray._reconstruct")?;
-        self.global("numpy.ndarray")?;
+        self.global(class)?;
         self.emit(&[BININT1, 0, TUPLE1, SHORT_BINBYTES, 1, b'b', TUPLE3]);
         Ok(())
     }

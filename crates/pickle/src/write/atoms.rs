@@ -74,7 +74,9 @@ impl Pickler {
             return Ok(());
         }
         let is_importable = !path.contains('<') && !path.split('.').any(str::is_empty);
-        let Some((module, name)) = path.rsplit_once('.').filter(|_| is_importable) else {
+        let split =
+            path.strip_prefix("builtins.").map_or(path.rsplit_once('.'), |name| Some(("builtins", name)));
+        let Some((module, name)) = split.filter(|_| is_importable) else {
             return Err(Error::invalid(format_args!(
                 "Python could not import {}, so it cannot go in a pickle",
                 Excerpt(path)

@@ -1,18 +1,25 @@
 //! Tuples, sets, records and callables, as the objects that they stand for.
 
-use treepack_codec::internal::{Excerpt, Step};
-use treepack_codec::{Callable, Dict, Error, ErrorKind, Record, Result, Tuple, Value};
+use treepack_codec::internal::Step;
+use treepack_codec::{Callable, Dict, Error, Record, Result, Tuple, Value};
 
 use super::Pickler;
 use super::keys::Distinct;
 use crate::opcodes::*;
-use crate::{OBJECT_HINT, ORDERED_DICT, fields};
+use crate::{DICT, OBJECT_HINT, ORDERED_DICT, STATE_HINT, VIEW_HINT, fields};
 
 impl Pickler {
     pub(super) fn tuple(&mut self, tuple: &Tuple) -> Result<()> {
-        if let Some(class) = tuple.class() {
-            self.global(class)?;
-            return self.items(tuple.items(), TUPLE).map(|()| self.emit(&[REDUCE]));
+        match (tuple.class(), tuple.hint(), tuple.items()) {
+            (Some(class), Some(VIEW_HINT), [Value::Array(array)]) => return self.numpy_array(class, array),
+            (Some(class), Some(VIEW_HINT), [Value::Objects(objects)]) => return self.objects(class, objects),
+            (Some(class), Some(STATE_HINT), state) => {
+                self.global(class)?;
+                self.emit(&[EMPTY_TUPLE, NEWOBJ]);
+                return self.list(state).map(|()| self.emit(&[BUILD]));
+            }
+            (Some(class), _, args) => return self.call(class, args),
+            (None, ..) => {}
         }
         let opcode = match tuple.hint() {
             Some("set") => ADDITEMS,
@@ -29,13 +36,17 @@ impl Pickler {
         self.items(tuple.items(), opcode)
     }
 
+    fn call(&mut self, function: &str, args: &[Value]) -> Result<()> {
+        self.global(function)?;
+        self.items(args, TUPLE).map(|()| self.emit(&[REDUCE]))
+    }
+
+    /// One with a state is what its name makes of that state.
     pub(super) fn callable(&mut self, callable: &Callable) -> Result<()> {
-        if callable.state().is_null() {
-            return self.global(callable.name());
+        match callable.state() {
+            Value::Null => self.global(callable.name()),
+            state => self.call(callable.name(), std::slice::from_ref(state)),
         }
-        let message =
-            format!("the callable {} has a state, which a pickle has no place for", Excerpt(callable.name()));
-        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     pub(super) fn record(&mut self, record: &Record) -> Result<()> {
@@ -84,6 +95,7 @@ impl Pickler {
         let object = self.remember();
         match items {
             Some(Value::Dict(entries)) => self.entries(entries, |_| true),
+            Some(Value::Tuple(dict)) if dict.class() == Some(DICT) => self.pairs(dict),
             Some(items) => items_of(items).and_then(|items| self.items(items, APPENDS)),
             None => Ok(()),
         }
@@ -104,39 +116,63 @@ impl Pickler {
         Ok(())
     }
 
-    /// Replaces the dict of attributes on the stack with the state that the object takes.
+    /// Sets the entries of a dict that is a list of pairs.
+    fn pairs(&mut self, dict: &Tuple) -> Result<()> {
+        for pairs in dict.items() {
+            items_of(pairs)?.iter().try_for_each(|pair| self.items(items_of(pair)?, SETITEMS))?;
+        }
+        Ok(())
+    }
+
+    /// Replaces the dict of attributes on the stack with the state that the object's class takes.
     ///
     /// Only Python knows whether the class has slots, and a frozen dataclass with them would take a dict's
-    /// keys for its values, in silence.
+    /// keys for its values, in silence. The object itself is not asked, since it is not whole yet.
     fn in_the_form_of_its_class(&mut self, object: u32) -> Result<()> {
-        let attributes = self.remember();
+        use Expression::{Call, Memo, Nothing, Pair, Text};
+        let (attributes, class) = (Memo(self.remember()), Call("builtins.type", &[Memo(object)]));
         self.emit(&[POP]);
-        // `getitem((if_not, if_so), hasattr(object, test))`, three deep.
-        let choose = |pickler: &mut Self, test| {
-            pickler.emit(&[TUPLE2]);
-            pickler.global("builtins.hasattr")?;
-            pickler.recall(object);
-            pickler.text(test);
-            pickler.emit(&[TUPLE2, REDUCE, TUPLE2, REDUCE]);
-            Ok::<_, Error>(())
-        };
-        self.global("operator.getitem")?;
-        self.global("operator.getitem")?;
-        self.emit(&[NONE]);
-        self.recall(attributes);
-        self.emit(&[TUPLE2]);
-        self.global("operator.getitem")?;
-        self.recall(attributes);
-        self.global("builtins.list")?;
-        self.global("builtins.getattr")?;
-        self.recall(attributes);
-        self.text("values");
-        self.emit(&[TUPLE2, REDUCE, EMPTY_TUPLE, REDUCE, TUPLE1, REDUCE]);
-        choose(self, "__dataclass_fields__")?;
-        choose(self, "__setstate__")?;
-        self.recall(attributes);
-        choose(self, "__dict__")
+        let has_slots = Call("builtins.bool", &[Call("copyreg._slotnames", &[class])]);
+        let has_setter = Call("builtins.hasattr", &[class, Text("__setstate__")]);
+        let setter = Call("builtins.getattr", &[class, Text("__setstate__"), Nothing]);
+        let setters_module = Call("builtins.getattr", &[setter, Text("__module__"), Nothing]);
+        let takes_values = Call("operator.eq", &[setters_module, Text("dataclasses")]);
+        let values = Call("builtins.list", &[Call("builtins.dict.values", &[attributes])]);
+        // Each is `(if_not, if_so)[test]`.
+        let for_setter = Call("operator.getitem", &[Pair(&[attributes, values]), takes_values]);
+        let for_slots =
+            Call("operator.getitem", &[Pair(&[Pair(&[Nothing, attributes]), for_setter]), has_setter]);
+        self.expression(Call("operator.getitem", &[Pair(&[attributes, for_slots]), has_slots]))
     }
+
+    fn expression(&mut self, expression: Expression<'_>) -> Result<()> {
+        match expression {
+            Expression::Nothing => self.emit(&[NONE]),
+            Expression::Text(text) => self.text(text),
+            Expression::Memo(memo) => self.recall(memo),
+            Expression::Pair(pair) => {
+                pair.iter().try_for_each(|&item| self.expression(item))?;
+                self.emit(&[TUPLE2]);
+            }
+            Expression::Call(function, args) => {
+                self.global(function)?;
+                self.emit(&[MARK]);
+                args.iter().try_for_each(|&arg| self.expression(arg))?;
+                self.emit(&[TUPLE, REDUCE]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What Python works out as it loads.
+#[derive(Clone, Copy)]
+enum Expression<'a> {
+    Nothing,
+    Text(&'a str),
+    Memo(u32),
+    Pair(&'a [Expression<'a>; 2]),
+    Call(&'a str, &'a [Expression<'a>]),
 }
 
 fn items_of(node: &Value) -> Result<&[Value]> {

@@ -86,7 +86,7 @@ impl Pickler {
         match node {
             Value::Tuple(tuple) => self.tuple(tuple),
             Value::Record(record) => self.record(record),
-            Value::Objects(objects) => self.objects(objects),
+            Value::Objects(objects) => self.objects(arrays::NDARRAY, objects),
             Value::Callable(callable) => self.callable(callable),
             Value::Dict(dict) => self.dict(dict),
             list => self.list(list.as_items().unwrap_or_default()),
