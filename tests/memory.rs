@@ -216,3 +216,19 @@ fn a_torch_view_holds_no_more_than_its_own_elements() {
         assert_within(4 * MIB, || treepack::to_vec(&treepack::open(file)?));
     });
 }
+
+#[test]
+fn a_manager_allocates_its_snapshot_once_in_200_saves() {
+    alone(|file| {
+        let state = State { first: Array1::from_elem(8 * MIB, true), rest: vec![Array1::zeros(9000); 3] };
+        let options = treepack::checkpoint::CheckpointOptions::new().keep_last(1);
+        let mut manager = options
+            .save_options(SaveOptions::new().format(treepack::Format::Safetensors))
+            .manager(file)
+            .unwrap();
+        assert_within(11 * MIB, || manager.save(0, &state).and_then(|()| manager.wait()));
+        assert_within(2 * MIB, || {
+            (1..200).try_for_each(|step| manager.save(step, &state)).and_then(|()| manager.wait())
+        });
+    });
+}

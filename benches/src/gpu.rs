@@ -5,12 +5,12 @@ use std::fs;
 use std::path::Path;
 
 use ndarray::ArrayD;
-use treepack::cuda::cudarc::driver::CudaContext;
+use treepack::cuda::cudarc::driver::{CudaContext, CudaSlice};
 use treepack::{DeviceArray, LoadOptions, SaveOptions};
 
 use crate::Result;
 use crate::large::{ROUNDS, timed, timed_save};
-use crate::measure::{duration, extra_memory, medians};
+use crate::measure::{duration, extra_memory, medians, time};
 use crate::workloads::Weights;
 
 type OnGpu = BTreeMap<String, DeviceArray<f32>>;
@@ -86,5 +86,25 @@ pub fn run(title: &str, weights: Weights, folder: &Path) -> Result<()> {
         let [saving, loading] = [saving, loading].map(|extra| extra.div_ceil(1 << 20));
         println!("\nRise in resident host memory: save {saving} MiB, load {loading} MiB.");
     }
+    checkpoints(&on_gpu, bytes, folder)?;
     Ok([file, scratch].iter().try_for_each(fs::remove_file)?)
+}
+
+#[allow(unsafe_code)]
+fn checkpoints(on_gpu: &OnGpu, bytes: u64, folder: &Path) -> Result<()> {
+    println!();
+    let slices = || on_gpu.values().map(DeviceArray::as_slice);
+    // SAFETY: the memory is only ever written.
+    let pin =
+        |slice: &CudaSlice<f32>| unsafe { slice.context().alloc_pinned_with_flags::<f32>(slice.len(), 0) };
+    let mut pinned = slices().map(pin).collect::<std::result::Result<Vec<_>, _>>()?;
+    let mut copy = || {
+        time(|| {
+            slices()
+                .zip(&mut pinned)
+                .try_for_each(|(slice, host)| slice.stream().memcpy_dtoh(slice, host))?;
+            slices().take(1).try_for_each(|slice| slice.stream().synchronize())
+        })
+    };
+    crate::checkpoint::compare(on_gpu, bytes, ("A copy to pinned memory", &mut copy), folder)
 }

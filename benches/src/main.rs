@@ -1,5 +1,6 @@
 //! treepack beside its peers, in one run. It prints Markdown; docs/performance.md has the method.
 
+mod checkpoint;
 mod convert;
 mod gpu;
 mod large;
@@ -37,6 +38,8 @@ enum Workload {
     Dataset,
     /// The memory that converting between any two formats takes
     Convert,
+    /// The checkpoint manager
+    Checkpoint,
     /// GPT-2's shapes and the one array, between GPU 0 and the disk
     Gpu,
 }
@@ -87,6 +90,7 @@ fn main() -> Result<()> {
             Workload::Npz => numpy::npz(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
             Workload::Pickle => numpy::pickle(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
             Workload::Dataset => numpy::dataset(folder.path(), numpy()?.as_ref()),
+            Workload::Checkpoint => checkpoint::run(gpt2_title, &gpt2()?, folder.path()),
             Workload::Convert => convert::run(folder.path()),
             Workload::Gpu if treepack::cuda::device_count()? == 0 => {
                 println!("\nSKIPPED: the GPU workloads, since there is no GPU.");

@@ -61,6 +61,10 @@ fn counter(file: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
 }
 
+pub fn resident() -> Option<u64> {
+    counter("/proc/self/status", "VmRSS:").map(|kib| kib << 10)
+}
+
 /// The most memory that this process has had resident. `None` without `/proc`.
 pub fn peak_resident() -> Option<u64> {
     counter("/proc/self/status", "VmHWM:").map(|kib| kib << 10)
@@ -68,7 +72,6 @@ pub fn peak_resident() -> Option<u64> {
 
 /// How far resident memory rose during `work`, above what stayed with its result. `None` without `/proc`.
 pub fn extra_memory<T>(work: impl FnOnce() -> treepack::Result<T>, result_bytes: u64) -> Result<Option<u64>> {
-    let resident = || counter("/proc/self/status", "VmRSS:").map(|kib| kib << 10);
     let before = fs::write("/proc/self/clear_refs", "5").ok().and_then(|()| resident());
     let _result = work()?;
     Ok(before.zip(peak_resident()).map(|(before, peak)| peak.saturating_sub(before + result_bytes)))

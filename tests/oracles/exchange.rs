@@ -33,7 +33,11 @@ fn main() -> treepack::Result<()> {
     match &std::env::args().collect::<Vec<_>>()[1..] {
         [verb, file] if verb == "write" => treepack::save(file, &state)?,
         [verb, file] if verb == "check" => assert_eq!(treepack::load::<State>(file)?, state),
-        _ => panic!("usage: exchange write|check FILE"),
+        [verb, folder] if verb == "step" => {
+            let mut manager = treepack::CheckpointManager::new(folder)?;
+            manager.save(7, &state).and_then(|()| manager.wait())?;
+        }
+        _ => panic!("usage: exchange write|check FILE, or exchange step FOLDER"),
     }
     Ok(())
 }

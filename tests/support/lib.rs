@@ -49,6 +49,11 @@ pub fn assert_fails<T: std::fmt::Debug>(result: treepack::Result<T>, kind: Error
     assert_mentions(&error, words);
 }
 
+/// The state of a run at a step, every part of which tells the step.
+pub fn state_at(step: u64, len: usize) -> Value {
+    Value::dict([("step", Value::from(step)), ("weights", Array::from(noise(len, step)).into())])
+}
+
 /// One of each node that the format has.
 pub fn every_node() -> Value {
     let keys =

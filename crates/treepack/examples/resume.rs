@@ -1,7 +1,7 @@
-//! Trains a small network, saves it half way, loads it, and shows that the resumed run ends with the
-//! same bits as one that was never stopped.
+//! A training run that can be interrupted at any moment and started again, and still ends with the same bits
+//! as one that was never stopped. It also stops itself half way.
 //!
-//! `cargo run --release -p treepack --example resume [FILE]`
+//! `cargo run --release -p treepack --example resume [FOLDER] [STEPS]`
 //!
 //! With `--features cuda` and a GPU, the state lives on the GPU, and is saved from there and loaded to
 //! there. The arithmetic stays on the CPU, so that the example needs no kernels.
@@ -11,10 +11,12 @@ use std::path::Path;
 use ndarray::{Array2, Axis, Zip};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use treepack::checkpoint::{Best, CheckpointOptions, Pick};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const STEPS: u32 = 400;
+const STEPS: u32 = 3000;
+const CHECKPOINTS: u32 = 20;
 const BATCH: usize = 64;
 const WIDTHS: [usize; 4] = [2, 320, 320, 1];
 
@@ -141,7 +143,7 @@ impl<M: Matrix> State<M> {
             layer.bias.update(&gradient.sum_axis(Axis(0)).insert_axis(Axis(0)), self.learning_rate)?;
             gradient = gradient.dot(&weights.t()) * input.mapv(|tanh| 1.0 - tanh * tanh);
         }
-        self.learning_rate *= 0.995;
+        self.learning_rate *= 0.999;
         self.step += 1;
         Ok(loss)
     }
@@ -151,18 +153,39 @@ impl<M: Matrix> State<M> {
     }
 }
 
-fn run<M: Matrix>(file: &Path, place: &str) -> Result<()> {
-    println!("the state is {place}");
+/// Goes on from the folder's newest good step, as a new process would.
+fn resume<M: Matrix>(folder: &Path, until: u32, interval: u32) -> Result<State<M>> {
+    let mut manager =
+        CheckpointOptions::new().keep_last(2).keep_best(1, Best::lowest("loss")).manager(folder)?;
+    let mut state = match manager.restore::<State<M>>(Pick::Latest)? {
+        Some(restored) => {
+            restored.skipped.iter().for_each(|damaged| println!("skipped {}", damaged.cause));
+            println!("resumed from step {}", restored.step.number());
+            restored.tree
+        }
+        None => State::new()?,
+    };
+    while state.step < until {
+        let loss = state.train_until(until.min(state.step + interval))?;
+        manager.save_with_metrics(state.step.into(), &state, [("loss", loss)])?;
+        println!("step {:4}: loss {loss}", state.step);
+    }
+    manager.wait()?;
+    Ok(state)
+}
+
+fn run<M: Matrix>(folder: &Path, steps: u32, place: &str) -> Result<()> {
+    println!(
+        "the state is {place}, and the checkpoints are in {}; interrupt this and run it again",
+        folder.display()
+    );
+    let interval = steps.div_ceil(CHECKPOINTS);
+    resume::<M>(folder, steps / 2, interval)?;
+    let resumed = resume::<M>(folder, steps, interval)?;
+
+    println!("training again with no stop, to compare");
     let mut unbroken = State::<M>::new()?;
-    println!("step   1: loss {}", unbroken.train_until(1)?);
-    println!("step {}: loss {}", STEPS / 2, unbroken.train_until(STEPS / 2)?);
-    treepack::save(file, &unbroken)?;
-    println!("saved {} ({} bytes)", file.display(), std::fs::metadata(file)?.len());
-    println!("step {STEPS}: loss {}, never stopped", unbroken.train_until(STEPS)?);
-
-    let mut resumed: State<M> = treepack::load(file)?;
-    println!("step {STEPS}: loss {}, resumed from the file", resumed.train_until(STEPS)?);
-
+    unbroken.train_until(resumed.step)?;
     let comparison = treepack::to_value(&resumed)?.compare(&treepack::to_value(&unbroken)?)?;
     if let Some(difference) = comparison.differences().first() {
         return Err(format!("the runs differ at {difference}").into());
@@ -172,10 +195,11 @@ fn run<M: Matrix>(file: &Path, place: &str) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let file = std::env::args_os().nth(1).unwrap_or_else(|| "state.json".into());
+    let folder = std::env::args_os().nth(1).unwrap_or_else(|| "checkpoints".into());
+    let steps = std::env::args_os().nth(2).map_or(Ok(STEPS), |steps| steps.to_string_lossy().parse())?;
     #[cfg(feature = "cuda")]
     if treepack::cuda::device_count()? > 0 {
-        return run::<treepack::DeviceArray<f32>>(file.as_ref(), "on GPU 0");
+        return run::<treepack::DeviceArray<f32>>(folder.as_ref(), steps, "on GPU 0");
     }
-    run::<OnHost>(file.as_ref(), "in host memory")
+    run::<OnHost>(folder.as_ref(), steps, "in host memory")
 }

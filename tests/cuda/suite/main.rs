@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod arrays;
+mod checkpoints;
 mod choosing;
 mod harness;
 mod memory;

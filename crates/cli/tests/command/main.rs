@@ -7,5 +7,6 @@ mod inspect;
 #[cfg(target_os = "linux")]
 mod publishing;
 mod shell;
+mod steps;
 mod usage;
 mod verify;

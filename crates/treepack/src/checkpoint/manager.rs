@@ -229,8 +229,17 @@ impl CheckpointManager {
 /// Syncs the whole way to the folder even if it is there, since whoever made it may not have.
 fn make_durable(Folder { path, storage }: &Folder) -> Result<()> {
     use io::ErrorKind::{AlreadyExists, NotFound, PermissionDenied, ReadOnlyFilesystem};
-    let is_absent = |folder: &&Path| storage.list(folder).is_err_and(|cause| cause.kind() == NotFound);
-    for folder in Vec::from_iter(path.ancestors().take_while(is_absent)).into_iter().rev() {
+    let mut absent = Vec::new();
+    for folder in path.ancestors() {
+        match storage.list(folder) {
+            Err(cause) if cause.kind() == NotFound => absent.push(folder),
+            Err(cause) if cause.kind() != PermissionDenied => {
+                return Err(cannot("list the folder", folder)(cause));
+            }
+            _ => break,
+        }
+    }
+    for folder in absent.into_iter().rev() {
         let made = storage
             .create_folder(folder)
             .or_else(|cause| if cause.kind() == AlreadyExists { Ok(()) } else { Err(cause) });

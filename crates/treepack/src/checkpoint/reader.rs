@@ -1,5 +1,8 @@
 //! Finding a good step and reading it. Nothing here changes the folder.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -93,15 +96,22 @@ impl CheckpointReader {
     /// With what is wrong with those whose manifests are damaged.
     #[doc(hidden)]
     pub fn all_steps(&self) -> Result<Vec<(u64, Result<Step>)>> {
-        let mut steps = Vec::new();
-        for number in self.numbers()? {
-            match self.folder.state(number)? {
-                State::Whole(step) => steps.push((number, Ok(step))),
-                State::Damaged(cause) => steps.push((number, Err(cause))),
-                State::Absent => {}
+        // What has been read is kept, so that a long list is not read again for each step that goes.
+        let steps = RefCell::new(BTreeMap::new());
+        self.until_unchanged(|| {
+            let (listed, mut steps, mut has_missed) = (self.numbers()?, steps.borrow_mut(), false);
+            steps.retain(|number, _| listed.binary_search(number).is_ok());
+            for &number in &listed {
+                let Entry::Vacant(entry) = steps.entry(number) else { continue };
+                match self.folder.state(number)? {
+                    State::Whole(step) => _ = entry.insert(Ok(step)),
+                    State::Damaged(cause) => _ = entry.insert(Err(cause)),
+                    State::Absent => has_missed = true,
+                }
             }
-        }
-        Ok(steps)
+            Ok(if has_missed && self.numbers()? != listed { Err(Changed) } else { Ok(()) })
+        })?;
+        Ok(steps.into_inner().into_iter().collect())
     }
 
     /// The folders of the steps that were set aside.

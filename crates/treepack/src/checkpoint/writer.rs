@@ -153,11 +153,19 @@ impl Writer {
         let marker = path.join(REMOVED_MANIFEST);
         match self.folder.manifest(&marker) {
             Ok(manifest) => {
-                self.sync(path)?;
-                self.remove_file(&path.join(manifest.tree.name))?;
-                // A tree with no manifest of either name would pass for a damaged step.
-                self.sync(path)?;
-                self.remove_file(&marker)?;
+                let entries = self.folder.storage.list(path).map_err(cannot("list the folder", path))?;
+                let trees = entries.iter().filter(|entry| is_tree_file(&entry.name));
+                let (ours, others): (Vec<_>, Vec<_>) =
+                    trees.partition(|entry| entry.name == manifest.tree.name);
+                if !ours.is_empty() {
+                    self.sync(path)?;
+                    self.remove_file(&path.join(&manifest.tree.name))?;
+                }
+                // Any tree with no manifest of either name would pass for a damaged step.
+                if others.is_empty() {
+                    self.sync(path)?;
+                    self.remove_file(&marker)?;
+                }
             }
             Err(error) if is_damage(&error) => {}
             Err(error) => return Err(error),

@@ -1,0 +1,135 @@
+//! Every operation failed in turn, and the power cut before each.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use treepack::Value;
+use treepack::checkpoint::{CheckpointOptions, Pick};
+use treepack_store::Storage;
+
+use crate::model::{Image, Model};
+use crate::state;
+
+pub const FOLDER: &str = "/runs/a";
+
+pub fn options(model: &Arc<Model>) -> CheckpointOptions {
+    CheckpointOptions::new().keep_last(1).storage(model.clone())
+}
+
+/// What a run has been told: each step that is durable with the number of operations by then, and the errors.
+#[derive(Default)]
+struct Told {
+    durable: Vec<(usize, u64)>,
+    errors: Vec<treepack::Error>,
+}
+
+/// Starts twice, and carries on after any error.
+fn run(model: &Arc<Model>) -> Told {
+    let mut told = Told::default();
+    for steps in [1..4, 4..6] {
+        let Some(mut manager) = options(model).manager(FOLDER).map_err(|error| told.errors.push(error)).ok()
+        else {
+            continue;
+        };
+        told.errors.extend(manager.restore::<Value>(Pick::Latest).err());
+        for step in steps {
+            match manager.save(step, &state(step)).and_then(|()| manager.wait()) {
+                Ok(()) => told.durable.push((model.log().operations, step)),
+                Err(error) => told.errors.push(error),
+            }
+        }
+    }
+    told
+}
+
+/// What is wrong with starting again from this, when a step at least as late as `durable` must be there.
+fn fault_in(image: Image, durable: Option<u64>) -> Option<String> {
+    let model = Model::of(image);
+    let check = || {
+        let mut manager = options(&model).manager(FOLDER)?;
+        let resumed = manager.restore::<Value>(Pick::Latest)?.map(|restored| restored.step.number());
+        let mut is_sound = resumed >= durable;
+        for step in manager.steps()? {
+            is_sound &= manager.restore::<Value>(step.number())?.unwrap().tree == state(step.number());
+        }
+        let next = resumed.map_or(0, |step| step + 1);
+        manager.save(next, &state(next)).and_then(|()| manager.wait())?;
+        let left = model.list(Path::new(FOLDER)).unwrap();
+        treepack::Result::Ok(
+            (!is_sound || left.len() != 1)
+                .then(|| format!("resumed from {resumed:?}, not {durable:?}, and left {left:?}")),
+        )
+    };
+    check().unwrap_or_else(|error: treepack::Error| Some(error.to_string()))
+}
+
+/// The first fault that a power cut before operation `from`, or before any later one, would show.
+fn fault_after_a_power_cut(model: &Model, told: &Told, from: usize) -> Option<String> {
+    let history = [std::mem::take(&mut model.log().history), vec![model.image()]].concat();
+    history.iter().enumerate().skip(from).find_map(|(done, image)| {
+        let durable = told.durable.iter().rfind(|(operations, _)| *operations <= done).map(|(_, step)| *step);
+        let fault = image.after_power_cuts().into_iter().find_map(|image| fault_in(image, durable))?;
+        Some(format!("after {done} operations: {fault}"))
+    })
+}
+
+#[test]
+fn a_power_cut_at_any_moment_loses_no_durable_step_and_leaves_no_damaged_one() {
+    let model = Model::new();
+    let told = run(&model);
+    assert!(told.errors.is_empty() && told.durable.len() == 5);
+    assert_eq!(fault_after_a_power_cut(&model, &told, 0), None);
+}
+
+#[test]
+fn the_model_notices_each_kind_of_sync_that_is_left_out() {
+    for prefix in [".treepack-saving", "step-", "a", "runs"] {
+        let model = Model::new();
+        model.log().unsynced_prefix = Some(prefix);
+        assert!(fault_after_a_power_cut(&model, &run(&model), 0).is_some(), "{prefix}");
+    }
+}
+
+#[test]
+fn each_operation_can_fail_with_an_error_for_the_caller_and_nothing_lost() {
+    let whole = Model::new();
+    run(&whole);
+    let operations = whole.log().operations;
+    assert!(operations > 100);
+    for first in 0..operations {
+        for (kind, end) in [(ErrorKind::StorageFull, usize::MAX), (ErrorKind::Other, first + 1)] {
+            let model = Model::new();
+            model.log().failing = Some((first..end, kind));
+            let told = run(&model);
+            let is_the_cause =
+                |error: &treepack::Error| error.io_error().is_some_and(|cause| cause.kind() == kind);
+            let is_told = !told.errors.is_empty()
+                && told.errors.iter().all(|error| is_the_cause(error) && error.file().is_some());
+            assert!(is_told, "operation {first}: {:?}", told.errors);
+            // One failure costs at most the saves of one start.
+            assert!(end == usize::MAX || told.durable.len() >= 2);
+            let now = model.log().operations;
+            assert_eq!(fault_after_a_power_cut(&model, &told, now), None, "operation {first}");
+        }
+    }
+}
+
+#[test]
+fn a_step_that_is_out_of_reach_is_an_error_and_no_reason_to_go_back() {
+    let model = Model::new();
+    let mut manager = options(&model).keep_last(9).manager(FOLDER).unwrap();
+    crate::save_all(&mut manager, [1, 2]);
+    let before = model.log().operations;
+    manager.open(Pick::Latest).unwrap();
+    let operations = model.log().operations - before;
+    for failing in 0..operations {
+        let at = model.log().operations + failing;
+        model.log().failing = Some((at..at + 1, ErrorKind::PermissionDenied));
+        assert_eq!(
+            manager.open(Pick::Latest).unwrap_err().io_error().unwrap().kind(),
+            ErrorKind::PermissionDenied
+        );
+    }
+    assert_eq!(manager.steps().unwrap().len(), 2);
+}

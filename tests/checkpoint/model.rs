@@ -1,0 +1,256 @@
+//! A file system in memory, in which any operation can fail and the power can go at any moment.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use treepack::{Error, Result};
+use treepack_codec::internal::{Input, Sink};
+use treepack_store::{FolderEntry, Mapping, Storage};
+
+type Names = BTreeMap<String, usize>;
+/// Names that are set or removed together. A rename is two.
+type Change = Vec<(String, Option<usize>)>;
+
+#[derive(Clone, Debug)]
+enum Node {
+    File { content: Vec<u8>, is_synced: bool },
+    Folder { synced: Names, unsynced: Vec<Change> },
+}
+
+/// The root is the first node.
+#[derive(Clone, Debug)]
+pub struct Image(Vec<Node>);
+
+#[derive(Debug, Default)]
+pub struct Log {
+    pub operations: usize,
+    /// The operations that fail, and how.
+    pub failing: Option<(std::ops::Range<usize>, ErrorKind)>,
+    /// Syncing a folder whose name starts so does nothing, for seeing that the model would notice.
+    pub unsynced_prefix: Option<&'static str>,
+    /// Before each operation.
+    pub history: Vec<Image>,
+    pub opened: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Model {
+    image: Mutex<Image>,
+    log: Mutex<Log>,
+    /// Whoever holds it keeps every write waiting.
+    pub gate: Mutex<()>,
+}
+
+fn empty_folder() -> Node {
+    Node::Folder { synced: Names::new(), unsynced: Vec::new() }
+}
+
+fn changed<'a>(mut names: Names, changes: impl IntoIterator<Item = &'a Change>) -> Names {
+    for (name, node) in changes.into_iter().flatten() {
+        names.remove(name);
+        names.extend(node.map(|node| (name.clone(), node)));
+    }
+    names
+}
+
+impl Image {
+    fn names(&self, folder: usize) -> io::Result<Names> {
+        let Node::Folder { synced, unsynced } = &self.0[folder] else {
+            return Err(ErrorKind::NotADirectory.into());
+        };
+        Ok(changed(synced.clone(), unsynced))
+    }
+
+    fn find(&self, path: &Path) -> io::Result<usize> {
+        let down = |folder, name: &std::ffi::OsStr| {
+            self.names(folder)?.remove(name.to_str().unwrap()).ok_or(ErrorKind::NotFound.into())
+        };
+        path.iter().skip(1).try_fold(0, down)
+    }
+
+    fn change(&mut self, names: &[(&Path, Option<usize>)]) -> io::Result<()> {
+        assert!(names.iter().all(|(path, _)| path.parent() == names[0].0.parent()));
+        let folder = self.find(names[0].0.parent().unwrap())?;
+        let Node::Folder { unsynced, .. } = &mut self.0[folder] else {
+            return Err(ErrorKind::NotADirectory.into());
+        };
+        unsynced.push(
+            names
+                .iter()
+                .map(|(path, node)| (path.file_name().unwrap().to_str().unwrap().to_owned(), *node))
+                .collect(),
+        );
+        Ok(())
+    }
+
+    fn create(&mut self, path: &Path, node: Node) -> io::Result<usize> {
+        if self.find(path).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.0.push(node);
+        self.change(&[(path, Some(self.0.len() - 1))]).map(|()| self.0.len() - 1)
+    }
+
+    /// Everything that a power cut could leave: any of the unsynced changes of names, and no unsynced content.
+    pub fn after_power_cuts(&self) -> Vec<Image> {
+        let (mut reachable, mut next) = (Vec::new(), vec![0]);
+        while let Some(node) = next.pop() {
+            if let (Node::Folder { synced, unsynced }, false) = (&self.0[node], reachable.contains(&node)) {
+                reachable.push(node);
+                next.extend(
+                    synced.values().copied().chain(unsynced.iter().flatten().filter_map(|(_, node)| *node)),
+                );
+            }
+        }
+        let mut bare = self.clone();
+        for node in &mut bare.0 {
+            if let Node::File { content, is_synced: false } = node {
+                content.fill(0);
+            }
+        }
+        reachable.into_iter().fold(vec![bare], |images, folder| {
+            let Node::Folder { synced, unsynced } = &self.0[folder] else { return images };
+            let with = |(image, kept): (&Image, usize)| {
+                let changes = unsynced
+                    .iter()
+                    .enumerate()
+                    .filter(|(index, _)| kept >> index & 1 == 1)
+                    .map(|(_, change)| change);
+                let mut image = image.clone();
+                image.0[folder] =
+                    Node::Folder { synced: changed(synced.clone(), changes), unsynced: Vec::new() };
+                image
+            };
+            images
+                .iter()
+                .flat_map(|image| (0..1 << unsynced.len()).map(move |kept| (image, kept)))
+                .map(with)
+                .collect()
+        })
+    }
+}
+
+impl Model {
+    pub fn new() -> Arc<Self> {
+        Self::of(Image(vec![empty_folder()]))
+    }
+
+    pub fn of(image: Image) -> Arc<Self> {
+        Arc::new(Self { image: Mutex::new(image), log: Mutex::default(), gate: Mutex::default() })
+    }
+
+    pub fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap()
+    }
+
+    pub fn image(&self) -> Image {
+        self.image.lock().unwrap().clone()
+    }
+
+    fn run<T>(&self, operation: impl FnOnce(&mut Image) -> io::Result<T>) -> io::Result<T> {
+        let (mut image, mut log) = (self.image.lock().unwrap(), self.log());
+        log.history.push(image.clone());
+        log.operations += 1;
+        match &log.failing {
+            Some((numbers, kind)) if numbers.contains(&(log.operations - 1)) => Err((*kind).into()),
+            _ => operation(&mut image),
+        }
+    }
+
+    fn on_file(&self, file: usize, change: impl FnOnce(&mut Vec<u8>, &mut bool)) -> Result<()> {
+        let done = self.run(|image| match &mut image.0[file] {
+            Node::File { content, is_synced } => {
+                change(content, is_synced);
+                Ok(())
+            }
+            Node::Folder { .. } => Err(ErrorKind::IsADirectory.into()),
+        });
+        done.map_err(|cause| Error::io("the model failed", cause))
+    }
+}
+
+struct OpenFile<'a>(&'a Model, usize);
+
+impl Sink for OpenFile<'_> {
+    fn reserve(&mut self, _: u64) -> Result<()> {
+        self.0.on_file(self.1, |_, _| ())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.on_file(self.1, |content, _| content.extend_from_slice(bytes))
+    }
+}
+
+impl Storage for Model {
+    fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
+        self.run(|image| {
+            let entry =
+                |(name, node): (String, usize)| FolderEntry { name, is_folder: image.names(node).is_ok() };
+            Ok(image.names(image.find(folder)?)?.into_iter().map(entry).collect())
+        })
+    }
+
+    fn open(&self, file: &Path, _: Option<Mapping>) -> Result<Arc<dyn Input>> {
+        self.log().opened.push(file.file_name().unwrap().to_str().unwrap().to_owned());
+        let (file, mut copy) = (
+            self.run(|image| image.find(file)).map_err(|cause| Error::io("cannot open", cause))?,
+            Vec::new(),
+        );
+        self.on_file(file, |content, _| copy.clone_from(content))?;
+        Ok(Arc::new(copy))
+    }
+
+    fn write(
+        &self,
+        file: &Path,
+        content: &mut dyn FnMut(&mut (dyn Sink + Send)) -> Result<()>,
+    ) -> Result<()> {
+        drop(self.gate.lock());
+        let created =
+            self.run(|image| image.create(file, Node::File { content: Vec::new(), is_synced: false }));
+        let file = created.map_err(|cause| Error::io("cannot create", cause))?;
+        content(&mut OpenFile(self, file))?;
+        self.on_file(file, |_, is_synced| *is_synced = true)
+    }
+
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        self.run(|image| image.create(folder, empty_folder()).map(drop))
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        let name = folder.file_name().unwrap_or_default().to_str().unwrap();
+        let is_skipped = self.log().unsynced_prefix.is_some_and(|prefix| name.starts_with(prefix));
+        self.run(|image| {
+            let folder = image.find(folder)?;
+            if !is_skipped {
+                image.0[folder] = Node::Folder { synced: image.names(folder)?, unsynced: Vec::new() };
+            }
+            Ok(())
+        })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.run(|image| match image.find(to).and_then(|old| image.names(old)) {
+            Ok(names) if !names.is_empty() => Err(ErrorKind::DirectoryNotEmpty.into()),
+            _ => image.change(&[(from, None), (to, Some(image.find(from)?))]),
+        })
+    }
+
+    fn remove_file(&self, file: &Path) -> io::Result<()> {
+        self.run(|image| image.find(file).and_then(|_| image.change(&[(file, None)])))
+    }
+
+    fn remove_folder(&self, folder: &Path) -> io::Result<()> {
+        self.run(|image| match image.names(image.find(folder)?)?.is_empty() {
+            true => image.change(&[(folder, None)]),
+            false => Err(ErrorKind::DirectoryNotEmpty.into()),
+        })
+    }
+
+    fn lock(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        self.run(|_| Ok(Box::new(()) as _))
+    }
+}
