@@ -141,3 +141,26 @@ fn a_manifest_cannot_name_another_file_or_another_step() {
         assert_fails(CheckpointReader::new(&folder).open(2), Malformed, "manifest");
     }
 }
+
+#[test]
+fn a_step_that_has_lost_every_file_is_still_a_damaged_step() {
+    let folder = folder_with([1, 2]);
+    let empty = |name: &str| {
+        fs::remove_dir_all(folder.path().join(name))
+            .and_then(|()| fs::create_dir(folder.path().join(name)))
+            .unwrap()
+    };
+    empty("step-00000002");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("gone", folder.path().join("step-00000003")).unwrap();
+    let skipped = CheckpointManager::new(&folder).unwrap().open(Pick::Latest).unwrap().unwrap().skipped;
+    assert_eq!(skipped.len(), 1 + usize::from(cfg!(unix)));
+
+    let purged = folder_with([]);
+    fs::create_dir(purged.path().join("step-00000001")).unwrap();
+    assert_fails(
+        CheckpointManager::new(&purged).unwrap().open(Pick::Latest),
+        treepack::ErrorKind::Io,
+        "no good step is left",
+    );
+}

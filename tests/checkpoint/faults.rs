@@ -24,6 +24,16 @@ struct Told {
     errors: Vec<treepack::Error>,
 }
 
+/// In which the folder of step 3 has someone else's file already, beside step 0.
+fn with_a_guest() -> Arc<Model> {
+    let (model, step) = (Model::new(), Path::new(FOLDER).join("step-00000003"));
+    crate::save_all(&mut options(&model).manager(FOLDER).unwrap(), [0]);
+    model.create_folder(&step).unwrap();
+    model.write(&step.join("sample.png"), &mut |_| Ok(())).unwrap();
+    step.ancestors().for_each(|folder| model.sync_folder(folder).unwrap());
+    Model::of(model.image())
+}
+
 /// Starts twice, and carries on after any error.
 fn run(model: &Arc<Model>) -> Told {
     let mut told = Told::default();
@@ -55,7 +65,10 @@ fn fault_in(image: Image, durable: Option<u64>) -> Option<String> {
         }
         let next = resumed.map_or(0, |step| step + 1);
         manager.save(next, &state(next)).and_then(|()| manager.wait())?;
-        let left = model.list(Path::new(FOLDER)).unwrap();
+        let mut left = model.list(Path::new(FOLDER)).unwrap();
+        let has_guest =
+            |name: &str| model.open(&Path::new(FOLDER).join(name).join("sample.png"), None).is_ok();
+        left.retain(|entry| !has_guest(&entry.name) || entry.name == format!("step-{next:08}"));
         treepack::Result::Ok(
             (!is_sound || left.len() != 1)
                 .then(|| format!("resumed from {resumed:?}, not {durable:?}, and left {left:?}")),
@@ -76,16 +89,17 @@ fn fault_after_a_power_cut(model: &Model, told: &Told, from: usize) -> Option<St
 
 #[test]
 fn a_power_cut_at_any_moment_loses_no_durable_step_and_leaves_no_damaged_one() {
-    let model = Model::new();
-    let told = run(&model);
-    assert!(told.errors.is_empty() && told.durable.len() == 5);
-    assert_eq!(fault_after_a_power_cut(&model, &told, 0), None);
+    for model in [Model::new(), with_a_guest()] {
+        let told = run(&model);
+        assert!(told.errors.is_empty() && told.durable.len() == 5);
+        assert_eq!(fault_after_a_power_cut(&model, &told, 0), None);
+    }
 }
 
 #[test]
 fn the_model_notices_each_kind_of_sync_that_is_left_out() {
     for prefix in [".treepack-saving", "step-", "a", "runs"] {
-        let model = Model::new();
+        let model = if prefix == "step-" { with_a_guest() } else { Model::new() };
         model.log().unsynced_prefix = Some(prefix);
         assert!(fault_after_a_power_cut(&model, &run(&model), 0).is_some(), "{prefix}");
     }
@@ -93,13 +107,18 @@ fn the_model_notices_each_kind_of_sync_that_is_left_out() {
 
 #[test]
 fn each_operation_can_fail_with_an_error_for_the_caller_and_nothing_lost() {
-    let whole = Model::new();
+    fail_each_operation(Model::new);
+    fail_each_operation(with_a_guest);
+}
+
+fn fail_each_operation(new_model: fn() -> Arc<Model>) {
+    let whole = new_model();
     run(&whole);
     let operations = whole.log().operations;
     assert!(operations > 100);
     for first in 0..operations {
         for (kind, end) in [(ErrorKind::StorageFull, usize::MAX), (ErrorKind::Other, first + 1)] {
-            let model = Model::new();
+            let model = new_model();
             model.log().failing = Some((first..end, kind));
             let told = run(&model);
             let is_the_cause =

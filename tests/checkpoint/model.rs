@@ -72,7 +72,12 @@ impl Image {
     }
 
     fn change(&mut self, names: &[(&Path, Option<usize>)]) -> io::Result<()> {
-        assert!(names.iter().all(|(path, _)| path.parent() == names[0].0.parent()));
+        // Between two folders, either half of a rename may be lost.
+        if let [from, to] = names
+            && from.0.parent() != to.0.parent()
+        {
+            return self.change(&[*to]).and_then(|()| self.change(&[*from]));
+        }
         let folder = self.find(names[0].0.parent().unwrap())?;
         let Node::Folder { unsynced, .. } = &mut self.0[folder] else {
             return Err(ErrorKind::NotADirectory.into());

@@ -191,3 +191,53 @@ fn a_cast_does_not_hide_damage() {
     );
     assert_eq!(target["0"], floats(&[1.0; 300_000]));
 }
+
+#[test]
+fn keys_that_are_tuples_are_matched_by_what_they_are_and_not_by_their_order() {
+    let by_pair = |entries: [(u8, u8); 2]| {
+        Value::from(
+            treepack::Dict::from_entries(
+                entries.map(|(head, number)| (treepack::Tuple::new([0, head]), number)),
+            )
+            .unwrap(),
+        )
+    };
+    let (saved, mut target) = (by_pair([(1, 10), (2, 20)]), by_pair([(2, 0), (1, 0)]));
+    PartialRestore::new().restore_value(&saved, &mut target).unwrap();
+    assert_eq!(target, by_pair([(2, 20), (1, 10)]));
+    assert_fails(
+        PartialRestore::new().restore_value(&saved, &mut by_pair([(1, 0), (7, 0)])),
+        Mismatch,
+        "[0,7]",
+    );
+}
+
+#[test]
+fn objects_of_another_shape_and_a_restore_of_nothing_are_errors() {
+    let objects = |len: usize| Value::from(treepack::Objects::new(&[len], vec![Value::Null; len]).unwrap());
+    assert_eq!(
+        PartialRestore::new().restore_value(&objects(5), &mut objects(2)).unwrap_err().mismatches()[0].kind(),
+        Shape
+    );
+    assert_fails(
+        PartialRestore::new().select(["step"]).restore_into(&saved(), Targets::new()),
+        Mismatch,
+        "nothing of the saved",
+    );
+}
+
+#[test]
+fn a_rename_leaves_one_joint_however_the_prefixes_end() {
+    for (old, new, path) in [
+        ("m", "/", "/w"),
+        ("m.", "", "/w"),
+        ("m.", "net", "/net.w"),
+        ("m", "net/", "/net/w"),
+        ("", "a.", "/a.m.w"),
+    ] {
+        let (restore, mut buffer) = (PartialRestore::new().rename(old, new), vec![0f32]);
+        let report = restore
+            .restore_into(&Value::dict([("m.w", floats(&[1.0]))]), Targets::new().with(path, &mut buffer));
+        assert_eq!(report.unwrap().restored(), [path]);
+    }
+}

@@ -79,15 +79,17 @@ fn what_others_have_put_in_the_folder_is_never_touched() {
         (".removed-manifest.json eval tree.npz".to_owned(), vec![1])
     );
     let reader = CheckpointOptions::new().reader(&folder);
-    assert!(reader.open(Best::highest("loss")).unwrap().unwrap().skipped.is_empty());
+    assert!(
+        reader.open(Best::highest("loss")).unwrap().unwrap().skipped.iter().all(|skipped| skipped.step == 99)
+    );
 }
 
 #[test]
-fn a_step_that_was_removed_by_hand_does_not_take_the_place_of_the_best() {
+fn a_best_step_that_has_since_been_lost_does_not_take_the_place_of_the_next() {
     let folder = folder_with([]);
     let mut manager = CheckpointOptions::new().keep_best(1, Best::lowest("loss")).manager(&folder).unwrap();
     save_all(&mut manager, [1, 2]);
-    fs::remove_dir_all(folder.path().join("step-00000001")).unwrap();
+    fs::write(folder.path().join("step-00000001/manifest.json"), "").unwrap();
     save_all(&mut manager, [3]);
     assert_eq!(numbers(&folder), [2, 3]);
 }

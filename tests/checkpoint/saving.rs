@@ -107,6 +107,7 @@ fn an_error_comes_out_of_the_next_save_or_wait_or_is_reported() {
     manager.save(3, &0).unwrap();
     assert_eq!(manager.open(Pick::Latest).unwrap().unwrap().step.number(), 2);
     assert_fails(manager.wait(), Io, "saving step 3 failed");
+    assert_eq!(manager.last_durable(), Some(2));
     save_all(&mut manager, [3]);
 
     fail_once();
@@ -141,13 +142,29 @@ fn the_only_thread_of_a_pool_may_save_and_wait() {
 }
 
 #[test]
-fn opening_and_listing_read_no_tree_and_a_save_reads_only_its_own_manifest() {
+fn opening_listing_and_saving_read_no_tree() {
     let model = Model::new();
-    let keeping_all = CheckpointOptions::new().storage(model.clone());
-    save_all(&mut keeping_all.manager(FOLDER).unwrap(), 0..20);
-    let mut manager = keeping_all.manager(FOLDER).unwrap();
-    assert_eq!(manager.steps().unwrap().len(), 20);
-    assert!(std::mem::take(&mut model.log().opened).iter().all(|name| name == "manifest.json"));
-    save_all(&mut manager, [20]);
-    assert_eq!(model.log().opened, ["manifest.json"]);
+    save_all(&mut options(&model).keep_last(20).manager(FOLDER).unwrap(), 0..25);
+    assert_eq!(options(&model).manager(FOLDER).unwrap().steps().unwrap().len(), 20);
+    assert!(model.log().opened.iter().all(|name| name.ends_with("manifest.json")));
+}
+
+#[test]
+fn others_files_in_the_way_stop_no_save() {
+    let folder = folder_with([1, 2]);
+    let theirs = ["step-00000002/eval.txt", "step-00000003/sample.png", ".treepack-saving/.nfs0001"]
+        .map(|name| folder.path().join(name));
+    for file in &theirs {
+        std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
+    }
+    let mut manager = CheckpointManager::new(&folder).unwrap();
+    manager.remove(2).unwrap();
+    save_all(&mut manager, [2, 3]);
+    assert!((1..=3).all(|step| manager.open(step).unwrap().unwrap().tree == state(step)));
+    assert!(theirs.iter().all(|file| file.exists()));
+    assert_fails(
+        CheckpointManager::new(theirs[0].parent().unwrap()),
+        treepack::ErrorKind::Invalid,
+        "this is a step",
+    );
 }

@@ -2,32 +2,50 @@
 
 use crate::error::{Error, Excerpt, Result};
 use crate::path::{Step, segments, unescape};
-use crate::value::Value;
+use crate::value::{Dict, Value, json_key_name};
+use crate::write::key_text;
 
 pub(super) type Leaves<'a> = Vec<(String, &'a mut Value)>;
 
 /// An array of objects and a callable are leaves, since their parts mean nothing alone.
-pub(super) fn leaves_of(tree: &mut Value) -> Leaves<'_> {
-    fn collect<'a>(node: &'a mut Value, path: String, leaves: &mut Leaves<'a>) {
-        let mut visit = |step: Step<'_>, child| collect(child, format!("{path}{step}"), leaves);
+///
+/// In a path, a key such as a tuple goes by its position. With `spells_keys` it goes by its text instead, so
+/// that two trees are matched by the keys themselves.
+pub(super) fn leaves_of(tree: &mut Value, spells_keys: bool) -> Result<Leaves<'_>> {
+    fn collect<'a>(
+        node: &'a mut Value,
+        path: String,
+        spells_keys: bool,
+        leaves: &mut Leaves<'a>,
+    ) -> Result<()> {
+        let mut visit = |step: Step<'_>, child| collect(child, format!("{path}{step}"), spells_keys, leaves);
         match node {
             Value::Dict(_) | Value::Record(_) => {
-                node.as_dict_mut()
-                    .into_iter()
-                    .flat_map(|dict| dict.iter_mut())
-                    .for_each(|(name, child)| visit(Step::Key(name), child));
+                let (entries, keys) = node.as_dict_mut().map(Dict::parts_mut).unwrap_or_default();
+                for (position, (name, child)) in entries.iter_mut().enumerate() {
+                    let key = keys
+                        .get(position)
+                        .and_then(Option::as_ref)
+                        .filter(|key| spells_keys && json_key_name(key).is_none());
+                    let text = key.map(key_text).transpose()?;
+                    let line = text.map(|text| {
+                        String::from_utf8_lossy(&text).lines().map(str::trim).collect::<String>()
+                    });
+                    visit(Step::Key(line.as_deref().unwrap_or(name)), child)?;
+                }
+                Ok(())
             }
-            Value::List(_) | Value::Tuple(_) => {
-                (0..)
-                    .zip(node.as_items_mut().unwrap_or_default())
-                    .for_each(|(index, child)| visit(Step::Index(index), child));
+            Value::List(_) | Value::Tuple(_) => (0..)
+                .zip(node.as_items_mut().unwrap_or_default())
+                .try_for_each(|(index, child)| visit(Step::Index(index), child)),
+            leaf => {
+                leaves.push((path, leaf));
+                Ok(())
             }
-            leaf => leaves.push((path, leaf)),
         }
     }
     let mut leaves = Vec::new();
-    collect(tree, String::new(), &mut leaves);
-    leaves
+    collect(tree, String::new(), spells_keys, &mut leaves).map(|()| leaves)
 }
 
 /// The one spelling of a path that a walk of the tree would give.
@@ -46,10 +64,13 @@ pub(super) fn renamed<'a>(mut leaves: Leaves<'a>, renames: &[(String, String)]) 
         let fitting = renames.iter().zip(&mut is_used).filter(|((old, _), _)| fits(old));
         if let Some(((old, new), is_used)) = fitting.max_by_key(|((old, _), _)| old.len()) {
             *is_used = true;
-            path.replace_range(..old.len(), new);
-            if !path.is_empty() && !path.starts_with('/') {
-                *path = format!("/{}", path.strip_prefix('.').unwrap_or(path));
-            }
+            // The new prefix's own joint takes the place of the old, and the root's is a slash.
+            let rest = &path[old.strip_suffix(JOINTS).unwrap_or(old).len()..];
+            let new = if new.is_empty() && !rest.is_empty() { "/" } else { new };
+            *path = format!(
+                "{new}{}",
+                rest.strip_prefix(JOINTS).filter(|_| new.ends_with(JOINTS)).unwrap_or(rest)
+            );
         }
     }
     match renames.iter().zip(is_used).find(|(_, is_used)| !is_used) {

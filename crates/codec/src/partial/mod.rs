@@ -4,6 +4,8 @@ mod leaves;
 mod pairing;
 mod report;
 
+use std::mem::discriminant;
+
 use self::leaves::{canonical, leaves_of};
 pub use self::report::Report;
 use crate::array::Array;
@@ -92,8 +94,15 @@ impl PartialRestore {
                 )
             };
             let (Value::Array(wanted), Value::Array(array)) = (&**place, leaf) else {
-                let is_alike = std::mem::discriminant(&**place) == std::mem::discriminant(leaf);
-                return if is_alike { Ok((leaf.clone(), false)) } else { Err(misfit(DifferenceKind::Node)) };
+                return match (&**place, leaf) {
+                    (Value::Objects(wanted), Value::Objects(found)) if wanted.shape() != found.shape() => {
+                        Err(misfit(DifferenceKind::Shape))
+                    }
+                    (wanted, found) if discriminant(wanted) != discriminant(found) => {
+                        Err(misfit(DifferenceKind::Node))
+                    }
+                    _ => Ok((leaf.clone(), false)),
+                };
             };
             let cast = self.cast(array, wanted.dtype());
             let (is_cast, array) = (cast.is_some(), cast.unwrap_or_else(|| array.clone()));
@@ -104,7 +113,9 @@ impl PartialRestore {
             }
             Ok((array.with_placement(wanted.placement()).with_suitable_hint(wanted.hint()).into(), is_cast))
         };
-        let (pairs, report) = self.pair(saved, leaves_of(target), |_| true, fit)?;
+        let mut saved = saved.clone();
+        let (pairs, report) =
+            self.pair(leaves_of(&mut saved, true)?, leaves_of(target, true)?, |_| true, fit)?;
 
         let mut uploads = Vec::new();
         let (mut on_device, on_host): (Vec<_>, Vec<_>) =
@@ -143,7 +154,9 @@ impl PartialRestore {
             let cast = cast.and_then(|array| self.cast(array, target.dtype())).map(Value::Array);
             Ok((target.check(path, Some(cast.as_ref().unwrap_or(leaf)))?.clone(), cast.is_some()))
         };
-        let (pairs, report) = self.pair(saved, targets, |leaf| leaf.as_array().is_some(), fit)?;
+        let mut saved = saved.clone();
+        let (pairs, report) =
+            self.pair(leaves_of(&mut saved, false)?, targets, |leaf| leaf.as_array().is_some(), fit)?;
         let (targets, arrays): (Vec<_>, Vec<Array>) = pairs.into_iter().unzip();
         fill_targets(targets.into_iter().zip(&arrays).collect()).map(|()| report)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::leaves::{leaves_of, renamed};
+use super::leaves::{Leaves, renamed};
 use super::{PartialRestore, Report};
 use crate::error::{Error, Excerpt, Result};
 use crate::value::{Difference, DifferenceKind, Selection, Summary, Value, nothing_matches};
@@ -15,13 +15,12 @@ impl PartialRestore {
     /// it `counts`.
     pub(super) fn pair<Place, New>(
         &self,
-        saved: &Value,
+        saved: Leaves<'_>,
         places: Vec<(String, Place)>,
         counts: impl Fn(&Value) -> bool,
         fit: impl Fn(&str, &Place, &Value) -> Result<(New, bool), Difference>,
     ) -> Result<(Pairs<Place, New>, Report)> {
-        let mut saved = saved.clone();
-        let mut leaves = renamed(leaves_of(&mut saved), &self.renames)?;
+        let mut leaves = renamed(saved, &self.renames)?;
         let places = self.selected(&mut leaves, places)?;
         let mut by_path = HashMap::with_capacity(leaves.len());
         if let Some((path, _)) =
@@ -90,8 +89,8 @@ impl PartialRestore {
         }
         // With everything allowed, a wrong prefix would pass for a restore.
         let passed_over: Vec<_> = kinds.into_iter().flat_map(|(_, found)| found.clone()).collect();
-        if report.restored.is_empty() && !passed_over.is_empty() {
-            return Err(Error::listing("nothing of the saved tree fits the target:", passed_over));
+        if report.restored.is_empty() {
+            return Err(Error::listing("nothing of the saved tree fits the target", passed_over));
         }
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
 use std::thread;
 
 use treepack_codec::internal::{SnapshotMemory, lock, work_alone};
@@ -30,13 +30,13 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub fn start(writer: Arc<Mutex<Writer>>) -> Result<Self> {
+    pub fn start(writer: Writer) -> Result<Self> {
         let ((jobs, queue), (report, done)) = (channel::<Job>(), channel());
         let work = move || {
             // The other cores are the training's, and rayon's threads may all be waiting for this one.
             work_alone();
             for Job { step, tree, metrics, memory } in queue {
-                let saved = catch_unwind(AssertUnwindSafe(|| lock(&writer).save(step, &tree, metrics)));
+                let saved = catch_unwind(AssertUnwindSafe(|| writer.save(step, &tree, metrics)));
                 drop(tree);
                 let panicked =
                     |_| Err(Error::invalid(format_args!("saving step {step} failed with a panic")));

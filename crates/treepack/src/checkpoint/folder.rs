@@ -41,6 +41,11 @@ pub(super) fn step_number(name: &str) -> Option<u64> {
     name.strip_prefix("step-")?.parse().ok().filter(|&number| step_name(number) == name)
 }
 
+/// Whether a step has a file of this name.
+pub(super) fn is_of_a_step(name: &str) -> bool {
+    name == MANIFEST || name == REMOVED_MANIFEST || is_tree_file(name)
+}
+
 pub(super) fn is_missing(cause: &io::Error) -> bool {
     matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
@@ -97,13 +102,28 @@ impl Folder {
             Err(error) if error.io_error().is_none() => return Ok(State::Damaged(error)),
             Err(error) => error,
         };
-        let entries = match self.storage.list(path) {
-            Err(cause) if is_missing(&cause) => Vec::new(),
-            entries => entries.map_err(cannot("list the folder", path))?,
+        let is_damaged = match self.storage.list(path) {
+            Ok(entries) => entries.iter().all(|entry| entry.name != REMOVED_MANIFEST),
+            // The name is still there if it is a link to a step that has gone.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                self.entries()?.iter().any(|entry| !entry.is_folder && path.ends_with(&entry.name))
+            }
+            Err(cause) if is_missing(&cause) => false,
+            Err(cause) => return Err(cannot("list the folder", path)(cause)),
         };
-        let has = |is_it: fn(&str) -> bool| entries.iter().any(|entry| is_it(&entry.name));
-        let has_lost_its_manifest = has(is_tree_file) && !has(|name| name == REMOVED_MANIFEST);
-        Ok(if has_lost_its_manifest { State::Damaged(error) } else { State::Absent })
+        Ok(if is_damaged { State::Damaged(error) } else { State::Absent })
+    }
+
+    /// Unless it is there.
+    pub fn make(&self, folder: &Path) -> Result<()> {
+        match self.storage.create_folder(folder) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            made => made.map_err(cannot("make the folder", folder)),
+        }
+    }
+
+    pub fn sync(&self, folder: &Path) -> Result<()> {
+        self.storage.sync_folder(folder).map_err(cannot("sync the folder", folder))
     }
 
     /// The tree's file, with every byte checked unless the options say not to.
@@ -136,17 +156,24 @@ impl Step {
 /// For a load that was given a folder, whatever its name.
 pub(crate) fn input_of_step(path: &Path, options: &LoadOptions) -> Result<Arc<dyn Input>> {
     let folder = Folder { path: path.to_owned(), storage: Arc::new(Disk) };
-    match folder.state_at(path)? {
-        State::Whole(step) => folder.tree_input(&step, options),
-        State::Damaged(error) => Err(error),
-        State::Absent => {
-            let advice = match folder.entries()?.iter().filter_map(|entry| step_number(&entry.name)).max() {
-                Some(newest) => format!("; give one of its steps, such as {}", step_name(newest)),
-                None => String::new(),
+    let entries = folder.entries()?;
+    let state = if entries.iter().any(|entry| is_of_a_step(&entry.name)) {
+        folder.state_at(path)?
+    } else {
+        State::Absent
+    };
+    match (state, entries.iter().filter_map(|entry| step_number(&entry.name)).max()) {
+        (State::Whole(step), _) => folder.tree_input(&step, options),
+        (State::Damaged(error), _) => Err(error),
+        (State::Absent, newest) => {
+            let message = match newest {
+                Some(newest) => format!(
+                    "this is a folder of checkpoints; give one of its steps, such as {}",
+                    step_name(newest)
+                ),
+                None => "there is no checkpoint's step here".to_owned(),
             };
-            let cause = io::ErrorKind::IsADirectory.into();
-            Err(Error::io(format_args!("this is not a file or a checkpoint's step{advice}"), cause)
-                .in_file(Some(path)))
+            Err(Error::io(message, io::ErrorKind::IsADirectory.into()).in_file(Some(path)))
         }
     }
 }

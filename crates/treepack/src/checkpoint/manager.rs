@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use serde::Serialize;
@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use treepack_codec::internal::{Excerpt, SnapshotMemory, lock};
 
 use super::background::{Background, Job};
-use super::folder::{Folder, cannot, is_damage};
+use super::folder::{Folder, MANIFEST, cannot, is_damage};
+use super::manifest::is_tree_file;
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
 use super::step::Step;
@@ -26,7 +27,8 @@ const LOCK_FILE: &str = ".treepack-lock";
 pub struct CheckpointManager {
     options: CheckpointOptions,
     reader: CheckpointReader,
-    writer: Arc<Mutex<Writer>>,
+    /// For when no save is in flight.
+    writer: Writer,
     background: Background,
     idle_memory: Vec<SnapshotMemory>,
     errors: VecDeque<Error>,
@@ -54,16 +56,22 @@ impl CheckpointManager {
             ));
         }
         make_durable(&folder)?;
+        if folder.entries()?.iter().any(|entry| is_tree_file(&entry.name))
+            && folder.manifest(&folder.path.join(MANIFEST)).is_ok()
+        {
+            return Err(
+                Error::invalid("this is a step; give the folder that it is in").in_file(Some(&folder.path))
+            );
+        }
         let _lock = options.locks.then(|| take_lock(&folder)).transpose()?;
-        let mut writer = Writer {
+        folder.tidy()?;
+        let writer = Writer {
             folder,
             options: options.save.clone(),
             retention: options.retention.clone(),
-            known: BTreeMap::new(),
+            last_durable: Arc::default(),
         };
-        writer.clear_staging()?;
-        writer.tidy()?;
-        let (highest, writer) = (reader.numbers()?.pop(), Arc::new(Mutex::new(writer)));
+        let highest = reader.numbers()?.pop();
         let background = Background::start(writer.clone())?;
         Ok(Self {
             options,
@@ -99,7 +107,7 @@ impl CheckpointManager {
             .map_err(|error| self.in_folder(error))?;
         let Some(others) = self.options.saves_in_flight.checked_sub(1) else {
             self.highest = Some(step);
-            return lock(&self.writer).save(step, state, metrics);
+            return self.writer.save(step, state, metrics);
         };
         self.collect(others);
         let mut memory = self.idle_memory.pop().unwrap_or_default();
@@ -112,12 +120,19 @@ impl CheckpointManager {
         self.errors.pop_front().map_or(Ok(()), Err)
     }
 
-    /// Waits for every save so far. If none has failed since the last error, they are all durable.
+    /// Waits for every save so far. Each of them is then durable, or has an error.
     ///
-    /// If several have failed, each call returns one error.
+    /// An error is returned once, by this or by a `save`. If several saves have failed, each call returns one.
     pub fn wait(&mut self) -> Result<()> {
         self.collect(0);
         self.errors.pop_front().map_or(Ok(()), Err)
+    }
+
+    /// The last step that this manager has made durable. It does not wait.
+    ///
+    /// After an error, `wait` and then this tell which saves have succeeded.
+    pub fn last_durable(&self) -> Option<u64> {
+        *lock(&self.writer.last_durable)
     }
 
     /// As for a [reader](CheckpointReader::steps). It does not wait, so saves in flight are not among them.
@@ -140,16 +155,14 @@ impl CheckpointManager {
     /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
     pub fn remove(&mut self, step: u64) -> Result<()> {
         self.collect(0);
-        let mut writer = lock(&self.writer);
-        writer.tidy()?;
-        if !writer.known.contains_key(&step) {
-            return Err(
-                self.in_folder(Error::mismatch(format_args!("there is no step {step} that can be removed")))
-            );
+        if self.writer.folder.tidy()?.iter().all(|own| own.number() != step) {
+            let message =
+                format!("there is no step {step} to remove, or it is a link or its manifest is damaged");
+            return Err(self.in_folder(Error::mismatch(message)));
         }
         for other in self.reader.numbers()?.into_iter().rev().filter(|&other| other != step) {
             if self.is_good(other)? == Some(true) {
-                return writer.remove(step);
+                return self.writer.folder.remove(step);
             }
         }
         Err(self.in_folder(Error::invalid(format_args!("no good step would be left without step {step}"))))
@@ -162,7 +175,7 @@ impl CheckpointManager {
         self.collect(0);
         let mut restored = read(&self.reader)?;
         for skipped in restored.iter_mut().flat_map(|restored| &mut restored.skipped) {
-            skipped.path = lock(&self.writer).set_aside(skipped.step)?;
+            skipped.path = self.writer.folder.set_aside(skipped.step)?;
         }
         Ok(restored)
     }
@@ -204,12 +217,11 @@ impl CheckpointManager {
                 None => {}
             }
         }
-        let mut writer = lock(&self.writer);
         for number in damaged {
-            let path = writer.set_aside(number)?;
+            let path = self.writer.folder.set_aside(number)?;
             tracing::warn!(step = number, path = %path.display(), "set a damaged step aside");
         }
-        writer.tidy()
+        self.writer.folder.tidy().map(drop)
     }
 
     /// `None` if there is no such step.
@@ -227,8 +239,8 @@ impl CheckpointManager {
 }
 
 /// Syncs the whole way to the folder even if it is there, since whoever made it may not have.
-fn make_durable(Folder { path, storage }: &Folder) -> Result<()> {
-    use io::ErrorKind::{AlreadyExists, NotFound, PermissionDenied, ReadOnlyFilesystem};
+fn make_durable(whole @ Folder { path, storage }: &Folder) -> Result<()> {
+    use io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
     let mut absent = Vec::new();
     for folder in path.ancestors() {
         match storage.list(folder) {
@@ -239,12 +251,7 @@ fn make_durable(Folder { path, storage }: &Folder) -> Result<()> {
             _ => break,
         }
     }
-    for folder in absent.into_iter().rev() {
-        let made = storage
-            .create_folder(folder)
-            .or_else(|cause| if cause.kind() == AlreadyExists { Ok(()) } else { Err(cause) });
-        made.map_err(cannot("make the folder", folder))?;
-    }
+    absent.into_iter().rev().try_for_each(|absent| whole.make(absent))?;
     path.ancestors().try_for_each(|folder| match storage.sync_folder(folder) {
         Err(cause) if matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
         synced => synced.map_err(cannot("sync the folder", folder)),

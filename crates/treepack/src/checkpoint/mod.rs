@@ -6,6 +6,7 @@ mod manager;
 mod manifest;
 mod options;
 mod reader;
+mod removal;
 mod retention;
 mod step;
 mod writer;

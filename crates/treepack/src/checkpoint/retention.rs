@@ -44,15 +44,14 @@ pub(super) struct Retention {
 }
 
 impl Retention {
-    /// Of `steps`, which are in order, the numbers of those to remove. The newest is never among them.
-    pub fn expired(&self, steps: &[&Step]) -> Vec<u64> {
-        if self.last.is_none() && self.best.is_empty() && self.every.is_none() {
-            return Vec::new();
-        }
-        let best = self
-            .best
-            .iter()
-            .flat_map(|(count, best)| best.rank(steps.iter().copied()).into_iter().take(*count));
+    pub fn keeps_all(&self) -> bool {
+        self.last.is_none() && self.best.is_empty() && self.every.is_none()
+    }
+
+    /// Of `steps`, which are in order, the numbers of those that no rule keeps. The newest is never among them.
+    pub fn expired(&self, steps: &[Step]) -> Vec<u64> {
+        let best =
+            self.best.iter().flat_map(|(count, best)| best.rank(steps.iter()).into_iter().take(*count));
         let best: HashSet<_> = best.collect();
         let is_kept = |step: &Step| {
             // One from before a rule was made cannot be judged by it.
@@ -62,6 +61,6 @@ impl Retention {
                 || self.every.is_some_and(|every| step.number().is_multiple_of(every))
         };
         let older = &steps[..steps.len().saturating_sub(self.last.unwrap_or(0).max(1))];
-        older.iter().filter(|step| !is_kept(step)).map(|step| step.number()).collect()
+        older.iter().filter(|step| !is_kept(step)).map(Step::number).collect()
     }
 }
