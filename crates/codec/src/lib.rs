@@ -53,11 +53,11 @@ pub mod internal {
     pub use crate::path::{Printable, Step, child_path};
     pub use crate::progress::ProgressFn;
     pub use crate::read::{
-        Binary, Container, Document, Entry, Found, Input, ReadSettings, Utf16Reader, refused,
+        Binary, Container, Document, Entry, Found, Input, ReadSettings, Utf16Reader, changed, refused,
     };
     pub use crate::remote::{Destination, Destinations, Frozen, Remote, RemoteMut, Resident, Slot};
     pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, SnapshotMemory, lend, receive};
-    pub use crate::value::nothing_matches;
+    pub use crate::value::{DICT_CLASS, ORDERED_DICT_CLASS, nothing_matches};
     pub use crate::write::{
         Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,
         write_document,

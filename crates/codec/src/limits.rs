@@ -1,5 +1,6 @@
 //! The bounds on what a file may ask of its reader.
 
+use crate::dtype::DType;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Bounds that stop a bad file from exhausting the stack or the memory.
@@ -88,6 +89,14 @@ impl Limits {
         let message =
             format!("the dtype pads the strings with {bytes} bytes; set a limit of bytes to allow that");
         Err(Error::new(ErrorKind::Limit, message))
+    }
+
+    /// What every writer checks, so that an array that is saved can be loaded.
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_array(&self, dtype: &DType, shape: &[usize]) -> Result<()> {
+        self.check_dimensions(shape.len())?;
+        dtype.check_limits(self, 0)
     }
 
     #[doc(hidden)]

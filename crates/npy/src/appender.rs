@@ -42,8 +42,7 @@ impl Appender {
         let header = Header::new(dtype, [&[0], row_shape].concat(), false);
         let bytes = header.to_bytes()?;
         check_layout(&header.dtype, &header.shape, 0)?;
-        settings.limits.check_dimensions(header.shape.len())?;
-        header.dtype.check_limits(&settings.limits, 0)?;
+        settings.limits.check_array(&header.dtype, &header.shape)?;
         let mut publication = Publication::begin(path, sync)?;
         if !publication.can_go_back() {
             let message = "appending rewrites the header at the end, so it needs a file and not a stream";

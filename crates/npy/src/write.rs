@@ -80,8 +80,7 @@ pub(crate) fn with_array<A: ToNpy + ?Sized, R>(
 fn only_array<'a>(tree: &'a Value, settings: &WriteSettings) -> Result<&'a Array> {
     let advice = match tree {
         Value::Array(array) => {
-            settings.limits.check_dimensions(array.shape().len())?;
-            return array.dtype().check_limits(&settings.limits, 0).map(|()| array);
+            return settings.limits.check_array(array.dtype(), array.shape()).map(|()| array);
         }
         // What ndarray's own serde writes.
         _ if tree.get("dim").and(tree.get("data")).is_some() => "save an ndarray with `treepack::npy::save`",

@@ -16,7 +16,8 @@ mod span;
 mod torch;
 mod write;
 
-use treepack_codec::{Result, Value};
+use treepack_codec::internal::{DICT_CLASS, ORDERED_DICT_CLASS};
+use treepack_codec::{Error, ErrorKind, Result, Value};
 use treepack_store::Region;
 
 pub use crate::expansion::Expansion;
@@ -42,5 +43,7 @@ const OBJECT_HINT: &str = "object";
 const STATE_HINT: &str = "state";
 /// On a tuple with a class: its one item is an array, which is viewed as that subclass.
 const VIEW_HINT: &str = "view";
-const DICT: &str = "builtins.dict";
-const ORDERED_DICT: &str = "collections.OrderedDict";
+
+fn unsupported(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, message)
+}

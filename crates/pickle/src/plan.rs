@@ -6,7 +6,7 @@ use std::rc::Rc;
 use treepack_codec::internal::{key_text, refused};
 use treepack_codec::{Array, Callable, Dict, Limits, Objects, Record, Result, Tuple, Value};
 
-use crate::DICT;
+use crate::DICT_CLASS;
 use crate::expansion::{NODE_BYTES, Size};
 
 #[derive(Clone)]
@@ -150,7 +150,7 @@ impl Branch {
                 spelled.sort_by(|a, b| a.0.cmp(&b.0));
                 Tuple::new(spelled.into_iter().map(|(_, item)| item)).with_hint(hint).into()
             }
-            Kind::Dict => self.dict_or_pairs(DICT, children, Value::Dict)?,
+            Kind::Dict => self.dict_or_pairs(DICT_CLASS, children, Value::Dict)?,
             Kind::Record(class, hint) => self.dict_or_pairs(class, children, |fields| {
                 hint.iter().copied().fold(Record::new(class, fields), Record::with_hint).into()
             })?,

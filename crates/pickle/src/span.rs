@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use treepack_codec::internal::Source;
+use treepack_codec::internal::{Source, changed};
 use treepack_codec::{Array, DType, Error, Result};
 use treepack_store::Region;
 
@@ -172,7 +172,7 @@ impl Source for Decoded {
             let ((from, start), (_, end)) = (self.starts[next - 1], self.starts[next]);
             let (bytes, _) = self.chunk(from)?;
             if bytes.len() != end - start {
-                return Err(Error::malformed("the file was changed in place while it was open"));
+                return Err(changed());
             }
             let part = out.split_off_mut(..out.len().min(end - offset)).unwrap_or_default();
             part.copy_from_slice(&bytes[offset - start..][..part.len()]);

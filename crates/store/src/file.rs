@@ -65,9 +65,7 @@ pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>, limits: &Limits
         return read_stream(&mut &file, vet, limits);
     }
     let input = FileInput { file, size: metadata.len() };
-    let head = &mut [0; HEAD_LEN][..input.size.min(HEAD_LEN as u64) as usize];
-    input.read_at(0, head)?;
-    if !is_wrapped(head) {
+    if !is_wrapped(input.head(&mut [0; HEAD_LEN])?) {
         return input.perhaps_mapped(mapping);
     }
     io::Seek::rewind(&mut &input.file).map_err(cannot_open)?;

@@ -135,8 +135,8 @@ impl LoadOptions {
 }
 
 fn detect(input: &dyn Input, file: Option<&Path>) -> Result<Option<Binary>> {
-    let head = &mut [0; Binary::HEAD_LEN][..input.size().min(Binary::HEAD_LEN as u64) as usize];
-    input.read_at(0, head)?;
+    let mut head = [0; Binary::HEAD_LEN];
+    let head = input.head(&mut head)?;
     let binary = Binary::detect(head);
     if binary != Some(Binary::PerhapsPickle) {
         return Ok(binary);

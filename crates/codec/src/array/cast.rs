@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::source::needs_one_thread;
 use super::{Array, Data, Shape, Source, byte_len, verify_all};
 use crate::dtype::{DType, DTypeKind, Number, Numeric};
 use crate::error::{Error, Result};
@@ -70,8 +71,7 @@ impl Source for Cast {
     }
 
     fn sequential_step(&self) -> Option<usize> {
-        let source = self.array.source();
-        (source.remote().is_some() || source.sequential_step().is_some()).then_some(HUGE_PAGE)
+        needs_one_thread(self.array.source()).then_some(HUGE_PAGE)
     }
 
     fn has_checksum(&self) -> bool {

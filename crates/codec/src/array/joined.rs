@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::source::needs_one_thread;
 use super::{Array, Source};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -15,8 +16,7 @@ pub fn joined(dtype: DType, shape: &[usize], ranges: Vec<(Array, Range<usize>)>)
         Span { array, start: range.start, within_whole: len - range.len()..len }
     };
     let spans: Vec<_> = ranges.into_iter().map(place).collect();
-    let is_sequential = |source: &dyn Source| source.remote().is_some() || source.sequential_step().is_some();
-    let is_sequential = spans.iter().any(|span| is_sequential(span.array.source()));
+    let is_sequential = spans.iter().any(|span| needs_one_thread(span.array.source()));
     Array::from_source(dtype, shape, Joined { spans, len, is_sequential })
 }
 

@@ -97,11 +97,13 @@ pub(crate) fn with_bytes<R>(
     }
 }
 
-/// How many of `bytes` the threads may share. None, if a source is sequential, or is on a device: only the
-/// calling thread calls its driver.
+/// Whether `source` is sequential, or is on a device: only the calling thread calls its driver.
+pub(super) fn needs_one_thread(source: &dyn Source) -> bool {
+    source.remote().is_some() || source.sequential_step().is_some()
+}
+
+/// How many of `bytes` the threads may share. None, if a source needs one thread.
 pub(crate) fn shareable<'a>(bytes: usize, sources: impl IntoIterator<Item = &'a dyn Source>) -> usize {
-    let needs_one_thread =
-        |source: &dyn Source| source.remote().is_some() || source.sequential_step().is_some();
     if sources.into_iter().any(needs_one_thread) { 0 } else { bytes }
 }
 

@@ -222,8 +222,7 @@ impl DType {
     }
 
     /// Checks the nesting and the subarray shapes, below `ancestors` enclosing dtypes.
-    #[doc(hidden)]
-    pub fn check_limits(&self, limits: &Limits, ancestors: usize) -> Result<()> {
+    pub(crate) fn check_limits(&self, limits: &Limits, ancestors: usize) -> Result<()> {
         if let Some(fields) = self.fields() {
             limits.check_depth(ancestors)?;
             fields.iter().try_for_each(|field| field.dtype().check_limits(limits, ancestors + 1))?;

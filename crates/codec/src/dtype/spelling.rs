@@ -147,8 +147,7 @@ pub(super) fn expand_shorthand(text: &str) -> Result<Option<Literal>> {
 
 impl DType {
     /// Whether `literal` spells NumPy's `object`.
-    #[doc(hidden)]
-    pub fn is_object(literal: &Literal) -> bool {
+    pub(crate) fn is_object(literal: &Literal) -> bool {
         matches!(literal, Literal::Text(text) if holds_pointers(text))
     }
 

@@ -10,6 +10,13 @@ pub trait Input: Send + Sync {
     /// Fills `out`, or fails.
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()>;
 
+    /// The first bytes: as many as fit in `out`, or all there are.
+    fn head<'a>(&self, out: &'a mut [u8]) -> Result<&'a [u8]> {
+        let len = self.size().min(out.len() as u64) as usize;
+        self.read_at(0, &mut out[..len])?;
+        Ok(&out[..len])
+    }
+
     /// All the bytes, if they are mapped.
     fn mapped(&self) -> Option<&[u8]> {
         None

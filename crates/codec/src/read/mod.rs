@@ -28,6 +28,7 @@ pub(crate) use self::members::first_need;
 pub use self::placed::{Found, refused};
 pub use self::sniff::Binary;
 use self::stored::Origin;
+pub use self::stored::changed;
 use self::tree::Parser;
 pub use self::utf16::Utf16Reader;
 use crate::borrow::lease;

@@ -97,6 +97,7 @@ impl Source for Stored {
     }
 }
 
-pub(super) fn changed() -> Error {
+/// The one error for data that is no longer where it was found.
+pub fn changed() -> Error {
     Error::malformed("the file was changed in place while it was open")
 }

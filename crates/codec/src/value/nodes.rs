@@ -6,8 +6,10 @@ use super::{Dict, Value};
 use crate::array::{Shape, ShapeText, element_count};
 use crate::error::{Error, Result};
 
-pub(crate) const DICT_CLASS: &str = "builtins.dict";
-pub(crate) const ORDERED_DICT_CLASS: &str = "collections.OrderedDict";
+/// The class of Python's `dict`.
+pub const DICT_CLASS: &str = "builtins.dict";
+/// The class of Python's `OrderedDict`.
+pub const ORDERED_DICT_CLASS: &str = "collections.OrderedDict";
 
 /// The name, in paths, of a callable's one child.
 pub(crate) const CALLABLE_STATE: &str = "state";

@@ -74,8 +74,7 @@ fn collect<'a, N: Naming>(
     arrays: &mut Vec<(String, &'a Array)>,
 ) -> Result<()> {
     if let Value::Array(array) = node {
-        limits.check_dimensions(array.shape().len())?;
-        array.dtype().check_limits(limits, 0)?;
+        limits.check_array(array.dtype(), array.shape())?;
         arrays.push((if depth == 0 { "data".to_owned() } else { name.clone() }, array));
     }
     let parent_len = name.len();

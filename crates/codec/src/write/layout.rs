@@ -187,8 +187,7 @@ impl<'a> Layout<'a> {
     }
 
     fn array(&mut self, array: &'a Array) -> Result<()> {
-        self.limits.check_dimensions(array.shape().len())?;
-        array.dtype().check_limits(&self.limits, 0)?;
+        self.limits.check_array(array.dtype(), array.shape())?;
         self.array_bytes = self.array_bytes.saturating_add(array.byte_len() as u64);
         if self.style == Style::Jaxns {
             return self.jaxns_array(array);

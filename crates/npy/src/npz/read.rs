@@ -56,7 +56,7 @@ impl Npz {
         content.read_at(0, &mut head)?;
         if !head.starts_with(MAGIC) {
             return Ok(Entry::Array(Found {
-                stored: as_bytes(content)?.with_hint("bytes")?,
+                stored: content.to_byte_array()?.with_hint("bytes")?,
                 is_fortran: false,
             }));
         }
@@ -72,10 +72,6 @@ impl Npz {
         let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), data)?;
         Ok(Entry::Array(Found { stored, is_fortran: header.is_fortran }))
     }
-}
-
-fn as_bytes(content: &Content) -> Result<Array> {
-    Array::from_source(DType::UINT8, &[content.len()], content.part(0..content.len()))
 }
 
 impl Container for Npz {
@@ -97,7 +93,7 @@ impl Container for Npz {
             self.limits.check_bytes(content.len())?;
             // Checked first, so that a size that the data does not bear out allocates nothing.
             content.verify()?;
-            as_bytes(&content)?.into_bytes()
+            content.to_byte_array()?.into_bytes()
         };
         self.structure
             .map(read)

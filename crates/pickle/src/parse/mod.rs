@@ -5,13 +5,14 @@ mod cursor;
 
 use std::collections::HashMap;
 
-use treepack_codec::{Error, ErrorKind, Result};
+use treepack_codec::{Error, Result};
 use treepack_store::Region;
 
 use self::cursor::Cursor;
 use crate::expansion::{Expansion, NODE_BYTES};
 use crate::graph::{Call, Graph, Id, Node};
 use crate::opcodes::*;
+use crate::unsupported;
 
 /// How many opcodes run between looks at the limit of bytes.
 const CHECK_EVERY: u64 = 1024;
@@ -49,10 +50,6 @@ struct Machine<'a> {
     protocol: u64,
     /// The bytes that are left in the file.
     skipped: usize,
-}
-
-fn unsupported(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unsupported, message)
 }
 
 impl Machine<'_> {

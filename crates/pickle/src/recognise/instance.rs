@@ -7,7 +7,7 @@ use treepack_codec::Result;
 use super::{Planner, misshapen};
 use crate::graph::{Call, Graph, Id, Node};
 use crate::plan::{Kind, Plan};
-use crate::{OBJECT_HINT, ORDERED_DICT, STATE_HINT, fields};
+use crate::{OBJECT_HINT, ORDERED_DICT_CLASS, STATE_HINT, fields};
 
 /// A call, whichever way its protocol spells it. Those of the lists that are a dict's have keys and values.
 struct Instance {
@@ -126,7 +126,7 @@ impl Graph<'_> {
     /// What an instance is, and its children, if it needs none of the fields such as `__args__`.
     fn simple_form(&self, instance: &Instance, class: Rc<str>) -> Option<(Kind, Vec<Id>)> {
         let Instance { args, kwargs, items, entries, attributes, state, is_new, .. } = instance;
-        if &*class == ORDERED_DICT {
+        if &*class == ORDERED_DICT_CLASS {
             // A state dict of torch has its modules' versions as an attribute.
             let has_no_attributes =
                 attributes.iter().flatten().step_by(2).all(|&name| self.text(name) == Some("_metadata"));
@@ -175,7 +175,7 @@ impl Planner<'_, '_> {
         let mut children = Vec::new();
         let Instance { args, kwargs, items, entries, attributes, state, is_new, .. } = instance;
         // An empty `__args__` says that the class is called, and an empty `__kwargs__` that only its `__new__` is.
-        let is_called = !is_new && !matches!(&*class, "types.SimpleNamespace" | ORDERED_DICT);
+        let is_called = !is_new && !matches!(&*class, "types.SimpleNamespace" | ORDERED_DICT_CLASS);
         let has_new_args = is_new && !args.is_empty();
         for (name, kind, ids, is_needed) in [
             (fields::ARGS, Kind::Tuple(None, None), args, is_called),

@@ -11,13 +11,14 @@ mod tensor;
 use std::collections::HashMap;
 
 use treepack_codec::internal::refused;
-use treepack_codec::{Array, Error, ErrorKind, Result, Value};
+use treepack_codec::{Array, Error, Result, Value};
 
 use self::dtype::Elements;
 use crate::expansion::NODE_BYTES;
 use crate::graph::{Graph, Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::torch::Storages;
+use crate::unsupported;
 
 /// The first pickle of a file that `torch.save` wrote before version 1.6 is just this number.
 const OLD_TORCH_MARK: u128 = 0x1950_a86a_20f9_469c_fc6c;
@@ -43,10 +44,6 @@ struct Planner<'a, 'b> {
     bytes: HashMap<Id, Array>,
     dtypes: HashMap<Id, Elements>,
     nesting: usize,
-}
-
-fn unsupported(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// For a call that is known by its name, with arguments that its library never writes.

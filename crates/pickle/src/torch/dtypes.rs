@@ -1,7 +1,9 @@
 //! torch's names for dtypes. Each comes with its size, since some are unknown to the dtype model.
 
 use treepack_codec::internal::Excerpt;
-use treepack_codec::{DType, Error, ErrorKind, Result};
+use treepack_codec::{DType, Error, Result};
+
+use crate::unsupported;
 
 /// From a name such as `bfloat16`.
 pub(crate) fn dtype_named(name: &str) -> Result<(DType, usize)> {
@@ -36,5 +38,5 @@ pub(crate) fn dtype_of_storage(class: &str) -> Result<(DType, usize)> {
 }
 
 fn unknown(what: &str, name: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format_args!("torch's {what} {} cannot be read", Excerpt(name)))
+    unsupported(format_args!("torch's {what} {} cannot be read", Excerpt(name)))
 }

@@ -6,12 +6,13 @@ mod storage;
 use std::collections::HashMap;
 
 use treepack_codec::internal::{Excerpt, ReadSettings, Source};
-use treepack_codec::{Error, ErrorKind, Result, Value};
+use treepack_codec::{Error, Result, Value};
 use treepack_store::zip::{Archive, Member};
 
 pub(crate) use self::dtypes::{dtype_named, dtype_of_storage};
 pub(crate) use self::storage::{Signs, Storage};
 use crate::expansion::Expansion;
+use crate::unsupported;
 
 /// The tree of the archive whose members are in `folder`. Its tensors stay unread.
 pub fn read_torch(archive: &Archive, folder: &str, settings: &ReadSettings) -> Result<Value> {
@@ -20,7 +21,7 @@ pub fn read_torch(archive: &Archive, folder: &str, settings: &ReadSettings) -> R
     if storages.member("constants.pkl").is_ok() {
         let message =
             "this is a TorchScript program; load it in Python, and save its `state_dict()` with `torch.save`";
-        return Err(Error::new(ErrorKind::Unsupported, message));
+        return Err(unsupported(message));
     }
     let member = storages.member("data.pkl")?;
     // torch can be told to write 0 for every checksum.

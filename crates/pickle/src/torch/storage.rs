@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use treepack_codec::internal::{Source, View, c_strides};
-use treepack_codec::{Array, DType, DTypeKind, Error, ErrorKind, Result};
+use treepack_codec::{Array, DType, DTypeKind, Result};
 use treepack_store::zip::Content;
+
+use crate::unsupported;
 
 #[derive(Clone)]
 pub(crate) struct Storage {
@@ -30,7 +32,7 @@ pub(crate) struct Signs {
 
 impl Storage {
     pub fn new(content: Content, has_checksum: bool, is_big_endian: bool) -> Result<Self> {
-        let bytes = Array::from_source(DType::UINT8, &[content.len()], content.part(0..content.len()))?;
+        let bytes = content.to_byte_array()?;
         let checked = has_checksum.then(|| Arc::new(Checked { content, has_passed: AtomicBool::new(false) }));
         Ok(Self { bytes, checked, is_big_endian })
     }
@@ -64,10 +66,7 @@ impl Signs {
             _ if !self.is_negated => return Ok(Vec::new()),
             DTypeKind::Float if dtype.item_size() > Some(1) => vec![true],
             _ => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    format_args!("a negated view of {dtype} cannot be read"),
-                ));
+                return Err(unsupported(format_args!("a negated view of {dtype} cannot be read")));
             }
         };
         let len = dtype.item_size().unwrap_or_default() / flips.len();

@@ -1,16 +1,16 @@
 //! Arrays, in the forms that NumPy 1.26, NumPy 2 and JAX all load.
 
-use treepack_codec::{Array, DType, DTypeKind, Error, ErrorKind, Field, Objects, Placement, Result};
+use treepack_codec::{Array, DType, DTypeKind, Field, Objects, Placement, Result};
 
 use super::Pickler;
 use crate::opcodes::*;
+use crate::unsupported;
 
 pub(super) const NDARRAY: &str = "numpy.ndarray";
 
 impl Pickler {
     pub(super) fn array(&mut self, array: &Array) -> Result<()> {
-        self.limits.check_dimensions(array.shape().len())?;
-        array.dtype().check_limits(&self.limits, 0)?;
+        self.limits.check_array(array.dtype(), array.shape())?;
         let hint = array.hint().unwrap_or_default();
         match (hint, hint.strip_prefix("prng:"), array.placement()) {
             ("bytes" | "pickle", ..) => self.data(array),
@@ -107,10 +107,7 @@ impl Pickler {
                 self.emit(&[TUPLE2]);
             }
             (.., DTypeKind::Unknown) => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    format_args!("a pickle cannot hold the unknown dtype {dtype}"),
-                ));
+                return Err(unsupported(format_args!("a pickle cannot hold the unknown dtype {dtype}")));
             }
             _ if is_of_ml_dtypes(dtype) => self.global(&format!("ml_dtypes.{dtype}"))?,
             _ => self.text(&dtype.to_string()),

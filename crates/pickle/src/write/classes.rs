@@ -6,7 +6,7 @@ use treepack_codec::{Callable, Dict, Error, Record, Result, Tuple, Value};
 use super::Pickler;
 use super::keys::Distinct;
 use crate::opcodes::*;
-use crate::{DICT, OBJECT_HINT, ORDERED_DICT, STATE_HINT, VIEW_HINT, fields};
+use crate::{DICT_CLASS, OBJECT_HINT, ORDERED_DICT_CLASS, STATE_HINT, VIEW_HINT, fields};
 
 impl Pickler {
     pub(super) fn tuple(&mut self, tuple: &Tuple) -> Result<()> {
@@ -54,7 +54,7 @@ impl Pickler {
         if record.hint() == Some(OBJECT_HINT) {
             return self.object(class, fields);
         }
-        if class == ORDERED_DICT {
+        if class == ORDERED_DICT_CLASS {
             self.global(class)?;
             self.emit(&[EMPTY_TUPLE, REDUCE]);
             return self.entries(fields, |_| true);
@@ -95,7 +95,7 @@ impl Pickler {
         let object = self.remember();
         match items {
             Some(Value::Dict(entries)) => self.entries(entries, |_| true),
-            Some(Value::Tuple(dict)) if dict.class() == Some(DICT) => self.pairs(dict),
+            Some(Value::Tuple(dict)) if dict.class() == Some(DICT_CLASS) => self.pairs(dict),
             Some(items) => items_of(items).and_then(|items| self.items(items, APPENDS)),
             None => Ok(()),
         }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use crc32fast::Hasher;
 use treepack_codec::internal::{Source, check_crc, lock};
-use treepack_codec::{Error, Limits, Result};
+use treepack_codec::{Array, DType, Error, Limits, Result};
 
 use super::inflate::Inflater;
 use crate::region::Region;
@@ -35,6 +35,11 @@ impl Content {
     /// A range of the member, which the caller has checked is inside it.
     pub fn part(&self, range: Range<usize>) -> Self {
         Self { region: self.region.clone(), range, inflaters: Mutex::default(), ..*self }
+    }
+
+    /// The whole member as an unread array of bytes.
+    pub fn to_byte_array(&self) -> Result<Array> {
+        Array::from_source(DType::UINT8, &[self.len()], self.part(0..self.len()))
     }
 
     /// Reads the whole member and checks it.

@@ -62,7 +62,18 @@ pub(super) fn cannot(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Err
 
 impl Folder {
     pub fn entries(&self) -> Result<Vec<FolderEntry>> {
-        self.storage.list(&self.path).map_err(cannot("list the folder", &self.path))
+        self.list(&self.path)
+    }
+
+    pub fn list(&self, folder: &Path) -> Result<Vec<FolderEntry>> {
+        self.storage.list(folder).map_err(cannot("list the folder", folder))
+    }
+
+    pub fn list_unless_missing(&self, folder: &Path) -> Result<Option<Vec<FolderEntry>>> {
+        match self.list(folder) {
+            Err(error) if error.io_error().is_some_and(is_missing) => Ok(None),
+            entries => entries.map(Some),
+        }
     }
 
     pub fn step_path(&self, number: u64) -> PathBuf {

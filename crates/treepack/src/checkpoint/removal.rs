@@ -43,10 +43,7 @@ impl Folder {
 
     /// Removes a hidden folder of ours. It stays if someone else has put a file in it.
     pub fn clear(&self, folder: &Path) -> Result<()> {
-        let entries = match self.storage.list(folder) {
-            Err(cause) if is_missing(&cause) => return Ok(()),
-            entries => entries.map_err(cannot("list the folder", folder))?,
-        };
+        let Some(entries) = self.list_unless_missing(folder)? else { return Ok(()) };
         let (ours, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| is_of_a_step(&entry.name));
         ours.iter().try_for_each(|entry| self.remove_file(&folder.join(&entry.name)))?;
         if others.is_empty() {
@@ -71,7 +68,7 @@ impl Folder {
             Err(error) if is_damage(&error) => return Ok(()),
             manifest => manifest?.tree.name,
         };
-        let entries = self.storage.list(&path).map_err(cannot("list the folder", &path))?;
+        let entries = self.list(&path)?;
         if entries.iter().all(|entry| entry.name == tree || entry.name == REMOVED_MANIFEST) {
             let hidden = self.path.join(format!("{REMOVING_PREFIX}{number}"));
             self.storage.rename(&path, &hidden).map_err(cannot("remove", &path))?;
@@ -91,10 +88,7 @@ impl Folder {
     /// Moves a damaged step out of the way, and returns where it is. One that has only others' files stays.
     pub fn set_aside(&self, number: u64) -> Result<PathBuf> {
         let (from, base) = (self.step_path(number), format!("{SET_ASIDE_PREFIX}{}", step_name(number)));
-        let inside = match self.storage.list(&from) {
-            Err(cause) if is_missing(&cause) => Vec::new(),
-            inside => inside.map_err(cannot("list the folder", &from))?,
-        };
+        let inside = self.list_unless_missing(&from)?.unwrap_or_default();
         if !inside.is_empty() && !inside.iter().any(|entry| is_of_a_step(&entry.name)) {
             return Ok(from);
         }

@@ -98,7 +98,7 @@ impl Writer {
     /// is being removed.
     fn move_in(&self, staging: &Path, destination: &Path, tree: &str) -> Result<()> {
         let storage = &self.folder.storage;
-        let entries = storage.list(destination).map_err(cannot("list the folder", destination))?;
+        let entries = self.folder.list(destination)?;
         if let Some(taken) = entries.iter().find(|entry| entry.name == MANIFEST || entry.name == tree) {
             return Err(cannot("put the step's file there", &destination.join(&taken.name))(
                 AlreadyExists.into(),

@@ -31,7 +31,7 @@ impl Header {
     /// The header and its size. Its tensors cover the rest of the input exactly.
     pub fn read(input: &dyn Input, limits: &Limits) -> Result<(Self, u64)> {
         let mut head = [0; Binary::HEAD_LEN];
-        input.read_at(0, &mut head[..input.size().min(Binary::HEAD_LEN as u64) as usize])?;
+        input.head(&mut head)?;
         let (Some(Binary::Safetensors), [len @ .., _]) = (Binary::detect(&head), head) else {
             return Err(Error::malformed("this is not a safetensors file"));
         };
