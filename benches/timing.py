@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
@@ -10,3 +12,8 @@ def seconds(work: Callable[[], object]) -> float:
     elapsed = time.perf_counter() - start
     del result
     return elapsed
+
+
+def wake_free_memory(nbytes: int) -> None:
+    """A virtual machine may have handed its idle pages back, and who met them first would be luck."""
+    np.ones(nbytes, np.uint8)

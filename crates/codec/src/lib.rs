@@ -49,15 +49,17 @@ pub mod internal {
     pub use crate::borrow::lease;
     pub use crate::dtype::Literal;
     pub use crate::error::Excerpt;
-    pub use crate::parallel::{in_order, lock, work_alone};
+    pub use crate::memory::advise_huge_pages;
+    pub use crate::parallel::{check_interrupt, in_order, lock, with_interrupt, work_alone};
     pub use crate::path::{Printable, Step, child_path};
     pub use crate::progress::ProgressFn;
     pub use crate::read::{
         Binary, Container, Document, Entry, Found, Input, ReadSettings, Utf16Reader, changed, refused,
     };
     pub use crate::remote::{Destination, Destinations, Frozen, Remote, RemoteMut, Resident, Slot};
+    pub use crate::restore::fill_targets;
     pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, SnapshotMemory, lend, receive};
-    pub use crate::value::{DICT_CLASS, ORDERED_DICT_CLASS, nothing_matches};
+    pub use crate::value::{DICT_CLASS, ORDERED_DICT_CLASS, is_selected, nothing_matches};
     pub use crate::write::{
         Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,
         write_document,

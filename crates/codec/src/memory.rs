@@ -78,6 +78,12 @@ impl Buffer {
     }
 }
 
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut()
+    }
+}
+
 #[inline(always)]
 fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     // The allocator's zeroing call skips its per-thread cache, which is the quicker for small blocks.
@@ -113,7 +119,8 @@ pub(crate) fn with_scratch<R>(scratch: &'static Scratch, len: usize, f: impl FnO
     result
 }
 
-pub(crate) use system::{advise_huge_pages, machine_bytes, prefault};
+pub use system::advise_huge_pages;
+pub(crate) use system::{machine_bytes, prefault};
 
 #[cfg(all(target_os = "linux", not(miri)))]
 #[allow(unsafe_code)]
@@ -162,6 +169,7 @@ mod system {
         u64::MAX
     }
 
+    /// There is no such advice here.
     pub fn advise_huge_pages<T>(_: &mut [T]) {}
 
     pub fn prefault(_: &mut [u8]) {}

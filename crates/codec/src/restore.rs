@@ -194,7 +194,7 @@ impl Value {
 }
 
 /// Each array has passed its target's check.
-pub(crate) fn fill_targets(mut pairs: Vec<(Target<'_>, &Array)>) -> Result<()> {
+pub fn fill_targets(mut pairs: Vec<(Target<'_>, &Array)>) -> Result<()> {
     let (mut sources, mut buffers, mut uploads) = (Vec::new(), Vec::new(), Vec::new());
     for (target, array) in &mut pairs {
         match &mut target.memory {

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use treepack_codec::internal::Input;
+use treepack_codec::internal::{Input, check_interrupt};
 use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 use crate::file::FileInput;
@@ -51,6 +51,7 @@ fn keep(
     vet: Vet<'_>,
 ) -> Result<Arc<dyn Input>> {
     let read_more = |stream: &mut dyn Read, buffer: &mut Vec<u8>, len: usize| {
+        check_interrupt()?;
         buffer.reserve_exact(len);
         stream.take(len as u64).read_to_end(buffer).map(|read| read == len).map_err(explain)
     };

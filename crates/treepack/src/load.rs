@@ -63,6 +63,7 @@ pub struct LoadOptions {
     pub(crate) settings: ReadSettings,
     pub(crate) left_out: Option<LeftOutFn>,
     pub(crate) mapping: Option<Mapping>,
+    opens_to_load: bool,
 }
 
 /// Whether the arrays are about to be taken out of the document.
@@ -165,6 +166,24 @@ impl LoadOptions {
         self
     }
 
+    /// Says that all of an opened tree is about to be read, so that it is opened as for a load.
+    #[doc(hidden)]
+    pub fn opens_to_load(mut self, will_load: bool) -> Self {
+        self.opens_to_load = will_load;
+        self
+    }
+
+    /// Like [`open`](Self::open), for bytes that have no compression.
+    #[doc(hidden)]
+    pub fn open_input(&self, input: Arc<dyn Input>) -> Result<Value> {
+        let span = span(Purpose::Open, None).entered();
+        Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
+    }
+
+    fn will_load(&self, purpose: Purpose) -> bool {
+        purpose == Purpose::Load || self.opens_to_load
+    }
+
     /// [`load`](crate::load) with these options.
     pub fn load<T: DeserializeOwned>(&self, path: impl AsRef<Path>) -> Result<T> {
         self.read_file(path.as_ref(), Purpose::Load, Document::deserialize)
@@ -200,8 +219,11 @@ impl LoadOptions {
     /// Like [`open`](Self::open), for a reader. It is read to its end and kept, as for [`from_reader`].
     pub fn open_reader(&self, mut reader: impl Read) -> Result<Value> {
         let span = span(Purpose::Open, None).entered();
-        let input =
-            treepack_store::read_stream(&mut reader, &|head| self.vet(head, false), &self.settings.limits)?;
+        let input = treepack_store::read_stream(
+            &mut reader,
+            &|head| self.vet(head, self.opens_to_load),
+            &self.settings.limits,
+        )?;
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
     }
 
@@ -226,7 +248,7 @@ impl LoadOptions {
         finish: impl FnOnce(Document) -> Result<T>,
     ) -> Result<T> {
         let span = span(purpose, Some(path)).entered();
-        let input = self.input(path, purpose == Purpose::Load)?;
+        let input = self.input(path, self.will_load(purpose))?;
         finish(self.parse(input, None, Some(path), purpose, &span)?)
     }
 
@@ -239,7 +261,7 @@ impl LoadOptions {
         span: &tracing::Span,
     ) -> Result<Document> {
         let bytes = input.size();
-        let document = self.document(input, in_memory, file, purpose == Purpose::Load)?;
+        let document = self.document(input, in_memory, file, self.will_load(purpose))?;
         if !span.is_disabled() {
             span.record("bytes", bytes).record("array_bytes", document.array_bytes());
         }

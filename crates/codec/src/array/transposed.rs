@@ -73,14 +73,14 @@ impl Source for Transposed {
         let stored = held.stored.as_ref().map(Buffer::bytes).or(source.in_memory()).unwrap_or_default();
         let end = offset + out.len();
         if out.len() == self.len() {
-            self.reorder(stored, 0, out);
+            self.reorder(stored, 0, out)?;
         } else if !out.is_empty() {
             if offset < held.band_range.start || end > held.band_range.end {
                 let band_end = end.max(offset + BAND).next_multiple_of(self.item_size).min(self.len());
                 held.band_range = offset - offset % self.item_size..band_end;
                 held.band.reserve_exact(held.band_range.len().saturating_sub(held.band.len()));
                 held.band.resize(held.band_range.len(), 0);
-                self.reorder(stored, held.band_range.start / self.item_size, &mut held.band);
+                self.reorder(stored, held.band_range.start / self.item_size, &mut held.band)?;
             }
             out.copy_from_slice(&held.band[offset - held.band_range.start..][..out.len()]);
         }
@@ -103,15 +103,18 @@ impl Source for Transposed {
 
 impl Transposed {
     /// Fills `out` with the elements from number `first` on.
-    fn reorder(&self, stored: &[u8], first: usize, out: &mut [u8]) {
-        let Some(outer) = self.axes.first() else { return out.copy_from_slice(stored) };
+    fn reorder(&self, stored: &[u8], first: usize, out: &mut [u8]) -> Result<()> {
+        let Some(outer) = self.axes.first() else {
+            out.copy_from_slice(stored);
+            return Ok(());
+        };
         // A job has enough rows to use the whole of each line that it reads.
         let rows = (HUGE_PAGE / (outer.to * self.item_size)).max(CACHE_LINE.div_ceil(self.item_size));
         let (job_len, bytes) = (rows.min(outer.len) * outer.to, out.len());
         let jobs = out.chunks_mut(job_len * self.item_size).enumerate();
         let work =
             |(job, out): (usize, &mut [u8])| self.gather(&self.axes, stored, first + job * job_len, out);
-        let Ok(()) = in_order(bytes, jobs, work, Ok::<_, std::convert::Infallible>);
+        in_order(bytes, jobs, work, Ok)
     }
 
     /// Copies the end of a row, whole rows, and the start of a row.

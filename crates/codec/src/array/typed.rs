@@ -21,6 +21,12 @@ impl Array {
         Ok(self.take_buffer()?.into_vec())
     }
 
+    /// The bytes, aligned for their elements, with no copy unless a clone shares them.
+    #[doc(hidden)]
+    pub fn into_memory(mut self) -> Result<Box<dyn AsMut<[u8]> + Send + Sync>> {
+        Ok(Box::new(self.take_buffer()?))
+    }
+
     /// The elements in C order, borrowed if they are in memory in the form that Rust needs.
     ///
     /// `T` must be the array's dtype. Big-endian data is converted, and any bool byte but 0 is `true`.

@@ -1,5 +1,6 @@
 //! Running jobs on several threads and taking their results in order.
 
+mod interrupt;
 #[cfg(feature = "rayon")]
 mod queue;
 #[cfg(feature = "rayon")]
@@ -7,6 +8,9 @@ mod turns;
 
 use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use self::interrupt::{check_interrupt, with_interrupt};
+use crate::error::{Error, Result};
 
 /// Work on fewer bytes than this stays on the calling thread.
 pub(crate) const WORTH_THREADS: usize = 1 << 20;
@@ -27,15 +31,16 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 ///
 /// `finish` runs on the calling thread, which also works whenever it has nothing to finish. At most
 /// four results a thread, and 40 in all, wait their turn. The first error stops the rest.
-pub fn in_order<J: Send, R: Send, E>(
+pub fn in_order<J: Send, R: Send, E: From<Error>>(
     bytes: usize,
     jobs: impl Iterator<Item = J> + Send,
     work: impl Fn(J) -> R + Sync,
-    finish: impl FnMut(R) -> Result<(), E>,
+    mut finish: impl FnMut(R) -> Result<(), E>,
 ) -> Result<(), E> {
-    if bytes >= WORTH_THREADS && !WORKS_ALONE.get() {
+    let finish = |result| check_interrupt().map_err(E::from).and_then(|()| finish(result));
+    if may_share(bytes) {
         #[cfg(feature = "rayon")]
-        if rayon::current_num_threads() > 1 {
+        if has_threads() {
             return queue::run(jobs, work, finish);
         }
     }
@@ -45,19 +50,34 @@ pub fn in_order<J: Send, R: Send, E>(
 /// Like [`in_order`], but each thread finishes its own results, waiting for their turn.
 ///
 /// For a `finish` that reads much of the result, which is then still in that core's cache.
-pub(crate) fn in_turns<J, R, E: Send>(
+pub(crate) fn in_turns<J, R>(
     bytes: usize,
     jobs: impl Iterator<Item = J> + Send,
     work: impl Fn(J) -> R + Sync,
-    finish: impl FnMut(R) -> Result<(), E> + Send,
-) -> Result<(), E> {
-    if bytes >= WORTH_THREADS && !WORKS_ALONE.get() {
+    mut finish: impl FnMut(R) -> Result<()> + Send,
+) -> Result<()> {
+    let finish = |result| check_interrupt().and_then(|()| finish(result));
+    if may_share(bytes) {
         #[cfg(feature = "rayon")]
-        if rayon::current_num_threads() > 1 {
+        if has_threads() {
             return turns::run(jobs, work, finish);
         }
     }
     jobs.map(work).try_for_each(finish)
+}
+
+fn may_share(bytes: usize) -> bool {
+    bytes >= WORTH_THREADS && !WORKS_ALONE.get()
+}
+
+/// A forked child inherits rayon's global pool without its threads, and would wait for them for ever.
+#[cfg(feature = "rayon")]
+fn has_threads() -> bool {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    static POOL_OWNER: AtomicU32 = AtomicU32::new(0);
+    let process = std::process::id();
+    let owner = POOL_OWNER.compare_exchange(0, process, Relaxed, Relaxed).err().unwrap_or(process);
+    (owner == process || rayon::current_thread_index().is_some()) && rayon::current_num_threads() > 1
 }
 
 /// Waits for about as long as a job takes, and says whether `is_over`. Waking from sleep can take as long.
@@ -79,8 +99,7 @@ mod tests {
 
     use super::*;
 
-    type Run =
-        fn(&(dyn Fn(u64) -> u64 + Sync), &mut (dyn FnMut(u64) -> Result<(), u64> + Send)) -> Result<(), u64>;
+    type Run = fn(&(dyn Fn(u64) -> u64 + Sync), &mut (dyn FnMut(u64) -> Result<()> + Send)) -> Result<()>;
 
     const BOTH: [Run; 2] = [
         |work, finish| in_order(usize::MAX, 0.., work, finish),
@@ -93,10 +112,19 @@ mod tests {
             let mut seen = Vec::new();
             let mut finish = |square| {
                 seen.push(square);
-                if square >= 500 * 500 { Err(square) } else { Ok(()) }
+                if square >= 500 * 500 { Err(Error::invalid(square)) } else { Ok(()) }
             };
-            assert_eq!(run(&|n| n * n, &mut finish), Err(500 * 500));
+            assert_eq!(run(&|n| n * n, &mut finish).unwrap_err().message(), "250000");
             assert_eq!(seen, (0..=500).map(|n| n * n).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn an_interrupt_stops_endless_work() {
+        for run in BOTH {
+            let stopped = with_interrupt(|| Err(Error::invalid("stop")), || run(&|n| n, &mut |_| Ok(())));
+            assert_eq!(stopped.unwrap_err().message(), "stop");
+            assert!(check_interrupt().is_ok());
         }
     }
 
@@ -106,8 +134,10 @@ mod tests {
         for run in BOTH {
             assert!(catch_unwind(|| run(&fail_at_70, &mut |_| Ok(()))).is_err());
             assert!(
-                catch_unwind(|| run(&|n| n, &mut |n| u8::try_from(fail_at_70(n)).map(drop).or(Err(n))))
-                    .is_err()
+                catch_unwind(|| run(&|n| n, &mut |n| u8::try_from(fail_at_70(n))
+                    .map(drop)
+                    .map_err(Error::invalid)))
+                .is_err()
             );
         }
     }

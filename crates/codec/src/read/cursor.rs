@@ -137,6 +137,12 @@ impl<'a> Cursor<'a> {
 
     /// The offset of the next break, or of the end of the input.
     fn search_far(&self) -> Result<u64> {
+        struct Stop(Result<u64>);
+        impl From<Error> for Stop {
+            fn from(error: Error) -> Self {
+                Self(Err(error))
+            }
+        }
         thread_local!(static BLOCK: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let (input, size) = (self.input, self.size);
         let search = |start: u64| {
@@ -146,8 +152,8 @@ impl<'a> Cursor<'a> {
         };
         let left = usize::try_from(size - self.offset()).unwrap_or(usize::MAX);
         let blocks = (self.offset()..size).step_by(LARGEST_READ);
-        let stop_if_found = |found: Result<Option<u64>>| found.transpose().map_or(Ok(()), Err);
-        in_order(left, blocks, search, stop_if_found).err().unwrap_or(Ok(size))
+        let stop_if_found = |found: Result<Option<u64>>| found?.map_or(Ok(()), |at| Err(Stop(Ok(at))));
+        in_order(left, blocks, search, stop_if_found).map_or_else(|Stop(outcome)| outcome, |()| Ok(size))
     }
 
     #[cold]

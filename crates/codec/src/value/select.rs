@@ -38,6 +38,12 @@ pub fn nothing_matches(patterns: &[&str]) -> Error {
     Error::mismatch(format_args!("nothing in the tree matches {}", patterns.join(" or ")))
 }
 
+/// For each path, whether the patterns select it or something above it.
+pub fn is_selected(patterns: &[String], paths: &[String]) -> Vec<bool> {
+    let mut selection = Selection::of(patterns);
+    paths.iter().map(|path| selection.has(path)).collect()
+}
+
 /// The patterns as one tree of segments, so that a long list of plain paths costs one look-up a key.
 pub(crate) struct Selection<'a> {
     states: Vec<State<'a>>,

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
+use std::time::Duration;
 
 use treepack_codec::internal::{SnapshotMemory, lock, work_alone};
 
@@ -56,11 +57,15 @@ impl Background {
         Ok(())
     }
 
-    /// The oldest job that has ended. It waits for one only while more than `most` are in flight.
-    pub fn next_done(&mut self, most: usize) -> Option<Done> {
-        let done = match self.in_flight > most {
-            true => lock(&self.done).recv().unwrap_or_else(|_| (Err(gone()), SnapshotMemory::default())),
-            false => lock(&self.done).try_recv().ok()?,
+    /// The oldest job that has ended. It waits for one, up to `patience`, only while more than `most` are in
+    /// flight.
+    pub fn next_done(&mut self, most: usize, patience: Duration) -> Option<Done> {
+        let patience = if self.in_flight > most { patience } else { Duration::ZERO };
+        let done = match lock(&self.done).recv_timeout(patience) {
+            Err(RecvTimeoutError::Disconnected) if self.in_flight > 0 => {
+                (Err(gone()), SnapshotMemory::default())
+            }
+            done => done.ok()?,
         };
         self.in_flight -= 1;
         Some(done)

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use serde::Serialize;
@@ -152,6 +153,12 @@ impl CheckpointManager {
         self.read(|reader| reader.open(pick))
     }
 
+    /// Like [`open`](Self::open), with other load options than the manager's.
+    #[doc(hidden)]
+    pub fn open_with(&mut self, pick: Pick, options: crate::LoadOptions) -> Result<Option<Restored<Value>>> {
+        self.read(|reader| CheckpointReader { options, ..reader.clone() }.open(pick))
+    }
+
     /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
     pub fn remove(&mut self, step: u64) -> Result<()> {
         self.collect(0);
@@ -182,10 +189,17 @@ impl CheckpointManager {
 
     /// Takes in the saves that have ended, and waits until at most `most` are in flight.
     fn collect(&mut self, most: usize) {
-        while let Some((result, memory)) = self.background.next_done(most) {
+        self.collect_within(most, Duration::MAX);
+    }
+
+    /// Gives up when no save has ended for `patience`, and says whether at most `most` are in flight.
+    #[doc(hidden)]
+    pub fn collect_within(&mut self, most: usize, patience: Duration) -> bool {
+        while let Some((result, memory)) = self.background.next_done(most, patience) {
             self.idle_memory.push(memory);
             self.errors.extend(result.err());
         }
+        self.background.in_flight <= most
     }
 
     fn check_metrics(&self, metrics: &BTreeMap<String, f64>) -> Result<()> {

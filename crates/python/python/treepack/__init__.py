@@ -1,0 +1,32 @@
+"""Exact, fast checkpoints for JAX, torch and NumPy: the same tree comes back, or an error names the leaf."""
+
+from ._checkpoint import CheckpointManager, CheckpointReader, Restored, Skipped
+from ._dataset import Dataset
+from ._engine import VERSION
+from ._errors import Error, StandInWarning
+from ._lazy import LazyArray
+from ._load import load, loads, open
+from ._registry import register
+from ._save import dumps, save
+from ._stand_in import StandIn
+
+__version__ = VERSION
+del VERSION
+
+__all__ = [
+    "CheckpointManager",
+    "CheckpointReader",
+    "Dataset",
+    "Error",
+    "LazyArray",
+    "Restored",
+    "Skipped",
+    "StandIn",
+    "StandInWarning",
+    "dumps",
+    "load",
+    "loads",
+    "open",
+    "register",
+    "save",
+]

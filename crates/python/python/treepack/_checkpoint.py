@@ -1,0 +1,181 @@
+"""Numbered checkpoints in a folder."""
+
+import dataclasses
+import operator
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, Unpack
+
+from . import _engine
+from ._encode import Encoder
+from ._errors import warn
+from ._files import Path, profiled
+from ._load import Loading, RestoreOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Skipped:
+    """A damaged step, and where its folder is now."""
+
+    step: int
+    cause: Exception
+    path: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Restored:
+    """A tree, its step, and the steps that would have come first but are damaged."""
+
+    step: int
+    tree: Any = dataclasses.field(repr=False)
+    metrics: dict[str, float]
+    skipped: list[Skipped]
+
+
+class CheckpointReader:
+    """Reads a folder of checkpoints, also while its manager writes. It takes no lock and changes nothing."""
+
+    def __init__(self, dir: Path) -> None:
+        self._folder = _engine.absolute(os.fsdecode(dir))
+        self._reader = _engine.Reader(self._folder)
+        self._opener: _engine.Reader | _engine.Manager = self._reader
+
+    def steps(self) -> list[int]:
+        """The saved steps, in order. Saves in flight are not among them."""
+        return list(self.metrics())
+
+    def metrics(self) -> dict[int, dict[str, float]]:
+        """The metrics of each step."""
+        return {step: metrics for step, metrics, _ in self._reader.steps()}
+
+    def restore(
+        self,
+        step: SupportsIndex | None = None,
+        like: Any = None,
+        *,
+        lowest: str | None = None,
+        highest: str | None = None,
+        **options: Unpack[RestoreOptions],
+    ) -> Restored | None:
+        """Checks and loads this step, the best by a metric, or else the newest good one.
+
+        It gives `None` only if the folder has no step at all. The options are those of `treepack.load`.
+        """
+        choices: list[int | tuple[str, bool]] = [] if step is None else [_step_number(step)]
+        choices += [
+            (metric, is_highest) for metric, is_highest in [(lowest, False), (highest, True)] if metric
+        ]
+        if len(choices) > 1:
+            raise ValueError("give only one of step, lowest and highest")
+        loading = Loading({**options, "like": like}, is_lazy=False)
+        with profiled("restore"):
+            if (found := self._opener.open(choices[0] if choices else None, loading.loader)) is None:
+                return None
+            (number, metrics, path), opened, skipped = found
+            for damaged, cause, _ in skipped:
+                warn(f"step {damaged} is damaged, and was skipped: {cause}")
+            return Restored(
+                number, loading.finish(opened, path), metrics, [Skipped(*each) for each in skipped]
+            )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._folder!r})"
+
+
+class CheckpointManager(CheckpointReader):
+    """Saves a run's state as numbered steps, in the background, and finds the one to resume from.
+
+    With no `keep_` rule every step is kept. Otherwise a step stays if any rule keeps it, and the newest always
+    stays. A folder has one manager at a time. Use it in a `with`, or `close` it, to get the last save's error.
+
+    Args:
+        keep_last: How many of the newest steps to keep.
+        keep_every: Keeps the steps whose numbers are multiples of this.
+        keep_lowest: How many to keep by each metric, as in `{"loss": 2}`. Every save must then give it.
+        keep_highest: The same, for metrics such as an accuracy.
+        saves_in_flight: How many snapshots may wait to be written. With 0, `save` writes before it returns.
+        lock: Turn it off only on a file system that has no locks.
+    """
+
+    def __init__(
+        self,
+        dir: Path,
+        keep_last: int | None = None,
+        *,
+        keep_every: int | None = None,
+        keep_lowest: Mapping[str, int] | None = None,
+        keep_highest: Mapping[str, int] | None = None,
+        saves_in_flight: int = 1,
+        format: Literal["json", "npz", "safetensors"] = "json",
+        allow_pickle: bool = False,
+        lock: bool = True,
+    ) -> None:
+        super().__init__(dir)
+        rankings = [(False, keep_lowest or {}), (True, keep_highest or {})]
+        best = [
+            (metric, is_highest, count) for is_highest, counts in rankings for metric, count in counts.items()
+        ]
+        counts = {"keep_last": keep_last, "keep_every": keep_every, "saves_in_flight": saves_in_flight}
+        if any(count is not None and count < 0 for count in [*counts.values(), *(n for *_, n in best)]):
+            raise ValueError("a number of steps cannot be negative")
+        rules = {**counts, "keep_best": best, "lock": lock}
+        self._format, self._allows_pickle = format, allow_pickle
+        self._manager = self._opener = _engine.Manager(self._folder, _engine.Saver(format=format), rules)
+        # Also at the program's exit, which would otherwise end the saves in flight.
+        weakref.finalize(self, self._manager.close)
+
+    def save(
+        self, step: SupportsIndex, tree: Any, metrics: Mapping[str, SupportsFloat] | None = None
+    ) -> None:
+        """Takes a snapshot and returns. The arrays may then be changed or donated.
+
+        The step must be higher than every good one. An error may be that of an earlier save, which it names.
+        """
+        numbers = {name: float(value) for name, value in (metrics or {}).items()}
+        with profiled("save"):
+            encoder = Encoder(allow_pickle=self._allows_pickle, dialect="native", format=self._format)
+            self._manager.save(_step_number(step), encoder.tree(tree, self._folder), numbers)
+
+    def restore(
+        self,
+        step: SupportsIndex | None = None,
+        like: Any = None,
+        *,
+        lowest: str | None = None,
+        highest: str | None = None,
+        **options: Unpack[RestoreOptions],
+    ) -> Restored | None:
+        """As for a reader, after the saves in flight. The damaged steps that it skips are set aside."""
+        options.setdefault("allow_pickle", self._allows_pickle)
+        return super().restore(step, like, lowest=lowest, highest=highest, **options)
+
+    def wait(self) -> None:
+        """Returns when every save so far is durable, or raises the error of one that is not."""
+        with profiled("wait"):
+            self._manager.wait()
+
+    @property
+    def last_durable(self) -> int | None:
+        """The last step that this manager has made durable."""
+        return self._manager.last_durable()
+
+    def remove(self, step: SupportsIndex) -> None:
+        """Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step."""
+        self._manager.remove(_step_number(step))
+
+    def close(self) -> None:
+        """Waits for the saves in flight, and frees the folder."""
+        self._manager.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _step_number(step: SupportsIndex) -> int:
+    if not 0 <= (number := operator.index(step)) < 2**64:
+        raise ValueError(f"a step is a number from 0 to 2**64 - 1, not {number}")
+    return number

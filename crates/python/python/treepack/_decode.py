@@ -1,0 +1,186 @@
+"""From the engine's plain tree to Python objects."""
+
+import importlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _classes, _pickling, _pytrees, _registry, _standard
+from ._classes import CannotRebuild
+from ._encode import LEFT_OUT
+from ._engine import Array, Node
+from ._errors import Refusal, StandInWarning, warn
+from ._frameworks.base import Device, Template
+from ._lazy import LazyArray
+from ._plain import VALUE_HINTS, arrays_in
+from ._stand_in import Label, stand_in
+
+
+class Decoder:
+    """An array that has not been `read` stays in its file, unless a value is made of it."""
+
+    def __init__(
+        self,
+        file: str | None,
+        *,
+        device: Any = None,
+        allow_pickle: bool = False,
+        allow_import: Sequence[str] = (),
+        max_bytes: int | None = None,
+    ) -> None:
+        self._file, self._allows_pickle, self._max_bytes = file, allow_pickle, max_bytes
+        self._device = None if device is None else Device.parse(device)
+        self._importable = [allow_import] if isinstance(allow_import, str) else list(allow_import)
+        self._values: dict[Array, Any] = {}
+        self._found: dict[str, type | None] = {}
+        self._warned: set[str] = set()
+
+    def read(self, arrays: Iterable[Array], templates: Mapping[Array, Template] | None = None) -> None:
+        wanted = []
+        for array in arrays:
+            if array in self._values:
+                continue
+            if array.hint == "pickle" and not self._allows_pickle:
+                advice = "pass `allow_pickle=True` if you trust the file, or leave it out with `select=`"
+                raise Refusal(f"this is a pickle, which can run any code; {advice}", node=array)
+            if (unknown := _arrays.what_is_unknown(array)) is None or array in (templates or ()):
+                wanted.append(array)
+            else:
+                self._warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
+                self._values[array] = LazyArray(array.loaded(), self._file)
+        values = _arrays.read(wanted, templates or {}, self._device, self._max_bytes)
+        self._values.update(zip(wanted, values, strict=True))
+
+    def read_values(self, arrays: Iterable[Array]) -> None:
+        """Reads only those that stand for Python values."""
+        hints = [hint for hint in VALUE_HINTS if hint != "pickle" or self._allows_pickle]
+        self.read(array for array in arrays if array.hint in hints)
+
+    def value(self, node: Any) -> Any:
+        cls = type(node)
+        if cls is Array:
+            if node not in self._values:
+                return LazyArray(node, self._file)
+            return _pickling.loads(self._values[node], node) if node.hint == "pickle" else self._values[node]
+        if cls is dict:
+            return self._dict(node)
+        if cls is list:
+            return list(map(self.value, node))
+        if cls is not Node:
+            return node
+        if node.name in _registry.BY_NAME or (node.name or "").startswith("numpy."):
+            self.read(arrays_in(node))
+        return self.instance(node, self.value(node.content))
+
+    def key(self, node: Any) -> Any:
+        self.read(arrays_in(node))
+        try:
+            hash(key := self.value(node))
+        except TypeError as cause:
+            raise Refusal(f"Python cannot have this as a key: {cause}", "mismatch", node) from None
+        return key
+
+    def _dict(self, node: dict[Any, Any]) -> dict[Any, Any]:
+        made = {}
+        for key, child in node.items():
+            made[self.key(key) if type(key) in (Array, Node) else key] = self.value(child)
+        if len(made) != len(node):
+            raise Refusal("Python would merge two of the dict's keys", "mismatch", node)
+        return made
+
+    def instance(self, node: Node, content: Any) -> Any:
+        """What the node stands for, given its content as Python objects."""
+        label = Label(node.kind, node.name, node.hint, tuple(node.shape))
+        try:
+            return self._rebuild(label, content, node)
+        except CannotRebuild as reason:
+            if label.hint != LEFT_OUT:
+                self._warn(f"{label.name or label.hint} loads as a stand-in: {reason}", StandInWarning)
+            return stand_in(label, content)
+
+    def _rebuild(self, label: Label, content: Any, node: Node) -> Any:
+        if label.kind == "record" and (registered := _registry.BY_NAME.get(label.name or "")) is not None:
+            return built(registered.from_fields, content, node)
+        if (standard := _standard.BY_LABEL.get(label)) is not None:
+            return _build_standard(standard, content)
+        if label.kind == "objects":
+            return _objects(label, content)
+        if label.name is None:
+            raise CannotRebuild("this version does not know the hint")
+        if label.kind == "callable":
+            if (
+                label.hint is None
+                and content is None
+                and _standard.is_inert(found := _classes.find(label.name))
+            ):
+                return found
+            raise CannotRebuild("a function or a class is never looked up; pass `like=`")
+        if (cls := self._class(label.name)) is None:
+            raise CannotRebuild(_classes.why_not_found(label.name))
+        if label.kind == "tuple":
+            return _classes.rebuild_by_position(cls, label.hint, content)
+        return self._record(cls, label, content, node)
+
+    def _record(self, cls: type, label: Label, fields: dict[Any, Any], node: Node) -> Any:
+        if any(type(child) is Node and child.hint == LEFT_OUT for child in node.content.values()):
+            raise CannotRebuild("its static fields could not be saved; pass `like=` to give them")
+        if label.hint == "pytree":
+            if not self._allows_pickle and not _pytrees.is_flax_container(cls):
+                raise CannotRebuild("making one would run its code; pass `like=`, or register the class")
+            return built(lambda values: _pytrees.rebuild(cls, values), fields, node)
+        if label.hint not in (None, "object"):
+            raise CannotRebuild(f"this version does not know the hint {label.hint}")
+        made, defaulted = _classes.rebuild(cls, fields)
+        if defaulted:
+            self._warn(
+                f"{label.name} was saved without {', '.join(defaulted)}, so the defaults are used",
+                UserWarning,
+            )
+        return made
+
+    def _class(self, name: str) -> type | None:
+        if name not in self._found:
+            # Only the listed modules themselves: a file must not choose among their submodules.
+            for module in self._importable:
+                if name.startswith(f"{module}."):
+                    importlib.import_module(module)
+            self._found[name] = _classes.find_class(name)
+        return self._found[name]
+
+    def _warn(self, message: str, category: type[Warning]) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message if self._file is None else f"{self._file}: {message}", category)
+
+
+def built(build: Any, content: Any, node: Any) -> Any:
+    """Runs the program's own code, whose failure gets the node's place."""
+    try:
+        return build(content)
+    except CannotRebuild:
+        raise
+    except Exception as cause:
+        raise Refusal(f"cannot rebuild the object: {cause!r}", "mismatch", node) from cause
+
+
+def _build_standard(standard: _standard.Standard, content: Any) -> Any:
+    try:
+        made = standard.build(content)
+    except Exception as cause:
+        raise CannotRebuild(f"its content does not suit it ({cause})") from cause
+    if isinstance(made, set | frozenset) and len(made) != len(content):
+        raise CannotRebuild("Python would merge two of its items")
+    return made
+
+
+def _objects(label: Label, items: list[Any]) -> Any:
+    if label.hint not in (None, "strings"):
+        raise CannotRebuild("this version does not know the hint")
+    if label.hint == "strings" and not all(type(item) is str for item in items):
+        raise CannotRebuild("not all of its items are strings")
+    try:
+        flat = np.fromiter(items, object, len(items))
+        return (flat if label.hint is None else flat.astype("T")).reshape(label.shape)
+    except (TypeError, ValueError) as cause:
+        raise CannotRebuild(f"this NumPy cannot make it ({cause})") from None

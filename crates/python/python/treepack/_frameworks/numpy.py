@@ -1,0 +1,52 @@
+"""NumPy's arrays and scalars, and the Python values that a file holds as arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._engine import Array
+from .._errors import Refusal, Unsupported
+from .._memory import Arena
+from .base import Framework, Pending, Template, host_empty
+
+
+class NumPy(Framework):
+    def export(self, array: Any) -> Array:
+        dtype, flags = _dtypes.to_engine(array.dtype), array.flags
+        if flags.c_contiguous:
+            return Array.of_host(array, dtype, array.shape, False)
+        if flags.f_contiguous:
+            return Array.of_host(array.T, dtype, array.shape[::-1], True)
+        # As raw items, since a copy of a structure would leave its padding unset.
+        return Array.of_host(array.view(f"V{array.itemsize}").copy(), dtype, array.shape, False)
+
+    def export_value(self, value: bytes | bytearray | complex | np.generic) -> Array:
+        if not isinstance(value, np.generic):
+            if isinstance(value, complex):
+                return self.export(np.asarray(value)).marked(False, "complex")
+            return self.export(np.frombuffer(value, np.uint8)).marked(False, "bytes")
+        array = np.asarray(value)
+        if type(value) is not array.dtype.type:
+            raise Unsupported("it would come back as another type")
+        if isinstance(value, str | bytes) and len(array.item()) != len(value):
+            raise Unsupported("NumPy would drop the zeros at its end")
+        return self.export(array).marked(False, "scalar")
+
+    def template(self, array: Any) -> Template:
+        return Template(self, str(_dtypes.to_engine(array.dtype)), array.shape)
+
+    def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
+        array, hint = host_empty(saved, arena), saved.hint
+        if hint == "scalar":
+            return array, lambda: _scalar(array, saved)
+        if hint == "complex":
+            return array, array.item
+        return array, array.tobytes if hint in ("bytes", "pickle") else lambda: array
+
+
+def _scalar(array: Any, saved: Array) -> object:
+    try:
+        return array[()]
+    except (SystemError, ValueError) as cause:
+        raise Refusal(f"NumPy refuses the scalar: {cause}", "malformed", saved) from None

@@ -1,0 +1,69 @@
+"""torch's tensors."""
+
+from typing import Any
+
+import torch
+
+from .._engine import Array, DType
+from .._errors import Refusal, Unsupported
+from .._memory import Arena, Borrowed
+from .base import Device, Framework, Pending, Template, cuda_capsule, from_cuda
+
+
+class Torch(Framework):
+    def export(self, array: Any) -> Array:
+        if type(array) not in (torch.Tensor, torch.nn.Parameter):
+            raise Unsupported("it would come back as a plain tensor")
+        if array.layout != torch.strided or array.is_nested or array.is_quantized or array.is_meta:
+            raise Unsupported("it is not a dense tensor with data")
+        if any(getattr(array, "names", ())):
+            raise Unsupported("a file has no place for the names of its dimensions")
+        dtype, shape, exported = DType(_dtype_name(array)), tuple(array.shape), None
+        data = _bytes_of(array.detach().resolve_conj().resolve_neg().contiguous())
+        if data.is_cuda:
+            with torch.cuda.device(data.device):
+                exported = from_cuda(data, dtype, shape, data.numel())
+        exported = exported or Array.of_host(_host_bytes(data.cpu()), dtype, shape, False)
+        return exported.marked(not array.is_cpu, "torch")
+
+    def template(self, array: Any) -> Template:
+        return Template(self, _dtype_name(array), tuple(array.shape), None if array.is_meta else array.device)
+
+    def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
+        dtype, device = vars(torch).get(saved.dtype), _resolve(where, saved)
+        if not isinstance(dtype, torch.dtype) or saved.dtype.startswith("q"):
+            raise Refusal(f'torch has no dtype {saved.dtype}; load with `device="numpy"`', node=saved)
+        if device.type == "cuda" and saved.nbytes:
+            with torch.cuda.device(device):
+                tensor = torch.empty(saved.shape, dtype=dtype, device=device)
+                if (capsule := cuda_capsule(_bytes_of(tensor))) is not None:
+                    return capsule, lambda: tensor
+        host = torch.empty(saved.shape, dtype=dtype, device="cpu")
+        return _host_bytes(host), lambda: host.to(device)
+
+
+def _dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _bytes_of(tensor: Any) -> Any:
+    """A contiguous tensor may still have any stride along an axis of one element, which `view` refuses."""
+    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+
+def _host_bytes(tensor: Any) -> object:
+    """`.numpy()` would stop the tensor's storage from ever being resized."""
+    length = tensor.numel() * tensor.element_size()
+    return Borrowed(tensor, tensor.data_ptr(), length).as_array() if length else bytearray()
+
+
+def _resolve(where: Any, saved: Array) -> Any:
+    if where is None:
+        return torch.device("cuda" if saved.is_on_device and torch.cuda.is_available() else "cpu")
+    if not isinstance(where, Device):
+        return where
+    if where.kind == "cpu":
+        return torch.device("cpu")
+    if where.kind != "cuda" or (where.ordinal or 0) >= torch.cuda.device_count():
+        raise Refusal(f"torch has no device {where.kind}:{where.ordinal or 0}", "device", saved)
+    return torch.device("cuda", where.ordinal)

@@ -1,0 +1,56 @@
+"""An array that is still in its file."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _arrays, _dtypes
+from ._engine import Array
+from ._errors import Refusal
+from ._frameworks.base import Device
+
+
+class LazyArray:
+    """An array from `treepack.open`. Each read checks its checksum, and a save copies it without holding it."""
+
+    __module__ = "treepack"
+
+    def __init__(self, array: Array, file: str | None) -> None:
+        self._array, self._file = array, file
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """For a random key, that of its data."""
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any] | str:
+        """Only the name, if NumPy does not have it."""
+        dtype = _dtypes.from_engine(self._array.dtype)
+        return self._array.dtype if dtype is None else dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._array.nbytes
+
+    def read(self, *, device: Any = None) -> Any:
+        """The array as `treepack.load` would give it."""
+        try:
+            if (unknown := _arrays.what_is_unknown(self._array)) is not None and str(device) != "numpy":
+                raise Refusal(f"{unknown} is not known")
+            return _arrays.read([self._array], {}, None if device is None else Device.parse(device), None)[0]
+        except Refusal as refusal:
+            raise refusal.placed(self._file) from refusal.__cause__
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("the array is in a file, so it cannot be had with no copy")
+        return np.asarray(self.read(device="numpy"), dtype)
+
+    def __repr__(self) -> str:
+        return f"LazyArray({self._array!r})"

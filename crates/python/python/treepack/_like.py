@@ -1,0 +1,255 @@
+"""Restoring a saved tree in the structure of another."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _classes, _dtypes, _frameworks, _registry
+from ._decode import Decoder, built
+from ._engine import Array, Node, is_selected
+from ._errors import Error, Refusal, Unsupported, printable, step
+from ._frameworks import NUMPY
+from ._frameworks.base import Template
+from ._lazy import LazyArray
+from ._parts import Parts, as_pytree, take_apart
+from ._plain import arrays_in, describe
+from ._stand_in import Label
+
+# Makes a part of the result, once the arrays have been read.
+Maker = Callable[[], Any]
+
+_ABSENT = object()
+_VALUES = (type(None), bool, int, float, str, bytes, bytearray, complex)
+_MOST_SHOWN = 200
+# What says nothing of the meaning of its fields, and so fits any class that has them.
+_MAPPINGS = {None, "collections.OrderedDict", "flax.core.frozen_dict.FrozenDict"}
+
+
+def restore(like: Any, saved: Any, decoder: Decoder, select: Sequence[str] | None, file: str | None) -> Any:
+    """Reads no array unless everything fits."""
+    matcher = _Matcher(decoder, select)
+    try:
+        make = matcher.match(like, saved, "")
+    except RecursionError:
+        raise Refusal("`like` is too deep, or contains itself", "limit") from None
+    if select is not None:
+        wanted = is_selected(select, [path for path, _ in matcher.absent])
+        matcher.mismatches += [
+            mismatch for mismatch, is_wanted in zip(matcher.absent, wanted, strict=True) if is_wanted
+        ]
+    if mismatches := matcher.mismatches:
+        lines = [printable(f"{path or '/'}: {text}") for path, text in mismatches[:_MOST_SHOWN]]
+        lines += [f"and {len(mismatches) - _MOST_SHOWN} more, in `mismatches`"] * (
+            len(mismatches) > _MOST_SHOWN
+        )
+        heading = (
+            f"the saved tree differs from `like` in {len(mismatches)} place{'s' * (len(mismatches) > 1)}:"
+        )
+        message = "\n  ".join([heading if file is None else f"{file}: {heading}", *lines])
+        raise Error(message, kind="mismatch", file=file, mismatches=mismatches)
+    decoder.read(matcher.arrays, matcher.templates)
+    return make()
+
+
+class _Matcher:
+    def __init__(self, decoder: Decoder, select: Sequence[str] | None) -> None:
+        self._decoder, self._select = decoder, select
+        self.arrays: list[Array] = []
+        self.templates: dict[Array, Template] = {}
+        self.mismatches: list[tuple[str, str]] = []
+        # The leaves that were not found, which is right for those that a selection has left out.
+        self.absent: list[tuple[str, str]] = []
+
+    def match(self, like: Any, saved: Any, path: str) -> Maker:
+        if saved is _ABSENT and self._select is None:
+            return self._misfit(path, _describe_like(like), "nothing")
+        if type(saved) is Array and saved.hint == "pickle":
+            return self._as_saved(saved)
+        try:
+            template = _template(like)
+            parts = None if template or like is ... or type(like) in _VALUES else _parts(like, saved)
+        except Unsupported:
+            template = parts = None
+        if parts is not None and parts.build is not None:
+            return self._container(like, parts, saved, path)
+        if saved is _ABSENT:
+            self.absent.append((path, f"expected {_describe_like(like)}, found nothing"))
+            return lambda: like
+        if template is not None:
+            return self._array(like, template, saved, path)
+        if like is ... or (type(like) in _VALUES and _is_value(saved, like)):
+            return self._as_saved(saved)
+        return self._leaf(like, parts, saved, path)
+
+    def _misfit(self, path: str, expected: str, found: str) -> Maker:
+        self.mismatches.append((path, f"expected {expected}, found {found}"))
+        return lambda: None
+
+    def _as_saved(self, saved: Any) -> Maker:
+        self.arrays.extend(arrays_in(saved))
+        return lambda: self._decoder.value(saved)
+
+    def _array(self, like: Any, template: Template, saved: Any, path: str) -> Maker:
+        # `jit` and `eval_shape` make an array of a Python number, such as a step.
+        if template.shape == () and _kind(template.dtype) is type(saved):
+            return lambda: saved
+        if type(saved) is not Array or saved.hint in ("bytes", "complex"):
+            return self._misfit(path, _describe_like(like), describe(saved))
+        key = saved.hint if (saved.hint or "").startswith("prng:") else None
+        if (saved.dtype, saved.shape, key) != (template.dtype, template.shape, template.key):
+            return self._misfit(path, _describe_like(like), describe(saved))
+        if type(like) is not LazyArray:
+            self.templates[saved] = template
+        return self._as_saved(saved)
+
+    def _leaf(self, like: Any, parts: Parts | None, saved: Any, path: str) -> Maker:
+        """What `like` gives only the type of."""
+        if type(saved) is not Node:
+            return self._misfit(path, _describe_like(like), describe(saved))
+        if parts is None:
+            if saved.kind == "callable" and _is_same_class(saved.name, getattr(like, "__qualname__", "")):
+                return lambda: like
+            return self._misfit(path, _describe_like(like), describe(saved))
+        label = parts.label
+        if label.kind == "callable" == saved.kind:
+            return self._as_saved(saved)
+        if saved.kind != label.kind or not _is_same_class(saved.name, label.name):
+            return self._misfit(path, _describe_like(like), describe(saved))
+        if label.name is None and (saved.hint, tuple(saved.shape)) != (label.hint, label.shape):
+            return self._misfit(path, _describe_like(like), describe(saved))
+        if not hasattr(type(like), "_member_map_"):
+            return self._as_saved(saved)
+        try:
+            member = _classes.rebuild_by_position(type(like), saved.hint, saved.content)
+        except _classes.CannotRebuild as reason:
+            return self._misfit(path, _describe_like(like), f"another: {reason}")
+        return lambda: member
+
+    def _container(self, like: Any, parts: Parts, saved: Any, path: str) -> Maker:
+        is_left_out = saved is _ABSENT
+        content = type(parts.content)() if is_left_out else _content(saved, parts)
+        if content is None:
+            return self._misfit(path, _describe_like(like), describe(saved))
+        if type(content) is list:
+            count = len(parts.content)
+            if len(content) != count and not is_left_out:
+                self._misfit(path, f"{count} items", str(len(content)))
+            found = [_ABSENT] * count if is_left_out else self._without_holes(content, path)
+            items = [
+                self.match(*pair, f"{path}/{n}")
+                for n, pair in enumerate(zip(parts.content, found, strict=False))
+            ]
+            return lambda: built(parts.build, [make() for make in items], saved)
+        fields = self._fields(parts, content, path, keeps_saved_order=type(like) is dict)
+        return lambda: built(parts.build, {key: make() for key, make in fields.items()}, saved)
+
+    def _without_holes(self, items: list[Any], path: str) -> list[Any]:
+        """A selection leaves `None` for the items that it has not kept."""
+        if self._select is None or None not in items:
+            return items
+        kept = is_selected(self._select, [f"{path}/{n}" for n in range(len(items))])
+        return [
+            _ABSENT if item is None and not is_kept else item
+            for item, is_kept in zip(items, kept, strict=True)
+        ]
+
+    def _fields(
+        self, parts: Parts, content: dict[Any, Any], path: str, keeps_saved_order: bool
+    ) -> dict[Any, Maker]:
+        left = {
+            self._decoder.key(key) if type(key) in (Array, Node) else key: child
+            for key, child in content.items()
+        }
+        positions = {key: n for n, key in enumerate(left)}
+        makers, order = {}, {}
+        for key, like in parts.content.items():
+            # jaxns has made strings of such keys.
+            is_spelled = key not in left and type(key) in (type(None), bool, int, float)
+            name = json.dumps(key) if is_spelled and json.dumps(key) not in parts.content else key
+            if key not in parts.static:
+                makers[key] = self.match(like, left.pop(name, _ABSENT), path + step(key))
+                order[key] = positions.get(name, len(positions))
+        for key, child in left.items():
+            if key not in parts.static:
+                self._misfit(path + step(key), "nothing", describe(child))
+        return (
+            {key: makers[key] for key in sorted(makers, key=order.__getitem__)}
+            if keeps_saved_order
+            else makers
+        )
+
+
+def _template(like: Any) -> Template | None:
+    if type(like) in _registry.BY_CLASS:
+        return None
+    if type(like) is LazyArray:
+        hint = like._array.hint or ""
+        return Template(NUMPY, like._array.dtype, like.shape, key=hint if hint.startswith("prng:") else None)
+    if (type(like) in (np.ndarray, np.memmap) or isinstance(like, np.generic)) and not like.dtype.hasobject:
+        return NUMPY.template(like)
+    if isinstance(like, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ())):
+        return _frameworks.named("jax").template(like)
+    framework = _frameworks.owner(like)
+    return None if framework is None else framework.template(like)
+
+
+def _parts(like: Any, saved: Any) -> Parts:
+    if type(like) is dict or type(like) is list:
+        return Parts(Label("record" if type(like) is dict else "tuple"), like, type(like))
+    if type(saved) is Node and saved.hint == "pytree" and (pytree := as_pytree(like)) is not None:
+        return pytree
+    return take_apart(like)
+
+
+def _content(saved: Any, parts: Parts) -> Any:
+    """The saved children, if they can stand for those of `parts`."""
+    if type(saved) is not Node:
+        return saved if type(saved) is type(parts.content) else None
+    names = (saved.name, parts.label.name)
+    if not _is_same_class(*names) and not (saved.kind == "record" and _MAPPINGS.intersection(names)):
+        return None
+    if saved.kind == parts.label.kind and saved.hint not in ("set", "frozenset"):
+        return saved.content
+    # A pickle has a named tuple without its names.
+    if saved.kind == "tuple" and saved.name is not None and len(saved.content) == len(parts.content):
+        return dict(zip(parts.content, saved.content, strict=True))
+    return None
+
+
+def _is_same_class(saved: str | None, like: str | None) -> bool:
+    """A class may have moved to another module, or have an old name that is registered."""
+    if saved is None or like is None:
+        return saved is like
+    old, new = _registry.BY_NAME.get(saved), _registry.BY_NAME.get(like)
+    return saved.rpartition(".")[2] == like.rpartition(".")[2] or (
+        old is not None and new is not None and old.cls is new.cls
+    )
+
+
+def _is_value(saved: Any, like: Any) -> bool:
+    """Any plain value fits another, and a number fits a 0-d array."""
+    if type(saved) is not Array:
+        return type(saved) in _VALUES
+    is_number = saved.shape == () and (saved.hint == "scalar" or type(like) in (bool, int, float, complex))
+    return is_number or saved.hint in ("bytes", "complex")
+
+
+def _kind(dtype: str) -> type | None:
+    found = _dtypes.from_engine(dtype)
+    return None if found is None else {"b": bool, "i": int, "u": int, "f": float}.get(found.kind)
+
+
+def _describe_like(like: Any) -> str:
+    try:
+        if (template := _template(like)) is not None:
+            return f"{template.dtype}{list(template.shape)}" + (
+                "" if template.key is None else f" as {template.key}"
+            )
+    except Unsupported:
+        pass
+    if like is None or like is ...:
+        return "None" if like is None else "anything"
+    return _classes.name_of(type(like)).removeprefix("builtins.")

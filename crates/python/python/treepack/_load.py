@@ -1,0 +1,120 @@
+"""Loading, all at once or lazily."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypedDict, Unpack, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _dtypes, _like, _plain
+from ._decode import Decoder
+from ._engine import Array, Loader
+from ._errors import Refusal
+from ._files import Path, Readable, path_of, patterns, profiled
+
+Opened = tuple[Any, list[Array]]
+
+
+class OpenOptions(TypedDict, total=False):
+    select: str | Iterable[str] | None
+    allow_pickle: bool
+    allow_import: Sequence[str]
+    checksums: bool
+    flat: bool
+    void_dtype: DTypeLike | None
+    max_bytes: int | None
+
+
+class RestoreOptions(OpenOptions, total=False):
+    device: Any
+
+
+class LoadOptions(RestoreOptions, total=False):
+    like: Any
+
+
+def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
+    """Loads a file, a checkpoint's step or a binary file object. The format is told by content.
+
+    Options:
+        like: A tree that gives the structure, the static fields, and each array's framework and sharding. Its
+            arrays may be abstract, and `...` takes whatever was saved there.
+        select: Paths or patterns, such as "/params/*/kernel". With `like`, the rest keeps the values it has there.
+        device: "cpu", "cuda", "cuda:1" or a device, for all but NumPy's arrays; "numpy" makes all NumPy's.
+        allow_pickle: Whether to unpickle what was saved with it. That can run any code.
+        allow_import: The modules that may be imported to find a class.
+        checksums: Turn it off to salvage a damaged file.
+        flat: Gives an .npz or a safetensors file as a dict of its arrays, whatever tree was saved in it.
+        void_dtype: What NumPy's raw bytes of its size stand for, as `np.save` writes them for bfloat16.
+        max_bytes: How much the load may allocate. The default is the machine's memory.
+    """
+    return _from_path(path, Loading(options, is_lazy=False))
+
+
+def loads(data: bytes | bytearray | memoryview | str, **options: Unpack[LoadOptions]) -> Any:
+    """Like `load`, for a file that is in memory."""
+    data = data.encode() if isinstance(data, str) else data
+    loading = Loading(options, is_lazy=False)
+    return loading.run(lambda loader: loader.open_bytes(data) or loader.open_file(io.BytesIO(data)), None)
+
+
+def open(path: Path | Readable, **options: Unpack[OpenOptions]) -> Any:
+    """Like `load`, but gives each array as a `LazyArray`, which is read when it is asked for.
+
+    The tree goes on reading the same version of a file on disk that a save replaces.
+    """
+    return _from_path(path, Loading(cast(LoadOptions, options), is_lazy=True))
+
+
+def _from_path(path: Path | Readable, loading: "Loading") -> Any:
+    file = path_of(path, "read")
+    return loading.run(
+        lambda loader: loader.open_file(path) if file is None else loader.open_path(file), file
+    )
+
+
+class Loading:
+    """One load's options, checked before anything is read."""
+
+    def __init__(self, options: LoadOptions, *, is_lazy: bool) -> None:
+        if unknown := options.keys() - (OpenOptions if is_lazy else LoadOptions).__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self._options, self._is_lazy = options, is_lazy
+        self._select, void = patterns(options.get("select")), options.get("void_dtype")
+        self._decoder(None)
+        self.loader = Loader(
+            will_load=not is_lazy,
+            select=self._select,
+            checksums=options.get("checksums", True),
+            flat=options.get("flat", False),
+            max_bytes=options.get("max_bytes"),
+            void_dtype=None if void is None else _dtypes.to_engine(np.dtype(void)),
+        )
+
+    def run(self, open: Callable[[Loader], Opened], file: str | None) -> Any:
+        with profiled("open" if self._is_lazy else "load"):
+            return self.finish(open(self.loader), file)
+
+    def finish(self, opened: Opened, file: str | None) -> Any:
+        (saved, arrays), decoder, like = opened, self._decoder(file), self._options.get("like")
+        try:
+            if like is not None:
+                return _like.restore(like, saved, decoder, self._select, file)
+            (decoder.read_values if self._is_lazy else decoder.read)(arrays)
+            return decoder.value(saved)
+        except Refusal as refusal:
+            refusal.path = "" if refusal.node is None else _plain.path_of(refusal.node, saved) or ""
+            raise refusal.placed(file) from refusal.__cause__
+        except RecursionError:
+            raise Refusal("the tree is too deep for Python's stack", "limit").placed(file) from None
+
+    def _decoder(self, file: str | None) -> Decoder:
+        options = self._options
+        return Decoder(
+            file,
+            device=options.get("device"),
+            allow_pickle=options.get("allow_pickle", False),
+            allow_import=options.get("allow_import", ()),
+            max_bytes=options.get("max_bytes"),
+        )

@@ -1,0 +1,45 @@
+"""Finding things in the plain trees that the engine gives."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ._engine import Array, Node
+from ._errors import step
+
+# Their data is a Python value, and not an array.
+VALUE_HINTS = ("bytes", "complex", "pickle", "scalar")
+
+
+def children(node: Any) -> Iterable[tuple[Any, Any]]:
+    """Each key or index, with its child."""
+    if type(node) is Node:
+        return [("state", node.content)] if node.kind == "callable" else children(node.content)
+    return node.items() if type(node) is dict else enumerate(node) if type(node) is list else ()
+
+
+def arrays_in(node: Any) -> Iterator[Array]:
+    if type(node) is Array:
+        yield node
+    for key, child in children(node):
+        if type(key) in (Array, Node):
+            yield from arrays_in(key)
+        yield from arrays_in(child)
+
+
+def path_of(wanted: object, node: Any) -> str | None:
+    if node is wanted:
+        return ""
+    for key, child in children(node):
+        if path_of(wanted, key) is not None:
+            return step(key)
+        if (below := path_of(wanted, child)) is not None:
+            return step(key) + below
+    return None
+
+
+def describe(node: Any) -> str:
+    if type(node) is Array:
+        return repr(node)
+    if type(node) is Node:
+        return node.name or node.hint or ("an array of objects" if node.kind == "objects" else "tuple")
+    return "None" if node is None else type(node).__name__

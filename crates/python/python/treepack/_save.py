@@ -1,0 +1,62 @@
+"""Saving."""
+
+import io
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, Unpack
+
+from ._encode import Encoder
+from ._engine import Saver, format_of
+from ._files import Path, Writable, path_of, profiled
+
+Dialect = Literal["native", "jaxns"]
+Format = Literal["json", "npy", "npz", "safetensors", "pickle"]
+
+
+class FileOptions(TypedDict, total=False):
+    format: Format | None
+    compression: Literal["none", "gzip", "zstd"] | None
+    deflate: bool
+    metadata: Mapping[str, str] | None
+
+
+def save(
+    path: Path | Writable,
+    tree: Any,
+    *,
+    dialect: Dialect = "native",
+    sync: bool = True,
+    allow_pickle: bool = False,
+    **options: Unpack[FileOptions],
+) -> None:
+    """Saves a tree to a path, atomically and durably, or to a binary file object.
+
+    The format goes by the extension: .json, .npy, .npz, .safetensors or .pkl, and then perhaps .gz or .zst.
+    The old file stays whole if the save fails or is interrupted. No thread may change the tree meanwhile.
+
+    Args:
+        dialect: "jaxns" writes the bytes that jaxns 2.6 would, and loses what it loses.
+        sync: Whether to wait until the file is on the disk.
+        allow_pickle: Whether what has no other form goes through cloudpickle.
+        options: `format` and `compression` in place of the extension's; `deflate` for the members of an .npz;
+            `metadata` for a safetensors header.
+    """
+    file = path_of(path, "write")
+    name = getattr(path, "name", None) if file is None else file
+    named: Any = format_of(name) if isinstance(name, str) else None
+    format = options["format"] = options.get("format") or named
+    saver = Saver(dialect=dialect, sync=sync, **options)
+    with profiled("save"):
+        plain = Encoder(allow_pickle=allow_pickle, dialect=dialect, format=format).tree(tree, file)
+        if file is None:
+            saver.to_file(path, plain)
+        else:
+            saver.to_path(file, plain)
+
+
+def dumps(
+    tree: Any, *, dialect: Dialect = "native", allow_pickle: bool = False, **options: Unpack[FileOptions]
+) -> bytes:
+    """The file that `save` would write. It is JSON unless `format` is given."""
+    stream = io.BytesIO()
+    save(stream, tree, dialect=dialect, allow_pickle=allow_pickle, **options)
+    return stream.getvalue()

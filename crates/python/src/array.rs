@@ -1,0 +1,152 @@
+//! Arrays on their way to a file or from one.
+
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyTuple};
+use treepack::cuda::{DynDeviceArray, byte_target};
+use treepack::{Placement, Target, Value};
+use treepack_codec::internal::{Source, advise_huge_pages, fill_targets, transposed};
+
+use crate::buffer::{Buffer, Viewed, Writable};
+use crate::call::{OrRaise, released};
+use crate::dlpack::device_array;
+
+/// Up to this size, a copy costs less than keeping the buffer.
+const COPIED: usize = 1 << 10;
+
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct DType(pub treepack::DType);
+
+#[pymethods]
+impl DType {
+    #[new]
+    fn new(py: Python<'_>, spelling: &str) -> PyResult<Self> {
+        spelling.parse().map(Self).or_raise(py)
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct Array(pub treepack::Array);
+
+#[pymethods]
+impl Array {
+    /// With `is_reversed`, `data` is the transpose of the array, and `shape` is that of `data`.
+    #[staticmethod]
+    fn of_host(
+        data: &Bound<'_, PyAny>,
+        dtype: &DType,
+        shape: Vec<usize>,
+        is_reversed: bool,
+    ) -> PyResult<Self> {
+        let (buffer, dtype) = (Buffer::readable(data)?, dtype.0.clone());
+        let array = if is_reversed {
+            treepack::Array::from_source(dtype, &shape, Viewed(buffer)).and_then(transposed)
+        } else if buffer.len() <= COPIED {
+            let mut bytes = vec![0; buffer.len()];
+            buffer.read_at(0, &mut bytes).and_then(|()| treepack::Array::from_bytes(dtype, &shape, bytes))
+        } else {
+            treepack::Array::from_source(dtype, &shape, buffer)
+        };
+        array.map(Self).or_raise(data.py())
+    }
+
+    #[staticmethod]
+    fn of_device(
+        capsule: &Bound<'_, PyAny>,
+        dtype: &DType,
+        shape: Vec<usize>,
+        nbytes: usize,
+    ) -> PyResult<Option<Self>> {
+        Ok(device_array(capsule, &dtype.0, &shape, nbytes)?.map(|array| Self(array.into())))
+    }
+
+    fn marked(&self, py: Python<'_>, is_on_device: bool, hint: Option<&str>) -> PyResult<Self> {
+        let array =
+            self.0.clone().with_placement(if is_on_device { Placement::Device } else { Placement::Host });
+        match hint {
+            Some(hint) => array.with_hint(hint).map(Self).or_raise(py),
+            None => Ok(Self(array)),
+        }
+    }
+
+    /// The same array, no longer in its file.
+    fn loaded(&self, py: Python<'_>) -> PyResult<Self> {
+        let mut tree = Value::Array(self.0.clone());
+        released(py, || tree.load().and_then(|()| tree.into_array())).map(Self)
+    }
+
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.dtype().to_string()
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
+    }
+
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.0.byte_len()
+    }
+
+    #[getter]
+    fn hint(&self) -> Option<&str> {
+        self.0.hint()
+    }
+
+    #[getter]
+    fn is_on_device(&self) -> bool {
+        self.0.placement() == Placement::Device
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.0)
+    }
+}
+
+enum Place {
+    Host(Writable),
+    Device(DynDeviceArray),
+}
+
+impl Place {
+    fn of(array: &treepack::Array, place: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if !place.is_instance_of::<PyCapsule>() {
+            return Buffer::writable(place).map(Self::Host);
+        }
+        let memory = device_array(place, array.dtype(), array.shape(), array.byte_len())?;
+        memory.map(Self::Device).ok_or_else(|| PyBufferError::new_err("a new array is not plain CUDA memory"))
+    }
+
+    fn target(&mut self, array: &treepack::Array) -> treepack::Result<Target<'_>> {
+        let (dtype, shape) = (array.dtype().clone(), array.shape());
+        match self {
+            Self::Host(buffer) => {
+                advise_huge_pages(buffer.bytes_mut());
+                Target::from_bytes(dtype, shape, buffer.bytes_mut())
+            }
+            Self::Device(memory) => {
+                let bytes =
+                    memory.as_bytes_mut().ok_or_else(|| treepack::Error::invalid("the memory is shared"))?;
+                byte_target(dtype, shape, bytes)
+            }
+        }
+    }
+}
+
+/// Reads each array into its place: a new buffer of its size, or the DLPack capsule of one.
+#[pyfunction]
+pub fn fill(py: Python<'_>, arrays: Vec<Bound<'_, Array>>, places: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
+    let pair = |(array, place): (_, _)| Ok((Place::of(array, place)?, array));
+    let mut pairs =
+        arrays.iter().map(|array| &array.get().0).zip(&places).map(pair).collect::<PyResult<Vec<_>>>()?;
+    released(py, || {
+        let targets = pairs.iter_mut().map(|(place, array)| Ok((place.target(array)?, *array)));
+        fill_targets(targets.collect::<treepack::Result<_>>()?)
+    })
+}

@@ -1,0 +1,172 @@
+//! A folder of checkpoints.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use treepack::Value;
+use treepack::checkpoint::{Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Restored};
+
+use crate::call::{OrRaise, SIGNAL_INTERVAL, exception, released};
+use crate::files::{Loader, Saver};
+use crate::process::Exclusive;
+use crate::tree::{Opened, from_value, to_value};
+
+type Metrics = BTreeMap<String, f64>;
+/// A step's number, metrics and folder.
+type Described = (u64, Metrics, std::ffi::OsString);
+/// With the number, the cause and the folder of each step that was skipped.
+type Found<'py> = (Described, Opened<'py>, Vec<(u64, Bound<'py, PyAny>, std::ffi::OsString)>);
+
+/// A number, or a metric and whether its highest value is the best.
+#[derive(FromPyObject)]
+enum Choice {
+    Step(u64),
+    Best(String, bool),
+}
+
+fn best(metric: String, is_highest: bool) -> Best {
+    if is_highest { Best::highest(metric) } else { Best::lowest(metric) }
+}
+
+fn pick(choice: Option<Choice>) -> Pick {
+    match choice {
+        None => Pick::Latest,
+        Some(Choice::Step(number)) => number.into(),
+        Some(Choice::Best(metric, is_highest)) => best(metric, is_highest).into(),
+    }
+}
+
+fn describe(step: &treepack::checkpoint::Step) -> Described {
+    (step.number(), step.metrics().clone(), step.path().into())
+}
+
+fn found(py: Python<'_>, Restored { tree, step, skipped, .. }: Restored<Value>) -> PyResult<Found<'_>> {
+    let skipped = skipped
+        .into_iter()
+        .map(|skipped| Ok((skipped.step, exception(py, &skipped.cause)?, skipped.path.into())));
+    Ok((describe(&step), from_value(py, tree, Some(step.path()))?, skipped.collect::<PyResult<_>>()?))
+}
+
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct Reader(PathBuf);
+
+#[pymethods]
+impl Reader {
+    #[new]
+    fn new(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    fn steps(&self, py: Python<'_>) -> PyResult<Vec<Described>> {
+        Ok(released(py, || CheckpointReader::new(&self.0).steps())?.iter().map(describe).collect())
+    }
+
+    fn open<'py>(
+        &self,
+        py: Python<'py>,
+        choice: Option<Choice>,
+        loader: &Loader,
+    ) -> PyResult<Option<Found<'py>>> {
+        let reader = CheckpointOptions::new().load_options(loader.0.clone()).reader(&self.0);
+        released(py, || reader.open(pick(choice)))?.map(|restored| found(py, restored)).transpose()
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Rules {
+    keep_last: Option<usize>,
+    keep_every: Option<u64>,
+    keep_best: Vec<(String, bool, usize)>,
+    saves_in_flight: usize,
+    lock: bool,
+}
+
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct Manager {
+    manager: Exclusive<CheckpointManager>,
+    saves_in_flight: usize,
+}
+
+#[pymethods]
+impl Manager {
+    #[new]
+    fn new(py: Python<'_>, folder: PathBuf, saver: &Saver, rules: Rules) -> PyResult<Self> {
+        let Rules { keep_last, keep_every, keep_best, saves_in_flight, lock } = rules;
+        let mut options = CheckpointOptions::new()
+            .save_options(saver.0.clone())
+            .saves_in_flight(saves_in_flight)
+            .lock(lock);
+        options = keep_last.into_iter().fold(options, CheckpointOptions::keep_last);
+        options = keep_every.into_iter().fold(options, CheckpointOptions::keep_every);
+        for (metric, is_highest, count) in keep_best {
+            options = options.keep_best(count, best(metric, is_highest));
+        }
+        let manager = Exclusive::new("manager", released(py, || options.manager(folder))?);
+        Ok(Self { manager, saves_in_flight })
+    }
+
+    fn save(&self, step: u64, tree: &Bound<'_, PyAny>, metrics: Metrics) -> PyResult<()> {
+        let (py, value) = (tree.py(), to_value(tree)?);
+        let save = || self.manager.with(|manager| manager.save_with_metrics(step, &value, metrics));
+        match self.saves_in_flight.checked_sub(1) {
+            // No signal handler runs during the snapshot, so one that saves finds the manager free.
+            Some(others) => self.settle(py, others).and_then(|()| py.detach(save).or_raise(py)),
+            None => released(py, save),
+        }
+    }
+
+    fn wait(&self, py: Python<'_>) -> PyResult<()> {
+        self.run(py, CheckpointManager::wait)
+    }
+
+    fn last_durable(&self, py: Python<'_>) -> PyResult<Option<u64>> {
+        released(py, || self.manager.with(|manager| Ok(manager.last_durable())))
+    }
+
+    fn remove(&self, py: Python<'_>, step: u64) -> PyResult<()> {
+        self.run(py, |manager| manager.remove(step))
+    }
+
+    fn open<'py>(
+        &self,
+        py: Python<'py>,
+        choice: Option<Choice>,
+        loader: &Loader,
+    ) -> PyResult<Option<Found<'py>>> {
+        let restored = self.run(py, |manager| manager.open_with(pick(choice), loader.0.clone()))?;
+        restored.map(|restored| found(py, restored)).transpose()
+    }
+
+    /// Waits for the saves, whatever signals come, and frees the folder. It raises the first error that is left.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        if self.manager.is_inherited() {
+            return Ok(());
+        }
+        released(py, || {
+            self.manager.with_slot(|slot| slot.take().map_or(Ok(()), |mut manager| manager.wait()))
+        })
+    }
+}
+
+impl Manager {
+    /// Waits until at most `most` saves are in flight. Signal handlers run meanwhile, and may use the manager.
+    fn settle(&self, py: Python<'_>, most: usize) -> PyResult<()> {
+        while !released(py, || {
+            self.manager.with(|manager| Ok(manager.collect_within(most, SIGNAL_INTERVAL)))
+        })? {
+            py.check_signals()?;
+        }
+        Ok(())
+    }
+
+    fn run<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut CheckpointManager) -> treepack::Result<R> + Send,
+    ) -> PyResult<R> {
+        self.settle(py, 0)?;
+        released(py, || self.manager.with(work))
+    }
+}

@@ -1,0 +1,162 @@
+//! The options of a save and of a load, and the calls that use them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use pyo3::exceptions::{PyUserWarning, PyValueError};
+use pyo3::prelude::*;
+use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, SaveOptions, Value};
+use treepack_codec::internal::{Binary, Input};
+
+use crate::array::DType;
+use crate::buffer::Buffer;
+use crate::call::{OrRaise, released};
+use crate::stream::FileObject;
+use crate::tree::{Opened, from_value, to_value};
+
+const FORMATS: [(&str, Format); 5] = [
+    ("json", Format::Json),
+    ("npy", Format::Npy),
+    ("npz", Format::Npz),
+    ("safetensors", Format::Safetensors),
+    ("pickle", Format::Pickle),
+];
+
+fn choose<T: Copy>(option: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|choice| choice.0).collect();
+        PyValueError::new_err(format!("{option} must be one of {names:?}, not {name:?}"))
+    })
+}
+
+/// The format that a file's name asks for.
+#[pyfunction]
+pub fn format_of(path: PathBuf) -> Option<&'static str> {
+    let format = Format::from_extension(path)?;
+    FORMATS.into_iter().find(|known| known.1 == format).map(|known| known.0)
+}
+
+/// So that a change of the working directory cannot move it.
+#[pyfunction]
+pub fn absolute(path: PathBuf) -> PyResult<std::ffi::OsString> {
+    Ok(std::path::absolute(path)?.into())
+}
+
+#[pyfunction]
+pub fn is_selected(patterns: Vec<String>, paths: Vec<String>) -> Vec<bool> {
+    treepack_codec::internal::is_selected(&patterns, &paths)
+}
+
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct Saver(pub SaveOptions);
+
+#[pymethods]
+impl Saver {
+    #[new]
+    #[pyo3(signature = (*, dialect="native", sync=true, format=None, compression=None, deflate=false, metadata=None))]
+    fn new(
+        dialect: &str,
+        sync: bool,
+        format: Option<&str>,
+        compression: Option<&str>,
+        deflate: bool,
+        metadata: Option<BTreeMap<String, String>>,
+    ) -> PyResult<Self> {
+        let dialect = choose("dialect", dialect, &[("native", Dialect::Native), ("jaxns", Dialect::Jaxns)])?;
+        let mut options = SaveOptions::new()
+            .dialect(dialect)
+            .sync(sync)
+            .deflate(deflate)
+            .metadata(metadata.unwrap_or_default());
+        if let Some(name) = format {
+            options = options.format(choose("format", name, &FORMATS)?);
+        }
+        if let Some(name) = compression {
+            let choices =
+                [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
+            options = options.compression(choose("compression", name, &choices)?);
+        }
+        Ok(Self(options))
+    }
+
+    fn to_path(&self, path: PathBuf, tree: &Bound<'_, PyAny>) -> PyResult<()> {
+        let value = to_value(tree)?;
+        released(tree.py(), || self.0.save(path, &value))
+    }
+
+    fn to_file(&self, file: Py<PyAny>, tree: &Bound<'_, PyAny>) -> PyResult<()> {
+        let value = to_value(tree)?;
+        released(tree.py(), || self.0.to_writer(FileObject(file), &value))
+    }
+}
+
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct Loader(pub LoadOptions);
+
+#[pymethods]
+impl Loader {
+    #[new]
+    #[pyo3(signature = (*, will_load, select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None))]
+    fn new(
+        will_load: bool,
+        select: Option<Vec<String>>,
+        checksums: bool,
+        flat: bool,
+        max_bytes: Option<u64>,
+        void_dtype: Option<&DType>,
+    ) -> Self {
+        let options = LoadOptions::new()
+            .opens_to_load(will_load)
+            .checksums(checksums)
+            .flat(flat)
+            .limits(limits(max_bytes));
+        let options =
+            void_dtype.into_iter().fold(options, |options, dtype| options.void_dtype(dtype.0.clone()));
+        Self(select.into_iter().fold(options, LoadOptions::select))
+    }
+
+    /// Fails if a load may not allocate so much.
+    #[staticmethod]
+    fn check_bytes(py: Python<'_>, nbytes: u128, max_bytes: Option<u64>) -> PyResult<()> {
+        limits(max_bytes).check_bytes(nbytes.try_into().unwrap_or(usize::MAX)).or_raise(py)
+    }
+
+    fn open_path<'py>(&self, py: Python<'py>, path: PathBuf) -> PyResult<Opened<'py>> {
+        from_value(py, self.open(py, |options| options.open(&path))?, Some(&path))
+    }
+
+    fn open_file<'py>(&self, py: Python<'py>, file: Py<PyAny>) -> PyResult<Opened<'py>> {
+        from_value(py, self.open(py, |options| options.open_reader(FileObject(file)))?, None)
+    }
+
+    /// `None` if the bytes are compressed, and must be read as a stream.
+    fn open_bytes<'py>(&self, data: &Bound<'py, PyAny>) -> PyResult<Option<Opened<'py>>> {
+        let (py, input) = (data.py(), Arc::new(Buffer::readable(data)?));
+        if treepack_store::is_wrapped(input.head(&mut [0; Binary::HEAD_LEN]).or_raise(py)?) {
+            return Ok(None);
+        }
+        from_value(py, self.open(py, |options| options.open_input(input))?, None).map(Some)
+    }
+}
+
+fn limits(max_bytes: Option<u64>) -> Limits {
+    max_bytes.into_iter().fold(Limits::new(), Limits::max_bytes)
+}
+
+impl Loader {
+    fn open(
+        &self,
+        py: Python<'_>,
+        open: impl FnOnce(LoadOptions) -> treepack::Result<Value> + Send,
+    ) -> PyResult<Value> {
+        let (sender, left_out) = mpsc::channel();
+        let tree =
+            released(py, || open(self.0.clone().on_left_out(move |what| sender.send(what).or(Ok(())))))?;
+        if left_out.try_iter().any(|what| !matches!(what, LeftOut::Metadata(_))) {
+            let message = c"the file goes on after its first array or pickle, and only that is read";
+            PyErr::warn(py, &py.get_type::<PyUserWarning>(), message, 3)?;
+        }
+        Ok(tree)
+    }
+}

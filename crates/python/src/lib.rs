@@ -1,0 +1,43 @@
+//! `treepack._engine`: files, formats and bytes for the Python package, which knows the frameworks.
+//!
+//! The two sides pass each other plain trees, which [`tree`] describes. `_engine.pyi` has the signatures.
+#![allow(missing_debug_implementations, reason = "no Rust code outside can name these types")]
+
+mod array;
+mod buffer;
+mod call;
+mod checkpoint;
+mod dataset;
+mod dlpack;
+mod files;
+mod process;
+mod stream;
+mod tree;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _engine {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::array::{Array, DType, fill};
+    #[pymodule_export]
+    use crate::checkpoint::{Manager, Reader};
+    #[pymodule_export]
+    use crate::dataset::{Blocks, Column, Dataset};
+    #[pymodule_export]
+    use crate::files::{Loader, Saver, absolute, format_of, is_selected};
+    #[pymodule_export]
+    use crate::tree::Node;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| treepack_cli::run(arguments))
+    }
+}

@@ -1,0 +1,70 @@
+import collections
+from typing import Any, NamedTuple
+
+import kinds
+import numpy as np
+import pytest
+import treepack
+from exact import again, assert_same
+
+
+def test_every_mismatch_is_listed_at_once():
+    saved = {
+        "shape": np.ones(2),
+        "dtype": np.ones(2),
+        "extra": 1,
+        "items": [1, 2],
+        "kind": [1],
+        "class": kinds.Config(1),
+        "none": np.ones(1),
+    }
+    like = {
+        "shape": np.ones(3),
+        "dtype": np.ones(2, "f4"),
+        "new": 1,
+        "items": [1],
+        "kind": {},
+        "class": kinds.Frozen(1),
+        "none": None,
+    }
+    with pytest.raises(treepack.Error, match="in 8 places") as caught:
+        again(saved, like=like)
+    assert caught.value.kind == "mismatch"
+    assert dict(caught.value.mismatches) == {
+        "/shape": "expected float64[3], found float64[2]",
+        "/dtype": "expected float32[2], found float64[2]",
+        "/new": "expected int, found nothing",
+        "/items": "expected 1 items, found 2",
+        "/kind": "expected dict, found list",
+        "/class": "expected kinds.Frozen, found kinds.Config",
+        "/none": "expected None, found float64[1]",
+        "/extra": "expected nothing, found int",
+    }
+
+
+def test_like_gives_local_classes_and_is_left_alone():
+    class Local(NamedTuple):
+        weights: Any
+        history: Any
+
+    like = Local(np.zeros(2), ...)
+    assert_same(again(Local(np.ones(2), [1, np.ones(1)]), like=like), Local(np.ones(2), [1, np.ones(1)]))
+    assert like.weights.sum() == 0
+
+
+def test_like_mends_what_jaxns_has_lost():
+    tree = kinds.Pair((1, (np.ones(2),)), collections.OrderedDict({1: 2, None: 3}))
+    assert_same(treepack.loads(treepack.dumps(tree, dialect="jaxns"), like=tree), tree)
+
+
+def test_a_plain_dict_fills_a_class():
+    assert again({"layers": 3, "rate": 0.5}, like=kinds.Config(0.0)) == kinds.Config(0.5, 3)
+
+
+def test_what_is_not_selected_keeps_its_value():
+    saved = {"params": [np.ones(2), np.ones(3)], "optimizer": {"old": 1}, "step": 9}
+    like = {"params": [np.zeros(2), np.zeros(7)], "optimizer": {"new": np.zeros(1)}, "step": 0}
+    assert_same(again(saved, like=like, select="/params/0"), like | {"params": [np.ones(2), np.zeros(7)]})
+    with pytest.raises(treepack.Error) as caught:
+        again(saved, like=like, select="/optimizer")
+    assert [path for path, _ in caught.value.mismatches] == ["/optimizer/old", "/optimizer/new"]

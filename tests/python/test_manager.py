@@ -1,0 +1,75 @@
+import shutil
+
+import numpy as np
+import pytest
+import treepack
+from exact import assert_same
+
+
+def test_snapshots_retention_and_picks(tmp_path):
+    weights = np.zeros(1_000_000)
+    with treepack.CheckpointManager(tmp_path, keep_last=2, keep_lowest={"loss": 1}, keep_every=4) as manager:
+        assert manager.restore() is None
+        for step in range(1, 8):
+            weights[:] = step
+            manager.save(np.int64(step), {"w": weights}, metrics={"loss": np.float32(abs(step - 2))})
+        weights[:] = -1
+        manager.wait()
+        assert (manager.steps(), manager.last_durable, manager.metrics()[7]) == ([2, 4, 6, 7], 7, {"loss": 5})
+        reader = treepack.CheckpointReader(tmp_path)
+        for step, found in [
+            (7, manager.restore()),
+            (4, manager.restore(4)),
+            (2, reader.restore(lowest="loss")),
+        ]:
+            assert (found.step, found.skipped) == (step, [])
+            assert_same(found.tree, {"w": np.full(1_000_000, float(step))})
+        with pytest.raises(treepack.Error, match="there is a step 7"):
+            manager.save(7, 0, {"loss": 0})
+        manager.remove(7)
+        assert treepack.load(tmp_path / "step-00000006")["w"][0] == manager.restore().step == 6
+    with pytest.raises(treepack.Error, match="closed"):
+        manager.save(9, 0, {"loss": 0})
+
+
+def test_a_damaged_step_is_skipped_with_a_warning(tmp_path):
+    with treepack.CheckpointManager(tmp_path, format="safetensors") as manager:
+        manager.save(1, [np.ones(2)])
+        manager.save(2, [np.ones(2)])
+        manager.wait()
+        (tmp_path / "step-00000002/tree.safetensors").write_bytes(b"")
+        with pytest.warns(UserWarning, match="step 2 is damaged"):
+            restored = manager.restore(like=(np.zeros(2),))
+    assert_same(restored.tree, (np.ones(2),))
+    assert [(skipped.step, skipped.cause.kind) for skipped in restored.skipped] == [(2, "truncated")]
+
+
+def test_a_folder_has_one_manager_and_a_background_error_comes_out(tmp_path):
+    manager = treepack.CheckpointManager(tmp_path / "run")
+    with pytest.raises(BlockingIOError, match="another manager"):
+        treepack.CheckpointManager(tmp_path / "run")
+    shutil.rmtree(tmp_path / "run")
+    manager.save(1, 0)
+    with pytest.raises(FileNotFoundError, match="saving step 1 failed"):
+        manager.close()
+
+
+def test_a_save_in_flight_survives_the_end_of_the_program(python, tmp_path):
+    python(
+        "import treepack, numpy; manager = treepack.CheckpointManager('.'); manager.save(1, numpy.ones(20_000_000))"
+    )
+    assert treepack.CheckpointReader(tmp_path).restore().tree.sum() == 20_000_000
+
+
+def test_a_signal_handler_can_save_while_the_program_waits(python):
+    program = """
+        import signal, numpy, treepack
+        manager = treepack.CheckpointManager(".")
+        signal.signal(signal.SIGALRM, lambda *_: manager.save(2, "last words"))
+        manager.save(1, numpy.ones(40_000_000))
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        while manager.steps() != [1, 2]:
+            manager.wait()
+        print(manager.restore().tree)
+    """
+    assert python(program) == "last words"
