@@ -1,5 +1,6 @@
 """Timing for the Python peers."""
 
+import ctypes
 import time
 from collections.abc import Callable
 
@@ -16,4 +17,6 @@ def seconds(work: Callable[[], object]) -> float:
 
 def wake_free_memory(nbytes: int) -> None:
     """A virtual machine may have handed its idle pages back, and who met them first would be luck."""
+    # Otherwise a contender may get pages that the allocator has kept from another, which no real load does.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     np.ones(nbytes, np.uint8)

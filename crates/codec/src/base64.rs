@@ -23,6 +23,9 @@ pub(crate) const fn encoded_len(bytes: usize) -> usize {
 
 /// Fills `out`, which must be [`encoded_len`] long.
 pub(crate) fn encode(bytes: &[u8], out: &mut [u8]) {
+    #[cfg(feature = "base64-turbo")]
+    let written = base64_turbo::STANDARD.encode_slice(bytes, out);
+    #[cfg(not(feature = "base64-turbo"))]
     let written = ENGINE.encode_slice(bytes, out);
     assert_eq!(written, Ok(out.len()), "the caller sizes the output");
 }
@@ -41,6 +44,16 @@ pub(crate) fn is_symbol(byte: u8) -> bool {
 /// Decodes unpadded standard `symbols` into exactly `out`. False if they are anything else.
 #[must_use]
 pub(crate) fn decode(symbols: &[u8], out: &mut [u8]) -> bool {
+    // Only whole groups, so that which endings are valid does not depend on the feature.
+    #[cfg(feature = "base64-turbo")]
+    let (symbols, out) = {
+        let groups = (symbols.len() / 4).min(out.len() / 3).saturating_sub(1);
+        let (whole, rest) = symbols.split_at(groups * 4);
+        if base64_turbo::STANDARD_NO_PAD.decode_slice(whole, out) != Ok(groups * 3) {
+            return false;
+        }
+        (rest, &mut out[groups * 3..])
+    };
     ENGINE.decode_slice(symbols, out) == Ok(out.len())
 }
 

@@ -1,8 +1,10 @@
 //! Arrays on their way to a file or from one.
 
+use std::collections::HashMap;
+
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyTuple};
+use pyo3::types::{PyCapsule, PyDict, PyTuple};
 use treepack::cuda::{DynDeviceArray, byte_target};
 use treepack::{Placement, Target, Value};
 use treepack_codec::internal::{Source, advise_huge_pages, fill_targets, transposed};
@@ -149,4 +151,38 @@ pub fn fill(py: Python<'_>, arrays: Vec<Bound<'_, Array>>, places: Vec<Bound<'_,
         let targets = pairs.iter_mut().map(|(place, array)| Ok((place.target(array)?, *array)));
         fill_targets(targets.collect::<treepack::Result<_>>()?)
     })
+}
+
+/// Reads the arrays of up to `most` bytes that are plain NumPy ones, which is too slow to arrange in Python.
+///
+/// They are put in `values`, and the rest are returned. `numpy_dtype` gives `None` for an unknown spelling.
+#[pyfunction]
+pub fn read_small<'py>(
+    arrays: Vec<Bound<'py, Array>>,
+    most: usize,
+    numpy_dtype: &Bound<'py, PyAny>,
+    values: &Bound<'py, PyDict>,
+) -> PyResult<Vec<Bound<'py, Array>>> {
+    let py = values.py();
+    let (ndarray, mut dtypes) = (py.import("numpy")?.getattr("ndarray")?, HashMap::new());
+    let (mut small, mut places, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+    for object in arrays {
+        let array = &object.get().0;
+        if !dtypes.contains_key(array.dtype()) {
+            dtypes.insert(array.dtype().clone(), numpy_dtype.call1((array.dtype().to_string(),))?);
+        }
+        let dtype = &dtypes[array.dtype()];
+        let is_plain = array.placement() == Placement::Host && array.hint().is_none() && !dtype.is_none();
+        // Whatever NumPy refuses is left for the general way to explain.
+        let make = || ndarray.call1((PyTuple::new(py, array.shape()).ok()?, dtype)).ok();
+        match (is_plain && array.byte_len() <= most).then(make).flatten() {
+            Some(made) => {
+                values.set_item(&object, &made)?;
+                small.push(object);
+                places.push(made);
+            }
+            None => rest.push(object),
+        }
+    }
+    fill(py, small, places).map(|()| rest)
 }

@@ -6,10 +6,10 @@ use std::sync::{Arc, mpsc};
 
 use pyo3::exceptions::{PyUserWarning, PyValueError};
 use pyo3::prelude::*;
-use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, SaveOptions, Value};
+use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, Placement, SaveOptions, Value};
 use treepack_codec::internal::{Binary, Input};
 
-use crate::array::DType;
+use crate::array::{Array, DType};
 use crate::buffer::Buffer;
 use crate::call::{OrRaise, released};
 use crate::stream::FileObject;
@@ -116,10 +116,14 @@ impl Loader {
         Self(select.into_iter().fold(options, LoadOptions::select))
     }
 
-    /// Fails if a load may not allocate so much.
+    /// Fails if a load may not allocate these. The default limit is the host's memory, and a GPU may have more.
     #[staticmethod]
-    fn check_bytes(py: Python<'_>, nbytes: u128, max_bytes: Option<u64>) -> PyResult<()> {
-        limits(max_bytes).check_bytes(nbytes.try_into().unwrap_or(usize::MAX)).or_raise(py)
+    fn check_bytes(py: Python<'_>, arrays: Vec<Bound<'_, Array>>, max_bytes: Option<u64>) -> PyResult<()> {
+        let arrays = arrays.iter().map(|array| &array.get().0);
+        let counted = arrays.filter(|array| max_bytes.is_some() || array.placement() == Placement::Host);
+        limits(max_bytes)
+            .check_bytes(counted.map(treepack::Array::byte_len).fold(0, usize::saturating_add))
+            .or_raise(py)
     }
 
     fn open_path<'py>(&self, py: Python<'py>, path: PathBuf) -> PyResult<Opened<'py>> {

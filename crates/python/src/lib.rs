@@ -23,7 +23,7 @@ mod _engine {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::array::{Array, DType, fill};
+    use crate::array::{Array, DType, fill, read_small};
     #[pymodule_export]
     use crate::checkpoint::{Manager, Reader};
     #[pymodule_export]

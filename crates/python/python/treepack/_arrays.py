@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from . import _dtypes, _frameworks
-from ._engine import Array, Loader, fill
+from ._engine import Array, fill
 from ._errors import Refusal
 from ._frameworks import NUMPY
 from ._frameworks.base import Device, Framework, Pending, Template
@@ -11,16 +11,8 @@ from ._memory import Arena
 from ._plain import VALUE_HINTS
 
 
-def read(
-    arrays: Sequence[Array], templates: Mapping[Array, Template], device: Device | None, max_bytes: int | None
-) -> list[object]:
-    total = sum(array.nbytes for array in arrays)
-    # The default limit is the host's memory, and a GPU may have more.
-    on_host = (
-        total if max_bytes is not None else sum(array.nbytes for array in arrays if not array.is_on_device)
-    )
-    Loader.check_bytes(on_host, max_bytes)
-    arena = Arena(total)
+def read(arrays: Sequence[Array], templates: Mapping[Array, Template], device: Device | None) -> list[object]:
+    arena = Arena(sum(array.nbytes for array in arrays))
     pending = [_begin(array, templates.get(array), device, arena) for array in arrays]
     fill(arrays, [place for place, _ in pending])
     finishers = [finish for _, finish in pending]

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _classes, _pickling, _pytrees, _registry, _standard
+from . import _arrays, _classes, _dtypes, _pickling, _pytrees, _registry, _standard
 from ._classes import CannotRebuild
 from ._encode import LEFT_OUT
-from ._engine import Array, Node
+from ._engine import Array, Loader, Node, read_small
 from ._errors import Refusal, StandInWarning, warn
 from ._frameworks.base import Device, Template
 from ._lazy import LazyArray
+from ._memory import SMALL
 from ._plain import VALUE_HINTS, arrays_in
 from ._stand_in import Label, stand_in
 
@@ -37,10 +38,9 @@ class Decoder:
         self._warned: set[str] = set()
 
     def read(self, arrays: Iterable[Array], templates: Mapping[Array, Template] | None = None) -> None:
-        wanted = []
-        for array in arrays:
-            if array in self._values:
-                continue
+        unread, wanted = [array for array in arrays if array not in self._values], []
+        Loader.check_bytes(unread, self._max_bytes)
+        for array in unread if templates else read_small(unread, SMALL, _dtypes.from_engine, self._values):
             if array.hint == "pickle" and not self._allows_pickle:
                 advice = "pass `allow_pickle=True` if you trust the file, or leave it out with `select=`"
                 raise Refusal(f"this is a pickle, which can run any code; {advice}", node=array)
@@ -49,7 +49,7 @@ class Decoder:
             else:
                 self._warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
                 self._values[array] = LazyArray(array.loaded(), self._file)
-        values = _arrays.read(wanted, templates or {}, self._device, self._max_bytes)
+        values = _arrays.read(wanted, templates or {}, self._device)
         self._values.update(zip(wanted, values, strict=True))
 
     def read_values(self, arrays: Iterable[Array]) -> None:

@@ -43,7 +43,7 @@ class LazyArray:
         try:
             if (unknown := _arrays.what_is_unknown(self._array)) is not None and str(device) != "numpy":
                 raise Refusal(f"{unknown} is not known")
-            return _arrays.read([self._array], {}, None if device is None else Device.parse(device), None)[0]
+            return _arrays.read([self._array], {}, None if device is None else Device.parse(device))[0]
         except Refusal as refusal:
             raise refusal.placed(self._file) from refusal.__cause__
 

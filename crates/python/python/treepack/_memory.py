@@ -13,7 +13,7 @@ from ._dtypes import AnyDType
 
 _HUGE_PAGE = 2 << 20
 _BLOCK = 1 << 30
-_SMALL = 128 << 10
+SMALL = 128 << 10
 # What JAX needs to take host memory with no copy.
 _ALIGNMENT = 64
 
@@ -27,7 +27,7 @@ class Arena:
         self._address = self._used = 0
 
     def empty(self, shape: tuple[int, ...], dtype: AnyDType, nbytes: int) -> NDArray[Any]:
-        if nbytes < _SMALL:
+        if nbytes < SMALL:
             return np.ndarray(shape, dtype)
         return np.ndarray(shape, dtype, self._bytes(nbytes))
 

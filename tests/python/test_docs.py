@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def examples(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_run(python, page):
+    assert "treepack.save" in examples(page)
+    python(examples(page), PYTHONWARNINGS="error::UserWarning")
+
+
+def test_the_stubs_describe_the_engine(python):
+    python(
+        "import runpy; runpy.run_module('mypy.stubtest', run_name='__main__')",
+        "treepack._engine",
+        "--mypy-config-file",
+        ROOT / "mypy.ini",
+    )
