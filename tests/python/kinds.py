@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from typing import Any, NamedTuple
 
 RAN = []
@@ -79,3 +80,23 @@ class Opaque:
 
 def function(value=None):
     RAN.append("function")
+
+
+@dataclasses.dataclass
+class Eager:
+    """Has the methods that a built-in type would call on its argument."""
+
+    def _ran(self, *arguments):
+        RAN.append("method")
+        return 1
+
+    view = __index__ = __fspath__ = __iter__ = __array__ = __call__ = __hash__ = __bool__ = keys = _ran
+
+
+@dataclasses.dataclass
+class Cached:
+    weights: Any
+
+    @functools.cached_property
+    def total(self):
+        return float(self.weights.sum())

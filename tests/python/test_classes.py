@@ -1,3 +1,4 @@
+import collections
 import copy
 import copyreg
 import dataclasses
@@ -172,3 +173,80 @@ def test_a_pickle_file_is_read_as_data(ran):
     with pytest.warns(treepack.StandInWarning):
         assert treepack.loads(saved, allow_pickle=True).value == 5
     assert ran == []
+
+
+def items(name, *values, hint=None):
+    named = {key: text for key, text in {"__class__": name, "__as__": hint}.items() if text}
+    return {"type": "__tuple__", **named, "__data__": values}
+
+
+EAGER = {"type": "__namedtuple__", "__class__": "kinds.Eager", "__as__": "object", "__data__": {}}
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        items("numpy.matrix", EAGER, hint="view"),
+        items("builtins.range", EAGER, 2, 1),
+        items("pathlib.PurePosixPath", EAGER),
+        items("torch.Size", items(None, EAGER)),
+        items(None, EAGER, hint="set"),
+        items("collections.deque", [], EAGER),
+        json.loads(record("collections.defaultdict", "object", __args__=EAGER)),
+        json.loads(record("collections.defaultdict", "object", __items__=EAGER)),
+        json.loads(record("numpy.ma.MaskedArray", data=EAGER, mask=None)),
+    ],
+)
+def test_a_built_in_type_is_not_made_to_call_a_method(node, ran):
+    with pytest.warns(treepack.StandInWarning):
+        treepack.loads(json.dumps(node))
+    assert ran == []
+
+
+def test_a_key_is_hashed_only_by_generated_code(ran):
+    assert_same(again({kinds.Frozen(1): 2}), {kinds.Frozen(1): 2})
+    saved = treepack.dumps({kinds.Eager(): 1})
+    ran.clear()
+    with pytest.warns(treepack.StandInWarning, match="hashing one would run its code"):
+        treepack.loads(saved)
+    assert ran == []
+
+
+def test_empty_containers_come_back_from_a_pickle():
+    tree = [
+        collections.deque(),
+        collections.deque(maxlen=3),
+        collections.defaultdict(),
+        collections.defaultdict(int),
+    ]
+    found = treepack.loads(pickle.dumps(tree))
+    assert_same(found, tree)
+    assert (found[1].maxlen, found[3].default_factory) == (3, int)
+
+
+@pytest.mark.parametrize(
+    ("format", "value"),
+    [
+        ("pickle", kinds.Colour.PLANET),
+        ("pickle", np.array(["a"], "T")),
+        ("npy", np.array(["a"], "T")),
+        ("npy", b"bytes"),
+        ("npy", 1j),
+        ("json", np.rec.array([(1,)], "i4,")[0]),
+    ],
+)
+def test_what_a_format_would_change_is_refused(format, value):
+    with pytest.raises(treepack.Error):
+        treepack.dumps(value, format=format)
+
+
+def test_a_local_class_is_pickled_without_its_fields():
+    @dataclasses.dataclass
+    class Local:
+        weights: object
+
+    saved = treepack.dumps(Local(np.ones(2)), allow_pickle=True)
+    assert_same(treepack.loads(saved, allow_pickle=True), Local(np.ones(2)))
+    assert_same(treepack.loads(saved, like=Local(np.zeros(2))), Local(np.ones(2)))
+    with pytest.raises(treepack.Error, match=r"/weights: expected float64\[3\]"):
+        treepack.loads(saved, like=Local(np.zeros(3)), allow_pickle=True)

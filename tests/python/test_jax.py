@@ -91,7 +91,8 @@ class Tagged:
 
 def test_static_fields_that_are_data_are_saved_too():
     assert_round_trip(Tagged(jnp.ones(2), "saved"))
-    assert again(Tagged(jnp.ones(2), "saved"), like=Tagged(jnp.zeros(2), "like")).tag == "like"
+    with pytest.warns(UserWarning, match="/tag was saved with another value"):
+        assert again(Tagged(jnp.ones(2), "saved"), like=Tagged(jnp.zeros(2), "like")).tag == "like"
 
 
 def assert_same_pytree(found, saved):

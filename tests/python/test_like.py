@@ -68,3 +68,27 @@ def test_what_is_not_selected_keeps_its_value():
     with pytest.raises(treepack.Error) as caught:
         again(saved, like=like, select="/optimizer")
     assert [path for path, _ in caught.value.mismatches] == ["/optimizer/old", "/optimizer/new"]
+
+
+def test_a_cache_may_be_on_either_side():
+    read, unread = kinds.Cached(np.zeros(2)), kinds.Cached(np.ones(2))
+    assert read.total == 0
+    assert again(unread, like=read).total == 2
+    assert again(read, like=unread).total == 0
+
+
+def test_odd_leaves_and_keys_fit_themselves():
+    tree = {float("nan"): np.str_(""), "bytes": np.bytes_(b"")}
+    assert_same(again(tree, like=tree), tree)
+
+
+def test_a_masked_array_has_to_fit():
+    with pytest.raises(treepack.Error, match=r"expected float64\[3\], found float64\[2\]"):
+        again(np.ma.ones(2), like=np.ma.ones(3))
+
+
+def test_a_selection_cannot_cut_what_is_restored_whole():
+    tree = {"queue": collections.deque([1, 2])}
+    assert again(tree, like={"queue": collections.deque()}, select="/queue") == tree
+    with pytest.raises(treepack.Error, match="/queue: expected all of the collections.deque"):
+        again(tree, like=tree, select="/queue/__items__/0")

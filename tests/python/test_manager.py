@@ -73,3 +73,27 @@ def test_a_signal_handler_can_save_while_the_program_waits(python):
         print(manager.restore().tree)
     """
     assert python(program) == "last words"
+
+
+def test_a_signal_handler_can_save_while_the_manager_closes(python, tmp_path):
+    program = """
+        import signal, numpy, treepack
+        with treepack.CheckpointManager(".") as manager:
+            signal.signal(signal.SIGALRM, lambda *_: manager.save(2, "last words"))
+            manager.save(1, numpy.ones(60_000_000))
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+    """
+    python(program)
+    assert treepack.CheckpointReader(tmp_path).steps() == [1, 2]
+
+
+def test_an_exit_hook_can_save(python, tmp_path):
+    program = """
+        import atexit
+        atexit.register(lambda: manager.save(2, numpy.ones(5_000_000)))
+        import numpy, treepack
+        manager = treepack.CheckpointManager(".")
+        manager.save(1, None)
+    """
+    python(program)
+    assert treepack.CheckpointReader(tmp_path).steps() == [1, 2]

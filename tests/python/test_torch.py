@@ -73,3 +73,7 @@ def test_an_adamw_run_resumes_to_the_bit(python):
     unbroken = python(program, "whole", 12)
     python(program, "broken", 7)
     assert python(program, "broken", 12).split() == ["6", unbroken.split()[1]]
+
+
+def test_a_tensor_of_zeros_with_no_memory_and_a_numbered_cpu():
+    assert_same(again(torch._efficientzerotensor(3), device=torch.device("cpu", 0)), torch.zeros(3))

@@ -144,18 +144,20 @@ impl Manager {
         if self.manager.is_inherited() {
             return Ok(());
         }
-        released(py, || {
-            self.manager.with_slot(|slot| slot.take().map_or(Ok(()), |mut manager| manager.wait()))
-        })
+        let settled = self.settle(py, 0);
+        let close =
+            |slot: &mut Option<CheckpointManager>| slot.take().map_or(Ok(()), |mut manager| manager.wait());
+        released(py, || self.manager.with_slot(close)).and(settled)
     }
 }
 
 impl Manager {
     /// Waits until at most `most` saves are in flight. Signal handlers run meanwhile, and may use the manager.
     fn settle(&self, py: Python<'_>, most: usize) -> PyResult<()> {
-        while !released(py, || {
-            self.manager.with(|manager| Ok(manager.collect_within(most, SIGNAL_INTERVAL)))
-        })? {
+        let collect = |slot: &mut Option<CheckpointManager>| {
+            Ok(slot.as_mut().is_none_or(|manager| manager.collect_within(most, SIGNAL_INTERVAL)))
+        };
+        while !released(py, || self.manager.with_slot(collect))? {
             py.check_signals()?;
         }
         Ok(())

@@ -1,8 +1,11 @@
 """Numbered checkpoints in a folder."""
 
+import atexit
+import contextlib
 import dataclasses
 import operator
 import os
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, Unpack
@@ -122,8 +125,8 @@ class CheckpointManager(CheckpointReader):
         rules = {**counts, "keep_best": best, "lock": lock}
         self._format, self._allows_pickle = format, allow_pickle
         self._manager = self._opener = _engine.Manager(self._folder, _engine.Saver(format=format), rules)
-        # Also at the program's exit, which would otherwise end the saves in flight.
-        weakref.finalize(self, self._manager.close)
+        weakref.finalize(self, self._manager.close).atexit = False
+        _OPEN.add(self)
 
     def save(
         self, step: SupportsIndex, tree: Any, metrics: Mapping[str, SupportsFloat] | None = None
@@ -136,6 +139,8 @@ class CheckpointManager(CheckpointReader):
         with profiled("save"):
             encoder = Encoder(allow_pickle=self._allows_pickle, dialect="native", format=self._format)
             self._manager.save(_step_number(step), encoder.tree(tree, self._folder), numbers)
+        if _EXITING.is_set():
+            self.wait()
 
     def restore(
         self,
@@ -166,6 +171,7 @@ class CheckpointManager(CheckpointReader):
 
     def close(self) -> None:
         """Waits for the saves in flight, and frees the folder."""
+        _OPEN.discard(self)
         self._manager.close()
 
     def __enter__(self) -> Self:
@@ -173,6 +179,21 @@ class CheckpointManager(CheckpointReader):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+_OPEN: weakref.WeakSet[CheckpointManager] = weakref.WeakSet()
+_EXITING = threading.Event()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_OPEN.clear)
+
+
+@atexit.register
+def _finish_saves() -> None:
+    """The exit would end them. The managers stay open, since a later exit hook may still save."""
+    _EXITING.set()
+    with contextlib.ExitStack() as each:
+        for manager in list(_OPEN):
+            each.callback(manager.wait)
 
 
 def _step_number(step: SupportsIndex) -> int:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import enum
+import functools
 import sys
 from collections.abc import Mapping
 from inspect import getattr_static
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 
@@ -76,6 +77,25 @@ def attributes(value: Any) -> dict[str, Any]:
     return {
         field.name: found[field.name] for field in dataclasses.fields(value) if field.name in found
     } | found
+
+
+def is_cache(cls: type, name: Any) -> bool:
+    """Whether it is an attribute that an instance has only once it has been read."""
+    return type(name) is str and type(getattr_static(cls, name, None)) is functools.cached_property
+
+
+def is_derived(cls: type, name: Any) -> bool:
+    """Whether it is a dataclass's attribute that is not a field."""
+    fields = dataclass_fields(cls)
+    return fields is not None and all(field.name != name for field in fields)
+
+
+def compares_by_its_own_code(cls: type) -> bool:
+    """The methods that `dataclasses` writes are from no file."""
+    methods = (getattr_static(cls, name, None) for name in ("__hash__", "__eq__"))
+    return any(
+        type(method) is FunctionType and method.__code__.co_filename != "<string>" for method in methods
+    )
 
 
 def make_dataclass(cls: type, values: Mapping[Any, Any]) -> object:

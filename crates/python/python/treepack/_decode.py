@@ -1,5 +1,6 @@
 """From the engine's plain tree to Python objects."""
 
+import enum
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,13 +9,12 @@ import numpy as np
 
 from . import _arrays, _classes, _dtypes, _pickling, _pytrees, _registry, _standard
 from ._classes import CannotRebuild
-from ._encode import LEFT_OUT
 from ._engine import Array, Loader, Node, read_small
 from ._errors import Refusal, StandInWarning, warn
 from ._frameworks.base import Device, Template
 from ._lazy import LazyArray
 from ._memory import SMALL
-from ._plain import VALUE_HINTS, arrays_in
+from ._plain import LEFT_OUT, PICKLED_CLASS, VALUE_HINTS, arrays_in, has_left_out
 from ._stand_in import Label, stand_in
 
 
@@ -36,6 +36,7 @@ class Decoder:
         self._values: dict[Array, Any] = {}
         self._found: dict[str, type | None] = {}
         self._warned: set[str] = set()
+        self._is_in_key = self._has_left_out = False
 
     def read(self, arrays: Iterable[Array], templates: Mapping[Array, Template] | None = None) -> None:
         unread, wanted = [array for array in arrays if array not in self._values], []
@@ -47,7 +48,7 @@ class Decoder:
             if (unknown := _arrays.what_is_unknown(array)) is None or array in (templates or ()):
                 wanted.append(array)
             else:
-                self._warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
+                self.warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
                 self._values[array] = LazyArray(array.loaded(), self._file)
         values = _arrays.read(wanted, templates or {}, self._device)
         self._values.update(zip(wanted, values, strict=True))
@@ -71,12 +72,20 @@ class Decoder:
             return node
         if node.name in _registry.BY_NAME or (node.name or "").startswith("numpy."):
             self.read(arrays_in(node))
-        return self.instance(node, self.value(node.content))
+        is_set = node.hint in ("set", "frozenset")
+        return self.instance(node, (self._hashed if is_set else self.value)(node.content))
+
+    def _hashed(self, node: Any) -> Any:
+        was_in_key, self._is_in_key = self._is_in_key, True
+        try:
+            return self.value(node)
+        finally:
+            self._is_in_key = was_in_key
 
     def key(self, node: Any) -> Any:
         self.read(arrays_in(node))
         try:
-            hash(key := self.value(node))
+            hash(key := self._hashed(node))
         except TypeError as cause:
             raise Refusal(f"Python cannot have this as a key: {cause}", "mismatch", node) from None
         return key
@@ -95,8 +104,10 @@ class Decoder:
         try:
             return self._rebuild(label, content, node)
         except CannotRebuild as reason:
-            if label.hint != LEFT_OUT:
-                self._warn(f"{label.name or label.hint} loads as a stand-in: {reason}", StandInWarning)
+            if label.hint == LEFT_OUT:
+                self._has_left_out = True
+            else:
+                self.warn(f"{label.name or label.hint} loads as a stand-in: {reason}", StandInWarning)
             return stand_in(label, content)
 
     def _rebuild(self, label: Label, content: Any, node: Node) -> Any:
@@ -116,24 +127,35 @@ class Decoder:
             ):
                 return found
             raise CannotRebuild("a function or a class is never looked up; pass `like=`")
+        if (
+            label.kind == "record"
+            and isinstance(cls := content.get(PICKLED_CLASS), type)
+            and self._allows_pickle
+        ):
+            return self._record(
+                cls, label, {key: content[key] for key in content if key != PICKLED_CLASS}, node
+            )
         if (cls := self._class(label.name)) is None:
             raise CannotRebuild(_classes.why_not_found(label.name))
+        is_hashed = self._is_in_key and not self._allows_pickle and not issubclass(cls, enum.Enum)
+        if is_hashed and _classes.compares_by_its_own_code(cls):
+            raise CannotRebuild("hashing one would run its code; register the class")
         if label.kind == "tuple":
             return _classes.rebuild_by_position(cls, label.hint, content)
         return self._record(cls, label, content, node)
 
     def _record(self, cls: type, label: Label, fields: dict[Any, Any], node: Node) -> Any:
-        if any(type(child) is Node and child.hint == LEFT_OUT for child in node.content.values()):
+        if self._has_left_out and has_left_out(node.content):
             raise CannotRebuild("its static fields could not be saved; pass `like=` to give them")
         if label.hint == "pytree":
-            if not self._allows_pickle and not _pytrees.is_flax_container(cls):
+            if not self._allows_pickle and not _pytrees.is_plain_flax_container(cls, fields):
                 raise CannotRebuild("making one would run its code; pass `like=`, or register the class")
             return built(lambda values: _pytrees.rebuild(cls, values), fields, node)
         if label.hint not in (None, "object"):
             raise CannotRebuild(f"this version does not know the hint {label.hint}")
         made, defaulted = _classes.rebuild(cls, fields)
         if defaulted:
-            self._warn(
+            self.warn(
                 f"{label.name} was saved without {', '.join(defaulted)}, so the defaults are used",
                 UserWarning,
             )
@@ -148,7 +170,7 @@ class Decoder:
             self._found[name] = _classes.find_class(name)
         return self._found[name]
 
-    def _warn(self, message: str, category: type[Warning]) -> None:
+    def warn(self, message: str, category: type[Warning]) -> None:
         if message not in self._warned:
             self._warned.add(message)
             warn(message if self._file is None else f"{self._file}: {message}", category)

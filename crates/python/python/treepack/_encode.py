@@ -1,5 +1,6 @@
 """From Python objects to the plain tree that the engine saves."""
 
+import enum
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -12,11 +13,11 @@ from ._errors import Refusal, Unsupported
 from ._frameworks import NUMPY
 from ._lazy import LazyArray
 from ._parts import Parts, as_pytree, take_apart
+from ._plain import LEFT_OUT, PICKLED_CLASS
 from ._stand_in import StandIn
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _MOST_LEVELS = 256
-LEFT_OUT = "static"
 
 
 class Encoder:
@@ -24,11 +25,15 @@ class Encoder:
         self._allows_pickle = allow_pickle
         self._is_for_jaxns = dialect == "jaxns" and format in (None, "json")
         self._is_for_pickle = format == "pickle"
+        self._is_for_npy = format == "npy"
         self._ancestors: set[int] = set()
 
     def tree(self, value: Any, file: str | None) -> Any:
         try:
-            return self._node(value)
+            node = self._node(value)
+            if self._is_for_npy and _is_more_than_an_array(node):
+                raise Refusal(f"a .npy file has no place for the hint {node.hint}; use an .npz")
+            return node
         except Refusal as refusal:
             raise refusal.placed(file) from refusal.__cause__
         except RecursionError:
@@ -70,59 +75,67 @@ class Encoder:
         if cls in (bytes, bytearray, complex) or isinstance(value, np.generic):
             return NUMPY.export_value(value)
         framework = _frameworks.owner(value)
-        return None if framework is None else framework.export(value)
+        if framework is None:
+            return None
+        array = framework.export(value)
+        if self._is_for_jaxns and array.hint not in (None, "weak"):
+            raise Unsupported("it would come back from jaxns's form as a plain array")
+        return array
 
     def _content(self, content: Any, static: Collection[Any]) -> Any:
         key: Any = None
         try:
             if type(content) is list:
                 items = []
-                for key, item in enumerate(content):  # noqa: B007
-                    items.append(self._node(item))
+                for key, item in enumerate(content):
+                    items.append(self.static(item) if static and key in static else self._node(item))
                 return items
             entries = {}
             for key, child in content.items():
-                node = self._static(child) if static and key in static else self._node(child)
+                node = self.static(child) if static and key in static else self._node(child)
                 entries[key if type(key) is str else self._node(key)] = node
             return entries
         except Refusal as refusal:
             refusal.within(key)
             raise
 
-    def _static(self, value: Any) -> Any:
+    def static(self, value: Any) -> Any:
+        """What cannot be saved is left out."""
         try:
             return self._node(value)
-        except Refusal:
+        except Refusal as refusal:
             if self._is_for_pickle:
                 raise
-            named = value if isinstance(getattr(value, "__qualname__", None), str) else type(value)
-            return Node(
-                "callable", None, f"{getattr(named, '__module__', None)}.{named.__qualname__}", LEFT_OUT
-            )
+            has_items = refusal.kind == "unsupported" and type(value) in (dict, list, tuple)
+        if has_items and (type(value) is not dict or _PLAIN.issuperset(map(type, value))):
+            return self._static_items(value)
+        named = value if isinstance(getattr(value, "__qualname__", None), str) else type(value)
+        return Node("callable", None, f"{getattr(named, '__module__', None)}.{named.__qualname__}", LEFT_OUT)
+
+    def _static_items(self, value: Any) -> Any:
+        self._enter(value)
+        try:
+            if type(value) is dict:
+                return self._content(value, value)
+            items = self._content(list(value), range(len(value)))
+            return items if type(value) is list else Node("tuple", items)
+        finally:
+            self._ancestors.remove(id(value))
 
     def _object(self, value: Any) -> Any:
         if self._is_for_jaxns and (plain := _as_jaxns_sees(value)) is not value:
             return self._node(plain)
         parts = take_apart(value)
-        self._check(value, parts)
+        if self._is_for_pickle:
+            _check_for_pickle(value, parts)
+        elif self._allows_pickle and not self._is_for_jaxns:
+            parts = _with_its_class(value, parts)
         try:
             return self._tagged(value, parts)
         except Refusal:
             if not parts.may_be_pytree or self._is_for_pickle or (pytree := as_pytree(value)) is None:
                 raise
         return self._tagged(value, pytree)
-
-    def _check(self, value: Any, parts: Parts) -> None:
-        cls, name = type(value), parts.label.name
-        if isinstance(value, StandIn):
-            return
-        if self._is_for_pickle and (cls in _registry.BY_CLASS or parts.label.hint == "pytree"):
-            raise Refusal(
-                f"Python could not rebuild a {name} from our pickle; use another format, or `pickle.dump`"
-            )
-        goes_by_its_name = cls not in _registry.BY_CLASS and name == _classes.name_of(cls)
-        if self._allows_pickle and goes_by_its_name and _classes.find(_classes.name_of(cls)) is not cls:
-            raise Unsupported("its class cannot be found by its name")
 
     def _tagged(self, value: Any, parts: Parts) -> Node:
         kind, name, hint, shape = parts.label
@@ -146,6 +159,33 @@ class Encoder:
             )
             raise Refusal(f"{what}; {advice}") from None
         return NUMPY.export(np.frombuffer(_pickling.dumps(value), np.uint8)).marked(False, "pickle")
+
+
+def _is_more_than_an_array(node: Any) -> bool:
+    hint = getattr(node, "hint", None) or ""
+    return hint in ("bytes", "complex", "pickle", "strings") or hint.startswith("prng:")
+
+
+def _check_for_pickle(value: Any, parts: Parts) -> None:
+    # A pickle finds an enum's member by its value.
+    has_lost_value = isinstance(value, enum.Enum) and parts.content[0] is not value._value_
+    is_ours = type(value) in _registry.BY_CLASS or parts.label.hint in ("pytree", "strings")
+    if (has_lost_value or is_ours) and not isinstance(value, StandIn):
+        name = parts.label.name or "StringDType array"
+        raise Refusal(
+            f"Python could not rebuild a {name} from our pickle; use another format, or `pickle.dump`"
+        )
+
+
+def _with_its_class(value: Any, parts: Parts) -> Parts:
+    """If that cannot be found by its name. The fields stay outside the pickle, where `like` can check them."""
+    cls, label = type(value), parts.label
+    goes_by_its_name = cls not in _registry.BY_CLASS and label.name == _classes.name_of(cls)
+    if isinstance(value, StandIn) or not goes_by_its_name or _classes.find(_classes.name_of(cls)) is cls:
+        return parts
+    if label.kind != "record" or label.hint == "pytree" or parts.may_be_pytree:
+        raise Unsupported("its class cannot be found by its name")
+    return parts._replace(content=parts.content | {PICKLED_CLASS: cls})
 
 
 def _as_jaxns_sees(value: Any) -> Any:

@@ -1,7 +1,26 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, final
 
-__all__: list[str]
+__all__ = [
+    "VERSION",
+    "Array",
+    "Blocks",
+    "Column",
+    "DType",
+    "Dataset",
+    "Loader",
+    "Manager",
+    "Node",
+    "Reader",
+    "Saver",
+    "absolute",
+    "fill",
+    "format_of",
+    "is_selected",
+    "read_small",
+    "run_command",
+]
+
 VERSION: str
 
 _Opened: TypeAlias = tuple[Any, list[Array]]

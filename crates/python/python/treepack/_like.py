@@ -1,13 +1,14 @@
 """Restoring a saved tree in the structure of another."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import _classes, _dtypes, _frameworks, _registry
+from . import _classes, _dtypes, _frameworks, _registry, _static
 from ._decode import Decoder, built
 from ._engine import Array, Node, is_selected
 from ._errors import Error, Refusal, Unsupported, printable, step
@@ -15,14 +16,15 @@ from ._frameworks import NUMPY
 from ._frameworks.base import Template
 from ._lazy import LazyArray
 from ._parts import Parts, as_pytree, take_apart
-from ._plain import arrays_in, describe
+from ._plain import PICKLED_CLASS, arrays_in, describe, has_left_out
+from ._pytrees import STATIC
 from ._stand_in import Label
 
 # Makes a part of the result, once the arrays have been read.
 Maker = Callable[[], Any]
 
 _ABSENT = object()
-_VALUES = (type(None), bool, int, float, str, bytes, bytearray, complex)
+_VALUES = (type(None), bool, int, float, str, bytes, bytearray, complex, np.str_, np.bytes_)
 _MOST_SHOWN = 200
 # What says nothing of the meaning of its fields, and so fits any class that has them.
 _MAPPINGS = {None, "collections.OrderedDict", "flax.core.frozen_dict.FrozenDict"}
@@ -50,6 +52,10 @@ def restore(like: Any, saved: Any, decoder: Decoder, select: Sequence[str] | Non
         )
         message = "\n  ".join([heading if file is None else f"{file}: {heading}", *lines])
         raise Error(message, kind="mismatch", file=file, mismatches=mismatches)
+    for path in matcher.other_statics:
+        decoder.warn(
+            f"{path} was saved with another value; it is static, so that of `like` is used", UserWarning
+        )
     decoder.read(matcher.arrays, matcher.templates)
     return make()
 
@@ -62,6 +68,7 @@ class _Matcher:
         self.mismatches: list[tuple[str, str]] = []
         # The leaves that were not found, which is right for those that a selection has left out.
         self.absent: list[tuple[str, str]] = []
+        self.other_statics: list[str] = []
 
     def match(self, like: Any, saved: Any, path: str) -> Maker:
         if saved is _ABSENT and self._select is None:
@@ -113,6 +120,8 @@ class _Matcher:
             if saved.kind == "callable" and _is_same_class(saved.name, getattr(like, "__qualname__", "")):
                 return lambda: like
             return self._misfit(path, _describe_like(like), describe(saved))
+        if self._select is not None and not is_selected(self._select, [path])[0]:
+            return self._misfit(path, f"all of the {_describe_like(like)}", "a part, which `select` has made")
         label = parts.label
         if label.kind == "callable" == saved.kind:
             return self._as_saved(saved)
@@ -120,6 +129,10 @@ class _Matcher:
             return self._misfit(path, _describe_like(like), describe(saved))
         if label.name is None and (saved.hint, tuple(saved.shape)) != (label.hint, label.shape):
             return self._misfit(path, _describe_like(like), describe(saved))
+        if isinstance(like, np.ndarray) and not like.dtype.hasobject:
+            data, wanted = next(arrays_in(saved), None), NUMPY.template(like)
+            if data is None or (data.dtype, data.shape) != (wanted.dtype, wanted.shape):
+                return self._misfit(path, _describe_like(np.asarray(like)), describe(data))
         if not hasattr(type(like), "_member_map_"):
             return self._as_saved(saved)
         try:
@@ -143,7 +156,9 @@ class _Matcher:
                 for n, pair in enumerate(zip(parts.content, found, strict=False))
             ]
             return lambda: built(parts.build, [make() for make in items], saved)
-        fields = self._fields(parts, content, path, keeps_saved_order=type(like) is dict)
+        if parts.label.hint == "pytree" and getattr(saved, "hint", None) == "pytree" and self._select is None:
+            parts, content = parts._replace(content=_with_static(parts.content)), _with_static(content)
+        fields = self._fields(type(like), parts, content, path)
         return lambda: built(parts.build, {key: make() for key, make in fields.items()}, saved)
 
     def _without_holes(self, items: list[Any], path: str) -> list[Any]:
@@ -156,34 +171,62 @@ class _Matcher:
             for item, is_kept in zip(items, kept, strict=True)
         ]
 
-    def _fields(
-        self, parts: Parts, content: dict[Any, Any], path: str, keeps_saved_order: bool
-    ) -> dict[Any, Maker]:
+    def _fields(self, cls: type, parts: Parts, content: dict[Any, Any], path: str) -> dict[Any, Maker]:
         left = {
-            self._decoder.key(key) if type(key) in (Array, Node) else key: child
+            _findable(self._decoder.key(key) if type(key) in (Array, Node) else key): child
             for key, child in content.items()
+            if key != PICKLED_CLASS or cls is dict
         }
         positions = {key: n for n, key in enumerate(left)}
         makers, order = {}, {}
         for key, like in parts.content.items():
+            name = _findable(key)
             # jaxns has made strings of such keys.
-            is_spelled = key not in left and type(key) in (type(None), bool, int, float)
-            name = json.dumps(key) if is_spelled and json.dumps(key) not in parts.content else key
-            if key not in parts.static:
-                makers[key] = self.match(like, left.pop(name, _ABSENT), path + step(key))
-                order[key] = positions.get(name, len(positions))
-        for key, child in left.items():
-            if key not in parts.static:
-                self._misfit(path + step(key), "nothing", describe(child))
-        return (
-            {key: makers[key] for key in sorted(makers, key=order.__getitem__)}
-            if keeps_saved_order
-            else makers
-        )
+            if name not in left and type(key) in (type(None), bool, int, float):
+                name = name if json.dumps(key) in parts.content else json.dumps(key)
+            saved, order[key] = left.pop(name, _ABSENT), positions.get(name, len(positions))
+            if saved is _ABSENT and _classes.is_cache(cls, key):
+                continue
+            is_data = key not in parts.static or (
+                _classes.is_derived(cls, key)
+                and key != STATIC
+                and saved is not _ABSENT
+                and not has_left_out(saved)
+            )
+            makers[key] = (
+                self.match(like, saved, path + step(key)) if is_data else self._given(parts, key, saved, path)
+            )
+        for key, saved in left.items():
+            if _classes.is_cache(cls, key):
+                makers[key] = self._as_saved(saved)
+            elif key not in parts.static:
+                self._misfit(path + step(key), "nothing", describe(saved))
+        return {key: makers[key] for key in sorted(makers, key=order.__getitem__)} if cls is dict else makers
+
+    def _given(self, parts: Parts, key: Any, saved: Any, path: str) -> Maker:
+        """A static field."""
+        like = parts.content[key]
+        if saved is not _ABSENT and _static.differs(like, saved):
+            # Only the static data says what children with no names are.
+            if key == STATIC and any(type(child) is int for child in parts.content):
+                return self._misfit(path + step(key), repr(like)[:_MOST_SHOWN], "other static data")
+            self.other_statics.append(path + step(key))
+        return lambda: like
+
+
+def _with_static(fields: dict[Any, Any]) -> dict[Any, Any]:
+    """A node whose static data is just its keys is saved without it. Names need no comparing."""
+    is_by_position = list(fields) == list(range(len(fields)))
+    return fields | {STATIC: list(fields)} if is_by_position else fields
+
+
+def _findable(key: Any) -> Any:
+    """A NaN is found only by its identity."""
+    return math.nan if type(key) is float and math.isnan(key) else key
 
 
 def _template(like: Any) -> Template | None:
-    if type(like) in _registry.BY_CLASS:
+    if type(like) in _registry.BY_CLASS or type(like) in _VALUES:
         return None
     if type(like) is LazyArray:
         hint = like._array.hint or ""

@@ -105,10 +105,9 @@ def _named_tuple(value: Any, fields: tuple[str, ...]) -> Parts:
 def _dataclass(value: Any) -> Parts:
     cls, attributes = type(value), _classes.attributes(value)
     label, pytree = Label("record", _classes.name_of(cls), "object"), _pytrees.split(value)
+    build = functools.partial(_classes.make_dataclass, cls)
     if pytree is None or not all(
         key in attributes and attributes[key] is pytree.children[key] for key in pytree.children
     ):
-        return Parts(
-            label, attributes, functools.partial(_classes.make_dataclass, cls), (), pytree is not None
-        )
-    return Parts(label, attributes, pytree.build, attributes.keys() - pytree.children.keys())
+        return Parts(label, attributes, build, (), pytree is not None)
+    return Parts(label, attributes, build, attributes.keys() - pytree.children.keys())

@@ -5,8 +5,10 @@ import dataclasses
 import io
 import pickle
 import pkgutil
+import sys
 from typing import Any
 
+from . import _frameworks
 from ._errors import Refusal
 
 # The `dataclasses` module compares these by identity, and a class that is pickled whole is full of them.
@@ -33,6 +35,13 @@ def dumps(value: Any) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         dispatch_table = table
+
+        def reducer_override(self, part: Any) -> Any:
+            # JAX's own pickles narrow an array in silence.
+            if type(_frameworks.owner(part)).__name__ != "Jax":
+                return super().reducer_override(part)
+            package = sys.modules["treepack"]
+            return package.loads, (package.dumps(part),)
 
     stream = io.BytesIO()
     try:

@@ -8,6 +8,10 @@ from ._errors import step
 
 # Their data is a Python value, and not an array.
 VALUE_HINTS = ("bytes", "complex", "pickle", "scalar")
+# The hint of a callable in the place of static data that could not be saved.
+LEFT_OUT = "static"
+# The field of a record that holds its class, if that cannot be found by its name.
+PICKLED_CLASS = "__pickled_class__"
 
 
 def children(node: Any) -> Iterable[tuple[Any, Any]]:
@@ -24,6 +28,13 @@ def arrays_in(node: Any) -> Iterator[Array]:
         if type(key) in (Array, Node):
             yield from arrays_in(key)
         yield from arrays_in(child)
+
+
+def has_left_out(node: Any) -> bool:
+    """Itself, or inside dicts, lists and tuples."""
+    if type(node) is Node and node.name is not None:
+        return node.hint == LEFT_OUT
+    return any(has_left_out(child) for _, child in children(node))
 
 
 def path_of(wanted: object, node: Any) -> str | None:

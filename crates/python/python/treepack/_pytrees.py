@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _classes
+from . import _classes, _standard
 from ._errors import Unsupported
 
 # The field of a record with the hint `pytree` that holds what JAX calls its auxiliary data.
@@ -48,10 +48,19 @@ def _is_same(static: Any, key: Any) -> bool:
     return type(static) is type(key) and bool(static == key)
 
 
-def is_flax_container(cls: type) -> bool:
-    """Flax rebuilds these with no code of the class that a file names."""
+def is_plain_flax_container(cls: type, fields: dict[Any, Any]) -> bool:
+    """Flax rebuilds these with no code of the class that a file names, unless they have hooks."""
     variable = _classes.find_class("flax.nnx.variablelib.Variable")
-    return _classes.name_of(cls) in _REBUILT_BY_FLAX or (variable is not None and issubclass(cls, variable))
+    is_flax = _classes.name_of(cls) in _REBUILT_BY_FLAX or (
+        variable is not None and issubclass(cls, variable)
+    )
+    return is_flax and not _has_hook(fields.get(STATIC))
+
+
+def _has_hook(static: Any) -> bool:
+    if type(static) in (dict, list, tuple):
+        return any(map(_has_hook, static.values() if type(static) is dict else static))
+    return callable(static) and not _standard.is_inert(static)
 
 
 def rebuild(cls: type, fields: dict[Any, Any]) -> Any:

@@ -47,25 +47,32 @@ def _split_masked(value: Any) -> dict[str, Any]:
 
 
 def _build_masked(fields: dict[str, Any]) -> Any:
+    for field in fields.values():
+        if not isinstance(field, np.generic):
+            _exactly((np.ndarray, np.matrix, np.recarray, bool, type(None)), field)
     mask: Any = np.ma.nomask if fields["mask"] is None else fields["mask"]
     return np.ma.MaskedArray(**(fields | {"mask": mask}))
 
 
 def _build_default_dict(fields: dict[str, Any]) -> Any:
-    (factory,) = fields.get("__args__") or (None,)
-    return collections.defaultdict(factory, fields.get("__items__", ()))
+    (factory,) = _exactly(tuple, fields.get("__args__", ())) or (None,)
+    return collections.defaultdict(factory, _exactly(dict, fields.get("__items__", {})))
 
 
 def _build_deque(fields: dict[str, Any]) -> Any:
-    _, most = fields.get("__args__") or ((), None)
-    return collections.deque(_exactly(list, fields.get("__items__", [])), most)
+    _, most = _exactly(tuple, fields.get("__args__", ())) or ((), None)
+    return collections.deque(_exactly(list, fields.get("__items__", [])), _exactly((int, type(None)), most))
 
 
-def _exactly(cls: type, value: Any) -> Any:
-    """A range in place of a list could take for ever to copy."""
-    if type(value) is not cls:
-        raise TypeError(f"expected {cls.__name__}, found {type(value).__name__}")
+def _exactly(classes: type | tuple[type, ...], value: Any) -> Any:
+    """Another class in its place would have its methods called, and a range could take for ever to copy."""
+    if type(value) not in (classes if isinstance(classes, tuple) else (classes,)):
+        raise TypeError(f"{type(value).__name__} is out of place")
     return value
+
+
+def _all(cls: type, values: Any) -> list[Any]:
+    return [_exactly(cls, value) for value in values]
 
 
 def _build_dtype(items: list[Any]) -> Any:
@@ -84,18 +91,30 @@ def _with_attributes(cls: type) -> Standard:
 
 
 def _view(cls: type, name: str) -> Standard:
-    return Standard(_items(name, "view"), lambda value: [np.asarray(value)], lambda items: items[0].view(cls))
-
-
-def _by_bounds(cls: Any) -> Standard:
     return Standard(
-        _items(_classes.name_of(cls)), lambda v: [v.start, v.stop, v.step], lambda items: cls(*items)
+        _items(name, "view"),
+        lambda value: [np.asarray(value)],
+        lambda items: _exactly(np.ndarray, *items).view(cls),
     )
+
+
+def _bounds(value: Any) -> list[Any]:
+    return [value.start, value.stop, value.step]
 
 
 def _path(cls: type) -> Standard:
     return Standard(
-        _items(f"pathlib.{cls.__name__}"), lambda value: list(value.parts), lambda parts: cls(*parts)
+        _items(f"pathlib.{cls.__name__}"),
+        lambda value: list(value.parts),
+        lambda parts: cls(*_all(str, parts)),
+    )
+
+
+def _when_empty(standard: Standard) -> Standard:
+    """The pickle of an empty one has only its arguments."""
+    return standard._replace(
+        label=_items(standard.label.name),
+        build=lambda arguments: standard.build({"__args__": tuple(arguments)}),
     )
 
 
@@ -103,8 +122,8 @@ BY_CLASS: dict[type, Standard] = {
     tuple: Standard(_items(None), list, tuple, True),
     set: Standard(_items(None, "set"), list, set),
     frozenset: Standard(_items(None, "frozenset"), list, frozenset),
-    range: _by_bounds(range),
-    slice: _by_bounds(slice),
+    range: Standard(_items("builtins.range"), _bounds, lambda items: range(*_all(int, items))),
+    slice: Standard(_items("builtins.slice"), _bounds, lambda items: slice(*items)),
     collections.OrderedDict: Standard(
         Label("record", "collections.OrderedDict"), _split_ordered, collections.OrderedDict, True
     ),
@@ -139,12 +158,14 @@ _DTYPE = Standard(_items("numpy.dtype"), lambda value: [str(_dtypes.to_engine(va
 
 
 def _build_size(items: list[Any]) -> Any:
-    return getattr(sys.modules.get("torch"), "Size", tuple)(_exactly(tuple, *items))
+    return getattr(sys.modules.get("torch"), "Size", tuple)(_all(int, _exactly(tuple, *items)))
 
 
 _SIZE = Standard(_items("torch.Size"), lambda value: [tuple(value)], _build_size)
 
-BY_LABEL = {standard.label: standard for standard in (*BY_CLASS.values(), _DTYPE, _SIZE)}
+_EMPTY = [_when_empty(BY_CLASS[cls]) for cls in (collections.defaultdict, collections.deque)]
+
+BY_LABEL = {standard.label: standard for standard in (*BY_CLASS.values(), *_EMPTY, _DTYPE, _SIZE)}
 
 
 def of(value: Any) -> Standard | None:

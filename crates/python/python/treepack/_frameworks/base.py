@@ -33,7 +33,7 @@ class Device(NamedTuple):
             return cls(
                 "cuda" if device.platform == "gpu" else device.platform, device.local_hardware_id, device
             )
-        if found := re.fullmatch(r"(numpy|cpu)|(?:cuda|gpu)(?::(\d+))?", str(device)):
+        if found := re.fullmatch(r"(numpy|cpu)(?::0)?|(?:cuda|gpu)(?::(\d+))?", str(device)):
             return cls(found[1] or "cuda", None if found[2] is None else int(found[2]))
         raise ValueError(
             f'device must be "numpy", "cpu", "cuda", "cuda:N" or a JAX or torch device, not {device!r}'

@@ -27,7 +27,7 @@ class NumPy(Framework):
                 return self.export(np.asarray(value)).marked(False, "complex")
             return self.export(np.frombuffer(value, np.uint8)).marked(False, "bytes")
         array = np.asarray(value)
-        if type(value) is not array.dtype.type:
+        if type(value) is not array.dtype.type or type(value) is np.record:
             raise Unsupported("it would come back as another type")
         if isinstance(value, str | bytes) and len(array.item()) != len(value):
             raise Unsupported("NumPy would drop the zeros at its end")

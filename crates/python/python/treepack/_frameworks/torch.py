@@ -18,6 +18,8 @@ class Torch(Framework):
             raise Unsupported("it is not a dense tensor with data")
         if any(getattr(array, "names", ())):
             raise Unsupported("a file has no place for the names of its dimensions")
+        if array._is_zerotensor():
+            array = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
         dtype, shape, exported = DType(_dtype_name(array)), tuple(array.shape), None
         data = _bytes_of(array.detach().resolve_conj().resolve_neg().contiguous())
         if data.is_cuda:
