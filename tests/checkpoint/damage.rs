@@ -128,9 +128,9 @@ fn rewrite_manifest(folder: &Path, old: &str, new: &str) {
 #[test]
 fn a_later_version_is_an_error_and_not_damage() {
     let folder = folder_with([1, 2]);
-    rewrite_manifest(folder.path(), "checkpoint\": 1", "checkpoint\": 2");
-    assert_fails(CheckpointReader::new(&folder).open(Pick::Latest), Unsupported, "version 2");
-    assert_fails(CheckpointManager::new(&folder), Unsupported, "version 2");
+    rewrite_manifest(folder.path(), "checkpoint\": 1", "checkpoint\": 3");
+    assert_fails(CheckpointReader::new(&folder).open(Pick::Latest), Unsupported, "version 3");
+    assert_fails(CheckpointManager::new(&folder), Unsupported, "version 3");
 }
 
 #[test]

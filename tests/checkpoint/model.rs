@@ -192,8 +192,11 @@ impl Sink for OpenFile<'_> {
 impl Storage for Model {
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
         self.run(|image| {
-            let entry =
-                |(name, node): (String, usize)| FolderEntry { name, is_folder: image.names(node).is_ok() };
+            let entry = |(name, node): (String, usize)| FolderEntry {
+                name,
+                is_folder: image.names(node).is_ok(),
+                bytes: None,
+            };
             Ok(image.names(image.find(folder)?)?.into_iter().map(entry).collect())
         })
     }

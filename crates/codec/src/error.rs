@@ -121,7 +121,7 @@ impl Error {
     pub fn in_file(mut self, file: Option<&Path>) -> Self {
         if !self.0.attributed {
             self.0.attributed = true;
-            self.0.file = file.map(Path::to_path_buf);
+            self.0.file = file.map(|file| crate::url::without_credentials(file).into_owned());
         }
         self
     }

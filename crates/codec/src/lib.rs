@@ -24,6 +24,7 @@ mod registry;
 mod remote;
 mod restore;
 mod serde;
+mod url;
 mod value;
 mod write;
 
@@ -44,7 +45,8 @@ pub use crate::write::Dialect;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::array::{
-        Source, View, byte_len, c_strides, check_crc, check_layout, crc_of, joined, read_streamed, transposed,
+        ReadPlan, Source, Tile, Tiles, View, byte_len, c_strides, check_crc, check_layout, crc_of, joined,
+        read_streamed, transposed,
     };
     pub use crate::borrow::lease;
     pub use crate::dtype::Literal;
@@ -59,7 +61,8 @@ pub mod internal {
     pub use crate::remote::{Destination, Destinations, Frozen, Remote, RemoteMut, Resident, Slot};
     pub use crate::restore::fill_targets;
     pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, SnapshotMemory, lend, receive};
-    pub use crate::value::{DICT_CLASS, ORDERED_DICT_CLASS, is_selected, nothing_matches};
+    pub use crate::url::{split_url, without_credentials};
+    pub use crate::value::{DICT_CLASS, ORDERED_DICT_CLASS, SHARD_CLASS, is_selected, nothing_matches};
     pub use crate::write::{
         Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,
         write_document,

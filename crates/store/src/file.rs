@@ -56,8 +56,12 @@ impl Mapping {
     }
 }
 
-/// Opens the content of `path`. What is compressed, is UTF-16 or cannot seek is read to its end first.
-pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>, limits: &Limits) -> Result<Arc<dyn Input>> {
+pub(crate) fn open(
+    path: &Path,
+    mapping: Option<Mapping>,
+    vet: Vet<'_>,
+    limits: &Limits,
+) -> Result<Arc<dyn Input>> {
     let cannot_open = |cause| Error::io("cannot open", cause);
     let file = File::open(path).map_err(cannot_open)?;
     let metadata = file.metadata().map_err(cannot_open)?;

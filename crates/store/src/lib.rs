@@ -3,10 +3,13 @@
 //! Depend on `treepack`, which re-exports [`Compression`]. The rest may change in any release.
 #![allow(missing_docs)]
 
+#[cfg(feature = "object-store")]
+mod bucket;
 mod compress;
 #[cfg(any(feature = "compression", feature = "zip"))]
 mod deflate;
 mod file;
+mod location;
 mod publish;
 mod region;
 mod spool;
@@ -17,7 +20,8 @@ mod wrapping;
 pub mod zip;
 
 pub use crate::compress::{Compression, with_compression};
-pub use crate::file::{Mapping, open};
+pub use crate::file::Mapping;
+pub use crate::location::{Pending, absolute, begin, is_folder, is_url, open, open_stream, storage_of};
 pub use crate::publish::Publication;
 pub use crate::region::Region;
 pub use crate::spool::{KEEP_ALL, Vet};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, Source};
+use treepack_codec::internal::{Input, ReadPlan, Source};
 use treepack_codec::{Error, ErrorKind, Result};
 
 /// `len` bytes from `start` on, which the caller has checked are inside the input.
@@ -35,6 +35,10 @@ impl Source for Region {
 
     fn in_memory(&self) -> Option<&[u8]> {
         self.input.mapped()?.get(usize::try_from(self.start).ok()?..)?.get(..self.len)
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        self.input.plan(self.start + range.start as u64..self.start + range.end as u64, plan);
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {

@@ -19,14 +19,26 @@ pub struct FolderEntry {
     pub name: String,
     /// False for a link to one.
     pub is_folder: bool,
+    /// A file's size, where the listing gives it.
+    pub bytes: Option<u64>,
 }
 
 /// A change to a folder's names may be lost in a power cut until that folder is synced.
 pub trait Storage: Debug + Send + Sync {
+    /// A bucket has not: it has no renames, no locks and no empty folders, and a file appears whole or not at all.
+    fn has_renames(&self) -> bool {
+        true
+    }
+
     /// In any order, and without the names that are not UTF-8.
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>>;
 
-    /// The bytes as they are stored. They stay readable if the file is removed.
+    /// The files at any depth, by their paths below the folder. Only for a storage with no renames.
+    fn list_deep(&self, _folder: &Path) -> io::Result<Vec<FolderEntry>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// The bytes as they are stored. On a disk, they stay readable if the file is removed.
     fn open(&self, file: &Path, mapping: Option<Mapping>) -> Result<Arc<dyn Input>>;
 
     /// Makes a new file and syncs its content, but not its name.
@@ -56,7 +68,7 @@ impl Storage for Disk {
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
         let describe = |entry: fs::DirEntry| {
             let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-            entry.file_name().into_string().ok().map(|name| FolderEntry { name, is_folder })
+            entry.file_name().into_string().ok().map(|name| FolderEntry { name, is_folder, bytes: None })
         };
         fs::read_dir(folder)?.filter_map(|entry| entry.map(describe).transpose()).collect()
     }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use tracing::field::Empty;
-use treepack_codec::internal::{Document, Input, ProgressFn, ReadSettings, lease};
+use treepack_codec::internal::{Document, Input, ProgressFn, ReadSettings, lease, without_credentials};
 use treepack_store::Mapping;
 
+#[cfg(feature = "checkpoint")]
+use crate::checkpoint::Contents;
 use crate::detect::LeftOutFn;
 use crate::{DType, Limits, Registry, Result, Targets, Value};
 
@@ -17,7 +19,7 @@ use crate::{DType, Limits, Registry, Result, Targets, Value};
 /// Every array of the result is in memory and has passed its checksum. Arrays that `T` has no field for
 /// are not checked. A .npy file is an array, its first if it has several, and an .npz or a safetensors file
 /// is a dict of arrays unless treepack saved another tree in it. The folder of a checkpoint's step stands for its
-/// tree, every byte of which is checked first.
+/// tree. A path may be a [URL](crate#object-stores).
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     LoadOptions::new().load(path)
 }
@@ -227,18 +229,25 @@ impl LoadOptions {
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
     }
 
+    /// The file, or the tree's file if `path` is a step that has one.
+    #[cfg(any(feature = "npy", feature = "safetensors"))]
     pub(crate) fn input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
-        let opened = treepack_store::open(
-            path,
-            self.mapping,
-            &|head| self.vet(head, will_load),
-            &self.settings.limits,
-        );
+        let opened = self.file_input(path, will_load);
         #[cfg(feature = "checkpoint")]
-        if opened.is_err() && path.is_dir() {
-            return crate::checkpoint::input_of_step(path, self);
+        if is_folder(path, &opened) {
+            return match Contents::of_folder(path, self)? {
+                Contents::Tree(input, _) => Ok(input),
+                Contents::Sharded(_) => {
+                    Err(crate::Error::mismatch("a sharded step is JSON").in_file(Some(path)))
+                }
+            };
         }
-        opened.map_err(|error| error.in_file(Some(path)))
+        opened
+    }
+
+    fn file_input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
+        treepack_store::open(path, self.mapping, &|head| self.vet(head, will_load), &self.settings.limits)
+            .map_err(|error| error.in_file(Some(path)))
     }
 
     fn read_file<T>(
@@ -248,8 +257,12 @@ impl LoadOptions {
         finish: impl FnOnce(Document) -> Result<T>,
     ) -> Result<T> {
         let span = span(purpose, Some(path)).entered();
-        let input = self.input(path, self.will_load(purpose))?;
-        finish(self.parse(input, None, Some(path), purpose, &span)?)
+        let opened = self.file_input(path, self.will_load(purpose));
+        #[cfg(feature = "checkpoint")]
+        if is_folder(path, &opened) {
+            return finish(Contents::of_folder(path, self)?.parse(self, purpose, &span)?);
+        }
+        finish(self.parse(opened?, None, Some(path), purpose, &span)?)
     }
 
     pub(crate) fn parse(
@@ -269,13 +282,26 @@ impl LoadOptions {
     }
 }
 
+/// It asks only when the opening suggests it. Some programs make an empty object for a folder.
+#[cfg(feature = "checkpoint")]
+fn is_folder(path: &Path, opened: &Result<Arc<dyn Input>>) -> bool {
+    use std::io::ErrorKind::{IsADirectory, NotFound};
+    let may_be = match opened {
+        Ok(input) => input.size() == 0,
+        Err(_) if !treepack_store::is_url(path) => true,
+        Err(error) => error.io_error().is_some_and(|cause| matches!(cause.kind(), IsADirectory | NotFound)),
+    };
+    may_be && treepack_store::is_folder(path)
+}
+
 #[inline]
 pub(crate) fn span(purpose: Purpose, file: Option<&Path>) -> tracing::Span {
     macro_rules! named {
         ($name:literal) => {
             tracing::info_span!(
                 $name,
-                file = file.map(|file| tracing::field::display(file.display())),
+                file =
+                    file.map(|file| tracing::field::display(without_credentials(file).display().to_string())),
                 bytes = Empty,
                 array_bytes = Empty
             )

@@ -1,6 +1,5 @@
 #![doc = include_str!("npy.md")]
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -78,7 +77,7 @@ impl LoadOptions {
 
     /// [`npy::read_header`](read_header) with these options.
     pub fn read_npy_header(&self, path: impl AsRef<Path>) -> Result<Header> {
-        let file = File::open(&path).map_err(|cause| Error::io("cannot open", cause));
+        let file = treepack_store::open_stream(path.as_ref());
         let header = file.and_then(|mut file| internal::read_header(&mut file, &self.settings));
         header.map_err(|error| error.in_file(Some(path.as_ref())))
     }
@@ -146,6 +145,10 @@ impl SaveOptions {
 
     fn appender(&self, path: &Path, start: impl FnOnce(&Path) -> Result<Appender>) -> Result<Appender> {
         let started = match self.compression_for(Some(path)) {
+            _ if treepack_store::is_url(path) => Err(Error::new(
+                ErrorKind::Unsupported,
+                "appending rewrites the header at the end, which a bucket cannot do; use a dataset's writer",
+            )),
             Compression::None => self.check_metadata(Format::Npy).and_then(|()| start(path)),
             _ => Err(Error::new(
                 ErrorKind::Unsupported,

@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tracing::field::Empty;
-use treepack_codec::internal::{ProgressFn, Sink, WriteSettings, WriterSink, Written, write_document};
-use treepack_store::{Publication, with_compression};
+use treepack_codec::internal::{
+    ProgressFn, Sink, WriteSettings, WriterSink, Written, without_credentials, write_document,
+};
+use treepack_store::with_compression;
 
 use crate::{Compression, Dialect, Error, Format, Limits, Registry, Result};
 
@@ -156,11 +158,11 @@ impl SaveOptions {
 
     pub(crate) fn publish(&self, path: &Path, format: Format, encode: impl Encode) -> Result<()> {
         let span = span(Some(path)).entered();
-        let published = Publication::begin(path, !self.skip_sync).and_then(|publication| {
-            let mut publication = publication.may_replace(!self.keeps_old_file);
-            self.write(Some(path), format, &mut publication, &span, encode)?;
-            tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| publication.commit())
-        });
+        let published =
+            treepack_store::begin(path, !self.skip_sync, !self.keeps_old_file).and_then(|mut pending| {
+                self.write(Some(path), format, &mut *pending, &span, encode)?;
+                tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| pending.commit())
+            });
         published.map_err(|error| error.in_file(Some(path)))
     }
 
@@ -235,7 +237,7 @@ impl<F: FnOnce(&mut dyn Sink) -> Result<Written>> Encode for F {}
 pub(crate) fn span(file: Option<&Path>) -> tracing::Span {
     tracing::info_span!(
         "save",
-        file = file.map(|file| tracing::field::display(file.display())),
+        file = file.map(|file| tracing::field::display(without_credentials(file).display().to_string())),
         bytes = Empty,
         array_bytes = Empty
     )

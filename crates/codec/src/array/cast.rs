@@ -1,9 +1,11 @@
 //! An array of floats as one of another float dtype, converted as it is read.
 
+use std::ops::Range;
+
 use half::{bf16, f16};
 
 use super::source::needs_one_thread;
-use super::{Array, Data, Shape, Source, byte_len, verify_all};
+use super::{Array, Data, ReadPlan, Shape, Source, byte_len, verify_all};
 use crate::dtype::{DType, DTypeKind, Number, Numeric};
 use crate::error::{Error, Result};
 use crate::memory::HUGE_PAGE;
@@ -68,6 +70,11 @@ impl Source for Cast {
         }
         out.copy_from_slice(&cast[offset % self.to.size..][..out.len()]);
         Ok(())
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        let [start, end] = [range.start, range.end].map(|offset| offset / self.to.size * self.from.size);
+        self.array.source().plan(start..end, plan);
     }
 
     fn sequential_step(&self) -> Option<usize> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::source::needs_one_thread;
-use super::{Array, Source};
+use super::{Array, ReadPlan, Source};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::HUGE_PAGE;
@@ -54,6 +54,15 @@ impl Source for Joined {
             offset += len;
         }
         Ok(())
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        for Span { array, start, within_whole } in &self.spans {
+            let (from, to) = (range.start.max(within_whole.start), range.end.min(within_whole.end));
+            if from < to {
+                array.source().plan(start + from - within_whole.start..start + to - within_whole.start, plan);
+            }
+        }
     }
 
     fn sequential_step(&self) -> Option<usize> {

@@ -3,7 +3,7 @@
 use crc32fast::Hasher;
 
 use super::source::{Piece, RunningChecksum, Source, jobs};
-use super::{Array, Data};
+use super::{Array, Data, ReadPlan};
 use crate::error::Result;
 use crate::memory::{Buffer, HUGE_PAGE, prefault};
 use crate::parallel::in_order;
@@ -34,6 +34,12 @@ pub(crate) fn fill_parts(
     checksum: &mut RunningChecksum,
     is_fresh: bool,
 ) -> Result<()> {
+    let mut plan = ReadPlan::default();
+    parts.iter().for_each(|part| part.source.plan(part.start..part.start + part.out.len(), &mut plan));
+    // Tiles share the threads themselves. Several such arrays at once would be read out of the plan's order.
+    for Part { source, start, out } in parts.extract_if(.., |part| part.source.tiles().is_some()) {
+        source.read_at(start, out)?;
+    }
     // A sequential source is one job, beside the others.
     let address = |part: &Part<'_>| part.source.sequential_step().is_none().then(|| part.out.as_ptr().addr());
     let extents: Vec<_> = parts.iter().map(|part| (part.out.len(), address(part))).collect();

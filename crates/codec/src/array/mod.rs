@@ -2,9 +2,11 @@
 
 mod cast;
 mod element;
+mod grid;
 pub(crate) mod hint;
 mod joined;
 mod load;
+mod plan;
 mod resident;
 mod scan;
 mod shape;
@@ -12,6 +14,8 @@ mod source;
 mod stats;
 mod streamed;
 mod strided;
+mod tiled;
+mod tiling;
 mod transposed;
 mod typed;
 
@@ -22,6 +26,7 @@ pub use self::element::Element;
 pub(crate) use self::element::to_native;
 pub use self::joined::joined;
 pub(crate) use self::load::{Part, fill, fill_parts, load_all};
+pub use self::plan::ReadPlan;
 pub use self::scan::crc_of;
 pub(crate) use self::scan::{read_in_order, scan, verify_all};
 pub(crate) use self::shape::{Shape, ShapeText, check_length, element_count};
@@ -31,6 +36,7 @@ pub use self::source::{Source, check_crc};
 pub use self::stats::Stats;
 pub use self::streamed::read_streamed;
 pub use self::strided::{View, c_strides};
+pub use self::tiling::{Tile, Tiles};
 pub use self::transposed::transposed;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -146,7 +152,10 @@ impl Array {
 
     /// Whether reading the data checks it against a stored checksum. False once it is in memory.
     pub fn has_checksum(&self) -> bool {
-        self.source().rearranges().unwrap_or(self.source()).has_checksum()
+        match self.source().tiles() {
+            Some(tiles) => tiles.sources().all(Source::has_checksum),
+            None => self.source().rearranges().unwrap_or(self.source()).has_checksum(),
+        }
     }
 
     /// Host or device.

@@ -2,6 +2,7 @@
 
 use crc32fast::Hasher;
 
+use super::ReadPlan;
 use super::source::{Piece, RunningChecksum, Source, jobs, shareable, with_bytes};
 use crate::error::Result;
 use crate::parallel::in_order;
@@ -30,6 +31,7 @@ pub(crate) fn scan<R: Send>(
         })
     };
     let jobs = jobs(sources.iter().map(|source| (source.len(), Some(0))), PIECE);
+    let _plans = [ReadPlan::of(sources.iter().copied()), ReadPlan::of(also_read)];
     let mut checksum = RunningChecksum::default();
     in_order(
         shareable(total, sources.iter().copied().chain(also_read)),
@@ -45,7 +47,13 @@ pub(crate) fn scan<R: Send>(
 }
 
 pub(crate) fn verify_all(sources: &[&dyn Source]) -> Result<()> {
-    let as_stored: Vec<_> = sources.iter().map(|&source| source.rearranges().unwrap_or(source)).collect();
+    let mut as_stored = Vec::with_capacity(sources.len());
+    for &source in sources {
+        match source.tiles() {
+            Some(tiles) => as_stored.extend(tiles.sources()),
+            None => as_stored.push(source.rearranges().unwrap_or(source)),
+        }
+    }
     scan(&as_stored, None, |_, _| (), Ok)
 }
 

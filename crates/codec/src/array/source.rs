@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crc32fast::Hasher;
 
+use super::{ReadPlan, Tiles};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::with_scratch;
 use crate::remote::Remote;
@@ -30,6 +31,14 @@ pub trait Source: Send + Sync {
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()>;
+
+    /// Adds to `plan` what reading this range would read of a file.
+    fn plan(&self, _range: Range<usize>, _plan: &mut ReadPlan) {}
+
+    /// For an array that is put together from others, each with its own checksum.
+    fn tiles(&self) -> Option<&Tiles> {
+        None
+    }
 
     /// For a source that is quick only from front to back: the best size for one read.
     fn sequential_step(&self) -> Option<usize> {

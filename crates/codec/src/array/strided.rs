@@ -121,7 +121,7 @@ impl Source for Runs {
             let len = out.len().min(self.run - offset % self.run);
             let part = out.split_off_mut(..len).unwrap_or_default();
             offset += len;
-            if self.block_len <= self.run {
+            if self.block_len <= self.run || source.range_in_memory(from..from + len).is_some() {
                 source.read_at(from, part)?;
                 continue;
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::{Array, Source, byte_len, c_strides};
+use super::{Array, ReadPlan, Source, byte_len, c_strides};
 use crate::error::{Error, Result};
 use crate::memory::{Buffer, HUGE_PAGE};
 use crate::parallel::{in_order, lock};
@@ -86,6 +86,10 @@ impl Source for Transposed {
         }
         *lock(&self.held) = (end < self.len()).then_some(held);
         Ok(())
+    }
+
+    fn plan(&self, _: Range<usize>, plan: &mut ReadPlan) {
+        self.stored.source().plan(0..self.stored.byte_len(), plan);
     }
 
     fn sequential_step(&self) -> Option<usize> {

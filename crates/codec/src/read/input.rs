@@ -1,5 +1,8 @@
 //! Where a document's bytes come from.
 
+use std::ops::Range;
+
+use crate::array::ReadPlan;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Bytes of a known size, any range of which may be read by several threads at once.
@@ -15,6 +18,19 @@ pub trait Input: Send + Sync {
         let len = self.size().min(out.len() as u64) as usize;
         self.read_at(0, &mut out[..len])?;
         Ok(&out[..len])
+    }
+
+    /// Adds a range that is about to be read to `plan`.
+    fn plan(&self, _range: Range<u64>, _plan: &mut ReadPlan) {}
+
+    /// Whether reading is so slow that it is not worth doing for an error's line number.
+    fn is_distant(&self) -> bool {
+        false
+    }
+
+    /// The same bytes, except that those of the arrays' data may be any base64, if that is quicker to read.
+    fn structure(&self) -> Option<&dyn Input> {
+        None
     }
 
     /// All the bytes, if they are mapped.
@@ -51,6 +67,9 @@ pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Counts from the start, which only an error has to pay for.
 pub(super) fn line_and_column(input: &dyn Input, offset: u64) -> Option<(u64, u64)> {
+    if input.is_distant() && offset > 1 << 20 {
+        return None;
+    }
     let mut buffer = vec![0; offset.min(256 << 10) as usize];
     let (mut line, mut column) = (1, 1);
     for start in (0..offset).step_by(buffer.len().max(1)) {

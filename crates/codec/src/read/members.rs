@@ -10,7 +10,7 @@ use super::tokens::Position;
 use crate::array::Shape;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
-use crate::value::{EXTERNAL, Summary, Tag, Value, repeated_key};
+use crate::value::{EXTERNAL, SHARD, Summary, Tag, Value, repeated_key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Member {
@@ -109,6 +109,7 @@ impl Members {
         while cursor.next_item(&mut position)? {
             match cursor.scalar()? {
                 need if self.may_be_external && need.as_str() == Some(EXTERNAL) => self.is_external = true,
+                need if self.tag == Tag::Record && need.as_str() == Some(SHARD) => {}
                 need => return Err(unknown_need(&need)),
             }
         }

@@ -93,7 +93,8 @@ impl Document {
         will_load: bool,
     ) -> Result<Self> {
         let origin = Origin::new(input, file, settings);
-        let cursor = Cursor::new(&*origin.input, in_memory, settings.limits.budget());
+        let structure = origin.input.structure().filter(|_| !will_load);
+        let cursor = Cursor::new(structure.unwrap_or(&*origin.input), in_memory, settings.limits.budget());
         let mut parser =
             Parser::new(cursor, &origin, settings.limits, will_load && settings.selection.is_none());
         let mut tree = parser.document().map_err(|error| origin.attribute(error))?;

@@ -1,6 +1,7 @@
 //! An array's base64 string: finding its end without decoding it, and decoding any range of it.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use super::Input;
 use super::cursor::{Cursor, describe_byte, find_string_break};
@@ -108,6 +109,12 @@ impl Payload {
     pub fn decode_held(&self, cursor: &Cursor<'_>, out: &mut [u8]) -> bool {
         self.marks.is_empty()
             && cursor.held(self.start, self.symbols).is_some_and(|symbols| base64::decode(symbols, out))
+    }
+
+    /// Where the text of a range of the data is, unless it has escapes.
+    pub fn text_of(&self, range: Range<usize>) -> Option<Range<u64>> {
+        let (first, end) = (range.start / 3 * 4, encoded_len(range.end).min(self.symbols));
+        self.marks.is_empty().then(|| self.start + first as u64..self.start + end as u64)
     }
 
     pub fn read_at(&self, input: &dyn Input, offset: usize, out: &mut [u8]) -> Result<()> {

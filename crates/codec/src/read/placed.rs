@@ -1,13 +1,14 @@
 //! An array of a binary file, with the file and the path for its errors, and the load's progress.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::stored::Origin;
-use crate::array::{Array, Source, transposed};
+use crate::array::{Array, ReadPlan, Source, Tiles, transposed};
 use crate::dtype::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::path::{Place, Step, Trail};
-use crate::value::{CALLABLE_STATE, Value};
+use crate::path::{Place, Trail};
+use crate::value::Value;
 
 /// An array as a binary file holds it.
 #[derive(Debug)]
@@ -44,7 +45,6 @@ impl Found {
 
 /// Gives each unread array of a tree that was built apart from the document its place in it.
 pub(super) fn place_all(node: &mut Value, origin: &Arc<Origin>, trail: &Trail<'_>) -> Result<()> {
-    let place_child = |step: Step<'_>, child: &mut Value| place_all(child, origin, &trail.child(step));
     match node {
         Value::Array(array) if !array.is_loaded() => {
             let found = Found { stored: array.clone(), is_fortran: false };
@@ -52,13 +52,7 @@ pub(super) fn place_all(node: &mut Value, origin: &Arc<Origin>, trail: &Trail<'_
             *array = placed.with_placement(array.placement()).with_suitable_hint(array.hint());
             Ok(())
         }
-        Value::Callable(callable) => place_child(Step::Key(CALLABLE_STATE), callable.state_mut()),
-        _ => match node.as_dict_mut() {
-            Some(dict) => dict.iter_mut().try_for_each(|(name, child)| place_child(Step::Key(name), child)),
-            None => (0..)
-                .zip(node.as_items_mut().unwrap_or_default())
-                .try_for_each(|(index, child)| place_child(Step::Index(index), child)),
-        },
+        _ => node.try_children_mut(|step, child| place_all(child, origin, &trail.child(step))),
     }
 }
 
@@ -104,6 +98,14 @@ impl Source for Placed {
         self.array.source().read_at(offset, out).map_err(|error| self.place_error(error))?;
         self.origin.meter.iter().for_each(|meter| meter.advance(out.len() as u64));
         Ok(())
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        self.array.source().plan(range, plan);
+    }
+
+    fn tiles(&self) -> Option<&Tiles> {
+        self.array.source().tiles()
     }
 
     fn sequential_step(&self) -> Option<usize> {

@@ -1,5 +1,6 @@
 //! An array that is still in its document.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use super::ReadSettings;
 use super::input::{Input, line_and_column};
 use super::listed::Listed;
 use super::payload::Payload;
-use crate::array::{Source, check_crc};
+use crate::array::{ReadPlan, Source, check_crc};
 use crate::error::{Error, ErrorKind, Result};
 use crate::path::Place;
 use crate::progress::Meter;
@@ -80,6 +81,14 @@ impl Source for Stored {
         .map_err(|error| self.place_error(error))?;
         self.origin.meter.iter().for_each(|meter| meter.advance(out.len() as u64));
         Ok(())
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        if let Encoding::Base64(payload) = &self.encoding
+            && let Some(text) = payload.text_of(range)
+        {
+            self.origin.input.plan(text, plan);
+        }
     }
 
     fn has_checksum(&self) -> bool {

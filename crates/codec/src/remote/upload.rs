@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::{RING, RemoteMut, Slot, fitting};
-use crate::array::{Array, Part, RunningChecksum, fill_parts, to_native};
+use crate::array::{Array, Part, ReadPlan, RunningChecksum, fill_parts, to_native};
 use crate::dtype::DType;
 use crate::error::Result;
 
@@ -24,6 +24,7 @@ impl Uploader {
     /// Returns when the last copy has started. Each array's checksum is checked before its last copy.
     pub fn send(&mut self, mut uploads: &mut [Upload<'_>]) -> Result<()> {
         let (mut offset, mut checksum) = (0, RunningChecksum::default());
+        let _plan = ReadPlan::of(uploads.iter().map(|upload| upload.array.source()));
         while let Some(first) = uploads.first() {
             let wanted = first.array.byte_len() - offset;
             if wanted == 0 {

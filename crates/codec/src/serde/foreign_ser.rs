@@ -107,6 +107,7 @@ fn tagged_node<S: Serializer>(node: &Tagged<'_>, serializer: S) -> Result<S::Ok,
     entry_if_some(&mut map, "__name__", node.name)?;
     entry_if_some(&mut map, "__shape__", node.shape)?;
     entry_if_some(&mut map, "__as__", node.hint)?;
+    entry_if_some(&mut map, "__needs__", node.need().map(|need| vec![need]))?;
     if let Content::Fields(dict) = node.content {
         entry_if_some(&mut map, "__keys__", dict.has_other_keys().then_some(OtherKeys(dict)))?;
     }

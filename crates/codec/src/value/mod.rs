@@ -22,7 +22,8 @@ pub use self::nodes::{Callable, Objects, Record, Tuple};
 pub use self::nodes::{DICT_CLASS, ORDERED_DICT_CLASS};
 pub(crate) use self::select::Selection;
 pub use self::select::{is_selected, nothing_matches};
-pub(crate) use self::tagged::{Content, EXTERNAL, Tag, Tagged};
+pub use self::tagged::SHARD_CLASS;
+pub(crate) use self::tagged::{Content, EXTERNAL, SHARD, Tag, Tagged};
 use crate::array::Array;
 use crate::error::{Error, Result};
 

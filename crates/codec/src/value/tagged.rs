@@ -6,6 +6,11 @@ use crate::array::Placement;
 /// The need of an array node whose data is beside the document, in an .npz or a safetensors file.
 pub(crate) const EXTERNAL: &str = "external";
 
+/// The need of a record that stands for one process's part of an array.
+pub(crate) const SHARD: &str = "shard";
+/// The pieces that a process has of an array.
+pub const SHARD_CLASS: &str = "treepack.Shard";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tag {
     Array(Placement),
@@ -74,6 +79,12 @@ pub(crate) enum Content<'a> {
 }
 
 impl<'a> Tagged<'a> {
+    /// What a reader must know of, so as not to take the node for something else.
+    #[inline]
+    pub fn need(&self) -> Option<&'static str> {
+        (self.tag == Tag::Record && self.class == Some(SHARD_CLASS)).then_some(SHARD)
+    }
+
     /// `None` for arrays and for what plain JSON spells exactly.
     #[inline]
     pub fn of(value: &'a Value) -> Option<Self> {

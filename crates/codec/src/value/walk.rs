@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::{CALLABLE_STATE, Value};
+use super::{CALLABLE_STATE, Dict, Value};
 use crate::array::{Array, load_all, verify_all};
 use crate::error::Result;
 use crate::limits::{Budget, Limits};
@@ -112,6 +112,26 @@ impl Value {
         let mut bytes = 0u64;
         self.for_each_array(&mut |array| bytes = bytes.saturating_add(array.byte_len() as u64));
         bytes
+    }
+
+    /// Visits each child, until one fails. The error gets the child's place.
+    #[doc(hidden)]
+    pub fn try_children_mut<'a>(
+        &'a mut self,
+        mut visit: impl FnMut(Step<'_>, &'a mut Value) -> Result<()>,
+    ) -> Result<()> {
+        let mut visit = |step: Step<'_>, child| visit(step, child).map_err(|error| error.within(step));
+        match self {
+            Self::Callable(callable) => visit(Step::Key(CALLABLE_STATE), callable.state_mut()),
+            Self::Dict(_) | Self::Record(_) => self
+                .as_dict_mut()
+                .into_iter()
+                .flat_map(Dict::iter_mut)
+                .try_for_each(|(name, child)| visit(Step::Key(name), child)),
+            _ => (0..)
+                .zip(self.as_items_mut().unwrap_or_default())
+                .try_for_each(|(index, child)| visit(Step::Index(index), child)),
+        }
     }
 
     pub(crate) fn children(&self) -> impl Iterator<Item = (Step<'_>, &Value)> {

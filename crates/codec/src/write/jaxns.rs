@@ -20,6 +20,9 @@ pub(super) fn as_tagged(value: &Value) -> Result<Option<Tagged<'_>>> {
     value.as_dict().map_or(Ok(()), check_keys)?;
     match value {
         Value::List(_) => Ok(None),
+        Value::Record(_) if Tagged::of(value).is_some_and(|node| node.need().is_some()) => {
+            Err(refuse("a shard"))
+        }
         Value::Tuple(tuple)
             if tuple.class().is_none() && !matches!(tuple.hint(), Some("set" | "frozenset")) =>
         {

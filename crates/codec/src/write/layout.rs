@@ -1,6 +1,7 @@
 //! A tree as the text of its document, with holes where the data of large arrays goes.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::text::{crc_text, push_float, push_inline, push_literal, push_string, push_usize};
 use crate::array::{Array, hint};
@@ -88,6 +89,14 @@ impl<'a> Layout<'a> {
         data.fold(self.text.len() as u64, u64::saturating_add)
     }
 
+    pub fn data_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.holes.iter().scan(0, |earlier, hole| {
+            let (start, len) = (hole.at as u64 + *earlier, base64::encoded_len(hole.array.byte_len()) as u64);
+            *earlier += len;
+            Some(start..start + len)
+        })
+    }
+
     fn value(&mut self, value: &'a Value) -> Result<()> {
         match value {
             Value::Null => self.push(b"null"),
@@ -132,6 +141,10 @@ impl<'a> Layout<'a> {
             self.shape_member(shape);
         }
         self.string_member("__as__", node.hint);
+        if let Some(need) = node.need() {
+            self.key("__needs__");
+            self.push(format!("[\"{need}\"]").as_bytes());
+        }
         if let Content::Fields(dict) = node.content
             && dict.has_other_keys()
             && self.style != Style::Jaxns

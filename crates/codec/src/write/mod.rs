@@ -11,6 +11,7 @@ mod stream;
 mod text;
 
 use std::io::Write;
+use std::ops::Range;
 
 use ::serde::Serialize;
 
@@ -63,6 +64,9 @@ pub struct Written {
 pub trait Sink {
     /// Called at most once, before any write, with the document's exact size.
     fn reserve(&mut self, bytes: u64) -> Result<()>;
+
+    /// Called at most once, before any write, with where the larger arrays' base64 will be, in order.
+    fn locate_data(&mut self, _ranges: &mut dyn Iterator<Item = Range<u64>>) {}
 
     /// Appends `bytes`.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
@@ -141,6 +145,7 @@ pub fn write_document<T: Serialize + ?Sized>(
             meter.iter().for_each(Meter::finish);
         } else {
             sink.reserve(written.bytes)?;
+            sink.locate_data(&mut layout.data_ranges());
             let mut output = Encoded::new(&layout, sink, meter.as_ref());
             let mut stream = Stream::new(&layout.holes, &mut output);
             second_pass.run(&mut |source| stream.lend(source))?;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::batch::{Batch, Keeper, Ready};
 use super::layout::Hole;
-use crate::array::{Source, shareable, with_bytes};
+use crate::array::{ReadPlan, Source, shareable, with_bytes};
 use crate::error::{Error, Result};
 use crate::parallel::WORTH_THREADS;
 use crate::remote::{RING, Remote};
@@ -30,11 +30,13 @@ pub(super) struct Stream<'a> {
     open: Batch,
     /// Earlier batches, whose slots a device may still be filling.
     closed: VecDeque<Batch>,
+    _plan: ReadPlan,
 }
 
 impl<'a> Stream<'a> {
     pub fn new(holes: &'a [Hole<'a>], output: &'a mut dyn Output) -> Self {
-        Self { holes, output, next_hole: 0, open: Batch::default(), closed: VecDeque::new() }
+        let _plan = ReadPlan::of(holes.iter().map(|hole| hole.array.source()));
+        Self { holes, output, next_hole: 0, open: Batch::default(), closed: VecDeque::new(), _plan }
     }
 
     /// Takes the next array that the layout awaits, which is only valid during this call.

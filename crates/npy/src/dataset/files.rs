@@ -65,6 +65,9 @@ fn has_extension(file: &Path, extensions: &[String]) -> bool {
 
 /// A path that exists is never taken for a glob.
 fn expand(input: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+    if treepack_store::is_url(input) {
+        return super::objects::expand(input, found).map_err(|error| error.in_file(Some(input)));
+    }
     let missing = match fs::metadata(input) {
         Ok(_) => return Walk { found, ancestors: Vec::new() }.everything(input),
         Err(cause) if !is_glob(input.as_os_str()) => {
@@ -79,12 +82,31 @@ fn expand(input: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     if found.is_empty() { Err(missing.in_file(Some(input))) } else { Ok(()) }
 }
 
-fn is_glob(text: &OsStr) -> bool {
+pub(super) fn is_glob(text: &OsStr) -> bool {
     text.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))
 }
 
-fn is_hidden(name: &OsStr) -> bool {
+pub(super) fn is_hidden(name: &OsStr) -> bool {
     matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
+}
+
+/// One segment of a glob. It matches a hidden name only if it starts as one does.
+pub(super) struct NamePattern {
+    pattern: Pattern,
+    shows_hidden: bool,
+}
+
+impl NamePattern {
+    pub fn new(text: &OsStr) -> Result<Self> {
+        let pattern = Pattern::new(&text.to_string_lossy()).map_err(|error| {
+            Error::invalid(format_args!("there is no such path, and as a glob it has {}", error.msg))
+        })?;
+        Ok(Self { pattern, shows_hidden: is_hidden(text) })
+    }
+
+    pub fn matches(&self, name: &OsStr) -> bool {
+        (self.shows_hidden || !is_hidden(name)) && self.pattern.matches(&name.to_string_lossy())
+    }
 }
 
 struct Walk<'a> {
@@ -132,14 +154,8 @@ impl Walk<'_> {
             [levels] if *levels == "**" => self.everything(path),
             [levels, rest @ ..] if *levels == "**" => self.any_levels(path, rest),
             [pattern, rest @ ..] => {
-                let shows_hidden = is_hidden(pattern);
-                let pattern = Pattern::new(&pattern.to_string_lossy()).map_err(|error| {
-                    Error::invalid(format_args!("there is no such path, and as a glob it has {}", error.msg))
-                })?;
-                let mut names = list(path)?;
-                names.retain(|name| {
-                    (shows_hidden || !is_hidden(name)) && pattern.matches(&name.to_string_lossy())
-                });
+                let (pattern, mut names) = (NamePattern::new(pattern)?, list(path)?);
+                names.retain(|name| pattern.matches(name));
                 names.iter().try_for_each(|name| self.matching(&path.join(name), rest))
             }
         }

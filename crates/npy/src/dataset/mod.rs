@@ -5,6 +5,7 @@ mod blocks;
 mod column;
 mod files;
 mod labels;
+mod objects;
 mod parts;
 mod prefetch;
 mod regroup;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use treepack_codec::{Array, Error, Result, Value};
-use treepack_store::Compression;
+use treepack_store::{Compression, FolderEntry};
 
 use super::block::{Block, DATA};
 use super::regroup::Regroup;
@@ -134,16 +134,15 @@ fn prepare(folder: &Path, prefix: &str, rows_per_file: Option<usize>) -> Result<
     }
     let regroup = Regroup::new(rows_per_file)?;
     let cannot = |cause| Error::io("cannot use the folder", cause).in_file(Some(folder));
-    for entry in fs::create_dir_all(folder).and_then(|()| fs::read_dir(folder)).map_err(cannot)? {
-        let entry = entry.map_err(cannot)?;
-        let name = entry.file_name();
-        let number =
-            name.to_str().and_then(|name| name.strip_prefix(prefix)?.strip_prefix('-')?.split_once('.'));
+    let storage = treepack_store::storage_of(folder)?;
+    let made = if storage.has_renames() { fs::create_dir_all(folder) } else { Ok(()) };
+    for FolderEntry { name, .. } in made.and_then(|()| storage.list(folder)).map_err(cannot)? {
+        let number = name.strip_prefix(prefix).and_then(|name| name.strip_prefix('-')?.split_once('.'));
         if number.is_some_and(|(number, _)| number.parse::<u64>().is_ok()) {
             let error = Error::invalid(
                 "the file is from an earlier dataset; remove it, or give another folder or prefix",
             );
-            return Err(error.in_file(Some(&entry.path())));
+            return Err(error.in_file(Some(&folder.join(name))));
         }
     }
     Ok(regroup)

@@ -1,9 +1,10 @@
 //! A storage, and a tensor as a source of bytes that checks the storage's checksum.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use treepack_codec::internal::{Source, View, c_strides};
+use treepack_codec::internal::{ReadPlan, Source, View, c_strides};
 use treepack_codec::{Array, DType, DTypeKind, Result};
 use treepack_store::zip::Content;
 
@@ -99,6 +100,10 @@ impl Source for Tensor {
                 .for_each(|(byte, bit)| *byte ^= bit);
         }
         Ok(())
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        self.elements.source().plan(range, plan);
     }
 
     fn sequential_step(&self) -> Option<usize> {

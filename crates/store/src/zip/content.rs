@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use crc32fast::Hasher;
-use treepack_codec::internal::{Source, check_crc, lock};
+use treepack_codec::internal::{ReadPlan, Source, check_crc, lock};
 use treepack_codec::{Array, DType, Error, Limits, Result};
 
 use super::inflate::Inflater;
@@ -121,6 +121,16 @@ impl Source for Content {
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         self.read_member(self.range.start + offset, out)
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        // Where a range of deflated data is stored is not known, and it is read from its start anyway.
+        let stored = if self.is_deflated {
+            0..self.region.len
+        } else {
+            self.range.start + range.start..self.range.start + range.end
+        };
+        self.region.plan(stored, plan);
     }
 
     fn sequential_step(&self) -> Option<usize> {

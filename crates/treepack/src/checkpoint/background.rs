@@ -1,6 +1,5 @@
 //! The thread that writes snapshots, one after another.
 
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -9,13 +8,14 @@ use std::time::Duration;
 
 use treepack_codec::internal::{SnapshotMemory, lock, work_alone};
 
-use super::writer::Writer;
-use crate::{Error, Result, Value};
+use crate::{Error, Result};
+
+/// It must let go of its snapshot by its end.
+pub(super) type Work = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub(super) struct Job {
     pub step: u64,
-    pub tree: Value,
-    pub metrics: BTreeMap<String, f64>,
+    pub work: Work,
     pub memory: SnapshotMemory,
 }
 
@@ -31,14 +31,13 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub fn start(writer: Writer) -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let ((jobs, queue), (report, done)) = (channel::<Job>(), channel());
         let work = move || {
             // The other cores are the training's, and rayon's threads may all be waiting for this one.
             work_alone();
-            for Job { step, tree, metrics, memory } in queue {
-                let saved = catch_unwind(AssertUnwindSafe(|| writer.save(step, &tree, metrics)));
-                drop(tree);
+            for Job { step, work, memory } in queue {
+                let saved = catch_unwind(AssertUnwindSafe(work));
                 let panicked =
                     |_| Err(Error::invalid(format_args!("saving step {step} failed with a panic")));
                 if report.send((saved.unwrap_or_else(panicked), memory)).is_err() {

@@ -1,22 +1,18 @@
-//! The names in a folder of checkpoints, and reading its steps while a writer may be changing them.
+//! Finding the steps of a folder while a writer may be changing them.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, check_crc, crc_of};
-use treepack_store::{Disk, FolderEntry, Region, Storage};
+use treepack_store::{Disk, FolderEntry, Storage, storage_of};
 
-use super::manifest::{Manifest, is_tree_file};
+use super::manifest::Manifest;
+use super::names::{MANIFEST, REMOVED_MANIFEST, step_name};
 use super::step::Step;
-use crate::{Error, ErrorKind, LoadOptions, Result};
+use crate::{Error, ErrorKind, Result};
 
-pub(super) const MANIFEST: &str = "manifest.json";
-/// What the manifest is renamed to, which ends the step and says which file is left to remove.
-pub(super) const REMOVED_MANIFEST: &str = ".removed-manifest.json";
-pub(super) const SET_ASIDE_PREFIX: &str = "damaged-";
 /// Far more than any metrics take.
-const MOST_MANIFEST_BYTES: u64 = 64 << 20;
+pub(super) const MOST_MANIFEST_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Folder {
@@ -29,21 +25,8 @@ pub(super) struct Folder {
 pub(super) enum State {
     Whole(Step),
     Damaged(Error),
-    /// No step, or one that is being removed.
+    /// No step, or one that is being saved or removed.
     Absent,
-}
-
-pub(super) fn step_name(number: u64) -> String {
-    format!("step-{number:08}")
-}
-
-pub(super) fn step_number(name: &str) -> Option<u64> {
-    name.strip_prefix("step-")?.parse().ok().filter(|&number| step_name(number) == name)
-}
-
-/// Whether a step has a file of this name.
-pub(super) fn is_of_a_step(name: &str) -> bool {
-    name == MANIFEST || name == REMOVED_MANIFEST || is_tree_file(name)
 }
 
 pub(super) fn is_missing(cause: &io::Error) -> bool {
@@ -61,7 +44,13 @@ pub(super) fn cannot(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Err
 }
 
 impl Folder {
+    /// A URL that cannot be used is an error of the first look at the folder.
+    pub fn new(path: PathBuf, storage: Option<Arc<dyn Storage>>) -> Self {
+        Self { storage: storage.or_else(|| storage_of(&path).ok()).unwrap_or_else(|| Arc::new(Disk)), path }
+    }
+
     pub fn entries(&self) -> Result<Vec<FolderEntry>> {
+        storage_of(&self.path)?;
         self.list(&self.path)
     }
 
@@ -81,16 +70,13 @@ impl Folder {
     }
 
     pub fn manifest(&self, file: &Path) -> Result<Manifest> {
-        let read = |input: Arc<dyn Input>| {
-            let mut text = vec![0; input.size().min(MOST_MANIFEST_BYTES) as usize];
-            input.read_at(0, &mut text)?;
-            Manifest::parse(&text)
-        };
-        self.storage.open(file, None).and_then(read).map_err(|error| error.in_file(Some(file)))
+        Manifest::parse(&self.read_file(file, MOST_MANIFEST_BYTES)?)
+            .map_err(|error| error.in_file(Some(file)))
     }
 
     /// By the manifest alone.
     pub fn state(&self, number: u64) -> Result<State> {
+        storage_of(&self.path)?;
         let path = self.step_path(number);
         let state = match self.state_at(&path)? {
             // A writer may have been between two of our looks.
@@ -106,11 +92,13 @@ impl Folder {
         })
     }
 
-    fn state_at(&self, path: &Path) -> Result<State> {
+    pub fn state_at(&self, path: &Path) -> Result<State> {
         let error = match self.manifest(&path.join(MANIFEST)) {
             Ok(manifest) => return Ok(State::Whole(Step { path: path.to_owned(), manifest })),
             Err(error) if !is_damage(&error) => return Err(error),
             Err(error) if error.io_error().is_none() => return Ok(State::Damaged(error)),
+            // In a bucket, that is how every step starts and ends.
+            Err(_) if !self.storage.has_renames() => return Ok(State::Absent),
             Err(error) => error,
         };
         let is_damaged = match self.storage.list(path) {
@@ -135,56 +123,5 @@ impl Folder {
 
     pub fn sync(&self, folder: &Path) -> Result<()> {
         self.storage.sync_folder(folder).map_err(cannot("sync the folder", folder))
-    }
-
-    /// The tree's file, with every byte checked unless the options say not to.
-    pub fn tree_input(&self, step: &Step, options: &LoadOptions) -> Result<Arc<dyn Input>> {
-        let (saved, file) = (&step.manifest.tree, step.tree_file());
-        let check = |input: Arc<dyn Input>| {
-            if input.size() != saved.bytes {
-                let kind =
-                    if input.size() < saved.bytes { ErrorKind::Truncated } else { ErrorKind::Malformed };
-                return Err(Error::new(
-                    kind,
-                    format_args!("the file has {} bytes, but {} were saved", input.size(), saved.bytes),
-                ));
-            }
-            if !options.settings.skip_checksums {
-                check_crc(crc_of(&Region::whole(input.clone())?)?, saved.crc)?;
-            }
-            Ok(input)
-        };
-        self.storage.open(&file, options.mapping).and_then(check).map_err(|error| error.in_file(Some(&file)))
-    }
-}
-
-impl Step {
-    pub(super) fn tree_file(&self) -> PathBuf {
-        self.path.join(&self.manifest.tree.name)
-    }
-}
-
-/// For a load that was given a folder, whatever its name.
-pub(crate) fn input_of_step(path: &Path, options: &LoadOptions) -> Result<Arc<dyn Input>> {
-    let folder = Folder { path: path.to_owned(), storage: Arc::new(Disk) };
-    let entries = folder.entries()?;
-    let state = if entries.iter().any(|entry| is_of_a_step(&entry.name)) {
-        folder.state_at(path)?
-    } else {
-        State::Absent
-    };
-    match (state, entries.iter().filter_map(|entry| step_number(&entry.name)).max()) {
-        (State::Whole(step), _) => folder.tree_input(&step, options),
-        (State::Damaged(error), _) => Err(error),
-        (State::Absent, newest) => {
-            let message = match newest {
-                Some(newest) => format!(
-                    "this is a folder of checkpoints; give one of its steps, such as {}",
-                    step_name(newest)
-                ),
-                None => "there is no checkpoint's step here".to_owned(),
-            };
-            Err(Error::io(message, io::ErrorKind::IsADirectory.into()).in_file(Some(path)))
-        }
     }
 }

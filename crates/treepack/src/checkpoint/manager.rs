@@ -1,26 +1,25 @@
 //! The one writer of a folder of checkpoints.
 
 use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use treepack_codec::internal::{Excerpt, SnapshotMemory, lock};
 
-use super::background::{Background, Job};
-use super::folder::{Folder, MANIFEST, cannot, is_damage};
-use super::manifest::is_tree_file;
+use super::background::{Background, Job, Work};
+use super::folder::is_damage;
+use super::names::{MANIFEST, is_data_file};
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
+use super::sharded::{Round, Team};
 use super::step::Step;
-use super::writer::Writer;
+use super::writer::{Metrics, Writer};
 use crate::{Compression, Error, ErrorKind, Format, Result, Value};
-
-const LOCK_FILE: &str = ".treepack-lock";
 
 /// Saves a run's state as numbered steps in a folder, in the background, and finds the one to resume from.
 ///
@@ -31,6 +30,7 @@ pub struct CheckpointManager {
     /// For when no save is in flight.
     writer: Writer,
     background: Background,
+    team: Option<Team>,
     idle_memory: Vec<SnapshotMemory>,
     errors: VecDeque<Error>,
     /// No step in the folder or in flight has a higher number.
@@ -56,16 +56,18 @@ impl CheckpointManager {
                 "a step cannot be compressed, except as a deflated .npz",
             ));
         }
-        make_durable(&folder)?;
-        if folder.entries()?.iter().any(|entry| is_tree_file(&entry.name))
+        let team = Team::of(&options, &folder)?;
+        folder.make_durable()?;
+        if folder.entries()?.iter().any(|entry| is_data_file(&entry.name))
             && folder.manifest(&folder.path.join(MANIFEST)).is_ok()
         {
             return Err(
                 Error::invalid("this is a step; give the folder that it is in").in_file(Some(&folder.path))
             );
         }
-        let _lock = options.locks.then(|| take_lock(&folder)).transpose()?;
-        folder.tidy()?;
+        let is_owner = team.as_ref().is_none_or(Team::is_leader);
+        let _lock = (options.locks && is_owner).then(|| folder.take_lock()).transpose()?;
+        is_owner.then(|| folder.clear_rounds().and_then(|()| folder.tidy())).transpose()?;
         let writer = Writer {
             folder,
             options: options.save.clone(),
@@ -73,12 +75,13 @@ impl CheckpointManager {
             last_durable: Arc::default(),
         };
         let highest = reader.numbers()?.pop();
-        let background = Background::start(writer.clone())?;
+        let background = Background::start()?;
         Ok(Self {
             options,
             reader,
             writer,
             background,
+            team,
             idle_memory: Vec::new(),
             errors: VecDeque::new(),
             highest,
@@ -101,24 +104,19 @@ impl CheckpointManager {
         state: &T,
         metrics: impl IntoIterator<Item = (impl Into<String>, impl Into<f64>)>,
     ) -> Result<()> {
-        let metrics: BTreeMap<_, _> =
+        let metrics: Metrics =
             metrics.into_iter().map(|(name, metric)| (name.into(), metric.into())).collect();
-        self.check_metrics(&metrics)
-            .and_then(|()| self.make_way_for(step))
-            .map_err(|error| self.in_folder(error))?;
-        let Some(others) = self.options.saves_in_flight.checked_sub(1) else {
+        if let Some(team) = &mut self.team {
+            let round = team.next_round(step);
+            return self.save_shard(round, state, metrics);
+        }
+        self.prepare(step, &metrics)?;
+        if self.options.saves_in_flight == 0 {
             self.highest = Some(step);
             return self.writer.save(step, state, metrics);
-        };
-        self.collect(others);
-        let mut memory = self.idle_memory.pop().unwrap_or_default();
-        let taken = tracing::debug_span!("snapshot", step)
-            .in_scope(|| memory.take(state, &self.options.save.settings));
-        let tree =
-            taken.map_err(|error| self.in_folder(error.about(format_args!("saving step {step} failed"))))?;
-        self.background.send(Job { step, tree, metrics, memory })?;
-        self.highest = Some(step);
-        self.errors.pop_front().map_or(Ok(()), Err)
+        }
+        let ((tree, memory), writer) = (self.snapshot(step, state)?, self.writer.clone());
+        self.run(step, Box::new(move || writer.save(step, &tree, metrics)), memory)
     }
 
     /// Waits for every save so far. Each of them is then durable, or has an error.
@@ -160,9 +158,13 @@ impl CheckpointManager {
     }
 
     /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
+    ///
+    /// In a job, only rank 0's call does anything.
     pub fn remove(&mut self, step: u64) -> Result<()> {
         self.collect(0);
-        if self.writer.folder.tidy()?.iter().all(|own| own.number() != step) {
+        if !self.is_owner() {
+            return Ok(());
+        } else if self.writer.folder.tidy()?.iter().all(|own| own.number() != step) {
             let message =
                 format!("there is no step {step} to remove, or it is a link or its manifest is damaged");
             return Err(self.in_folder(Error::mismatch(message)));
@@ -175,13 +177,56 @@ impl CheckpointManager {
         Err(self.in_folder(Error::invalid(format_args!("no good step would be left without step {step}"))))
     }
 
+    fn prepare(&mut self, step: u64, metrics: &Metrics) -> Result<()> {
+        self.check_metrics(metrics)
+            .and_then(|()| self.make_way_for(step))
+            .map_err(|error| self.in_folder(error))
+    }
+
+    fn snapshot<T: Serialize + ?Sized>(&mut self, step: u64, state: &T) -> Result<(Value, SnapshotMemory)> {
+        self.collect(self.options.saves_in_flight.saturating_sub(1));
+        let mut memory = self.idle_memory.pop().unwrap_or_default();
+        let taken = tracing::debug_span!("snapshot", step)
+            .in_scope(|| memory.take(state, &self.options.save.settings));
+        let tree =
+            taken.map_err(|error| self.in_folder(error.about(format_args!("saving step {step} failed"))))?;
+        Ok((tree, memory))
+    }
+
+    /// The other ranks are told of a failure, so that they need not wait for their timeout.
+    fn save_shard<T: Serialize + ?Sized>(&mut self, round: Round, state: &T, metrics: Metrics) -> Result<()> {
+        let (step, writer) = (round.step, self.writer.clone());
+        match self.prepare(step, &metrics).and_then(|()| self.snapshot(step, state)) {
+            Ok((tree, memory)) => {
+                self.run(step, Box::new(move || writer.save_shard(&round, tree, metrics)), memory)
+            }
+            Err(error) => {
+                self.collect(0);
+                round.withdraw(&error);
+                Err(error)
+            }
+        }
+    }
+
+    fn run(&mut self, step: u64, work: Work, memory: SnapshotMemory) -> Result<()> {
+        self.highest = Some(step);
+        if self.options.saves_in_flight == 0 {
+            self.idle_memory.push(memory);
+            return work();
+        }
+        self.background.send(Job { step, work, memory })?;
+        self.errors.pop_front().map_or(Ok(()), Err)
+    }
+
     fn read<T>(
         &mut self,
         read: impl FnOnce(&CheckpointReader) -> Result<Option<Restored<T>>>,
     ) -> Result<Option<Restored<T>>> {
         self.collect(0);
         let mut restored = read(&self.reader)?;
-        for skipped in restored.iter_mut().flat_map(|restored| &mut restored.skipped) {
+        for skipped in
+            restored.iter_mut().filter(|_| self.is_owner()).flat_map(|restored| &mut restored.skipped)
+        {
             skipped.path = self.writer.folder.set_aside(skipped.step)?;
         }
         Ok(restored)
@@ -202,7 +247,7 @@ impl CheckpointManager {
         self.background.in_flight <= most
     }
 
-    fn check_metrics(&self, metrics: &BTreeMap<String, f64>) -> Result<()> {
+    fn check_metrics(&self, metrics: &Metrics) -> Result<()> {
         match self.options.retention.best.iter().find(|(_, best)| !metrics.contains_key(&best.metric)) {
             Some((_, best)) => Err(Error::invalid(format_args!(
                 "the best steps are kept by the metric {}, which this save lacks; give NaN if there is no value",
@@ -214,7 +259,7 @@ impl CheckpointManager {
 
     /// A later step would be resumed from instead of this one, so there must be none, or only damaged ones.
     fn make_way_for(&mut self, step: u64) -> Result<()> {
-        if self.highest < Some(step) {
+        if self.highest < Some(step) || !self.is_owner() {
             return Ok(());
         }
         self.collect(0);
@@ -247,40 +292,14 @@ impl CheckpointManager {
         }
     }
 
+    /// Whether it may change the folder in other ways than by adding its shards.
+    fn is_owner(&self) -> bool {
+        self.team.as_ref().is_none_or(Team::is_leader)
+    }
+
     fn in_folder(&self, error: Error) -> Error {
         error.in_file(Some(&self.reader.folder.path))
     }
-}
-
-/// Syncs the whole way to the folder even if it is there, since whoever made it may not have.
-fn make_durable(whole @ Folder { path, storage }: &Folder) -> Result<()> {
-    use io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
-    let mut absent = Vec::new();
-    for folder in path.ancestors() {
-        match storage.list(folder) {
-            Err(cause) if cause.kind() == NotFound => absent.push(folder),
-            Err(cause) if cause.kind() != PermissionDenied => {
-                return Err(cannot("list the folder", folder)(cause));
-            }
-            _ => break,
-        }
-    }
-    absent.into_iter().rev().try_for_each(|absent| whole.make(absent))?;
-    path.ancestors().try_for_each(|folder| match storage.sync_folder(folder) {
-        Err(cause) if matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
-        synced => synced.map_err(cannot("sync the folder", folder)),
-    })
-}
-
-fn take_lock(Folder { path, storage }: &Folder) -> Result<Box<dyn Any + Send + Sync>> {
-    storage.lock(&path.join(LOCK_FILE)).map_err(|cause| match cause.kind() {
-        io::ErrorKind::WouldBlock => Error::io(
-            "another manager is writing to this folder; to read it, use a `CheckpointReader`",
-            cause,
-        )
-        .in_file(Some(path)),
-        _ => cannot("lock the folder", path)(cause),
-    })
 }
 
 impl Drop for CheckpointManager {

@@ -1,15 +1,14 @@
 //! A step's manifest: its metrics, and the size and checksum of each of its files and of itself.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
-use treepack_codec::internal::{Document, ReadSettings, check_crc, lease};
-
+use super::names::is_data_file;
+use super::seal::{parse_crc, seal, spell_crc, unseal};
 use crate::{Error, ErrorKind, Result, Value};
 
-const VERSION: u64 = 1;
-/// What comes before the checksum of all the bytes before it. Every later version must end in the same way.
-const BEFORE_CRC: &[u8] = b"\n  \"crc32\": \"";
-const AFTER_CRC: &[u8] = b"\"\n}\n";
+const PLAIN_VERSION: u64 = 1;
+const SHARDED_VERSION: u64 = 2;
 
 #[derive(Clone, Debug)]
 pub(super) struct Manifest {
@@ -17,7 +16,10 @@ pub(super) struct Manifest {
     /// In seconds since 1970.
     pub saved_at: u64,
     pub metrics: BTreeMap<String, f64>,
-    pub tree: FileEntry,
+    /// The tree, or the index of the shards.
+    pub main: FileEntry,
+    /// By rank. A plain step has none.
+    pub shards: Vec<FileEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,74 +29,90 @@ pub(super) struct FileEntry {
     pub crc: u32,
 }
 
-impl Manifest {
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let FileEntry { name, bytes, crc } = &self.tree;
-        let tree = [
+impl FileEntry {
+    pub fn to_value(&self) -> Value {
+        let Self { name, bytes, crc } = self;
+        Value::dict([
             ("file", Value::from(&**name)),
             ("bytes", (*bytes).into()),
-            ("crc32", format!("{crc:08x}").into()),
-        ];
-        let metrics = Value::dict(self.metrics.iter().map(|(name, &metric)| (name, metric)));
-        let mut text = crate::to_vec(&Value::dict([
-            ("treepack_checkpoint", VERSION.into()),
+            ("crc32", spell_crc(*crc).into()),
+        ])
+    }
+
+    pub fn of_value(entry: &Value) -> Option<Self> {
+        // The name is used to remove the file, so it must not lead anywhere else.
+        let name = entry.get("file")?.as_str().filter(|name| is_data_file(name))?.to_owned();
+        Some(Self {
+            name,
+            bytes: entry.get("bytes")?.as_u64()?,
+            crc: parse_crc(entry.get("crc32")?.as_str()?)?,
+        })
+    }
+
+    pub fn check_size(&self, found: u64) -> Result<()> {
+        if found == self.bytes {
+            return Ok(());
+        }
+        let kind = if found < self.bytes { ErrorKind::Truncated } else { ErrorKind::Malformed };
+        Err(Error::new(kind, format_args!("the file has {found} bytes, but {} were saved", self.bytes)))
+    }
+}
+
+impl Manifest {
+    pub fn now(step: u64, metrics: BTreeMap<String, f64>, main: FileEntry, shards: Vec<FileEntry>) -> Self {
+        let saved_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+        Self { step, saved_at, metrics, main, shards }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
+        std::iter::once(&self.main).chain(&self.shards)
+    }
+
+    pub fn has_file(&self, name: &str) -> bool {
+        self.files().any(|file| file.name == name)
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let is_plain = self.shards.is_empty();
+        let entries = [
+            ("treepack_checkpoint", if is_plain { PLAIN_VERSION } else { SHARDED_VERSION }.into()),
             ("step", self.step.into()),
             ("saved_at", self.saved_at.into()),
-            ("metrics", metrics),
-            ("tree", Value::dict(tree)),
-            ("crc32", "".into()),
-        ]))?;
-        text.truncate(text.len() - AFTER_CRC.len());
-        let crc = format!("{:08x}", crc32fast::hash(&text));
-        Ok([&text, crc.as_bytes(), AFTER_CRC].concat())
+            ("metrics", Value::dict(self.metrics.iter().map(|(name, &metric)| (name, metric)))),
+            (if is_plain { "tree" } else { "index" }, self.main.to_value()),
+        ];
+        let shards =
+            (!is_plain).then(|| ("shards", Value::list(self.shards.iter().map(FileEntry::to_value))));
+        seal(entries.into_iter().chain(shards))
     }
 
     pub fn parse(text: &[u8]) -> Result<Self> {
-        let parts = text.strip_suffix(AFTER_CRC).and_then(|text| text.split_last_chunk::<8>());
-        let parts = parts.filter(|(covered, _)| covered.ends_with(BEFORE_CRC));
-        let parts = parts.and_then(|(covered, crc)| Some((covered, parse_crc(str::from_utf8(crc).ok()?)?)));
-        let (covered, crc) = parts.ok_or_else(|| {
-            Error::malformed("the manifest is cut off or damaged: it does not end in its checksum")
-        })?;
-        check_crc(crc32fast::hash(covered), crc)?;
-
-        let tree: Value = lease(text, |input| {
-            Document::parse(input, Some(text), None, &ReadSettings::default(), true)?.deserialize()
-        })?;
-        if let Some(later) =
-            tree.get("treepack_checkpoint").and_then(Value::as_u64).filter(|&version| version > VERSION)
-        {
-            let message = format!("the step is of version {later}, and this treepack knows only {VERSION}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        Self::of_tree(&tree).ok_or_else(|| Error::malformed("this is not the manifest of a step"))
+        let tree = unseal(text, "manifest")?;
+        let manifest = match tree.get("treepack_checkpoint").and_then(Value::as_u64) {
+            Some(later) if later > SHARDED_VERSION => {
+                let message = format!(
+                    "the step is of version {later}, and this treepack knows only up to {SHARDED_VERSION}"
+                );
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            version => version.and_then(|version| Self::of_tree(&tree, version)),
+        };
+        manifest.ok_or_else(|| Error::malformed("this is not the manifest of a step"))
     }
 
-    fn of_tree(tree: &Value) -> Option<Self> {
-        let (number, text) = (|path| tree.get(path)?.as_u64(), |path| tree.get(path)?.as_str());
-        let metrics = tree
-            .get("metrics")?
-            .as_dict()?
-            .iter()
-            .map(|(name, metric)| Some((name.to_owned(), metric.as_f64()?)));
-        number("treepack_checkpoint")?;
-        // The name is used to remove the file, so it must not lead anywhere else.
-        let name = text("tree/file").filter(|name| is_tree_file(name))?.to_owned();
+    fn of_tree(tree: &Value, version: u64) -> Option<Self> {
+        let metrics = tree.get("metrics")?.as_dict()?.iter();
+        let metrics = metrics.map(|(name, metric)| Some((name.to_owned(), metric.as_f64()?)));
+        let (main, shards) = match version {
+            SHARDED_VERSION => ("index", tree.get("shards")?.as_items().filter(|shards| !shards.is_empty())?),
+            _ => ("tree", &[][..]),
+        };
         Some(Self {
-            step: number("step")?,
-            saved_at: number("saved_at")?,
+            step: tree.get("step")?.as_u64()?,
+            saved_at: tree.get("saved_at")?.as_u64()?,
             metrics: metrics.collect::<Option<_>>()?,
-            tree: FileEntry { name, bytes: number("tree/bytes")?, crc: parse_crc(text("tree/crc32")?)? },
+            main: FileEntry::of_value(tree.get(main)?)?,
+            shards: shards.iter().map(FileEntry::of_value).collect::<Option<_>>()?,
         })
     }
-}
-
-pub(super) fn is_tree_file(name: &str) -> bool {
-    name.strip_prefix("tree.")
-        .is_some_and(|extension| extension.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-}
-
-/// Only the one spelling, so that a change of a digit's case is noticed too.
-fn parse_crc(text: &str) -> Option<u32> {
-    u32::from_str_radix(text, 16).ok().filter(|crc| format!("{crc:08x}") == text)
 }

@@ -1,22 +1,30 @@
 #![doc = include_str!("recipes.md")]
 
 mod background;
+mod claim;
+mod commit;
+mod contents;
+mod files;
 mod folder;
 mod manager;
 mod manifest;
+mod names;
 mod options;
 mod reader;
 mod removal;
 mod retention;
+mod seal;
+mod sharded;
 mod step;
 mod writer;
 
 #[doc(inline)]
 pub use treepack_codec::{PartialRestore, Report};
 
-pub(crate) use self::folder::input_of_step;
+pub(crate) use self::contents::Contents;
 pub use self::manager::CheckpointManager;
 pub use self::options::CheckpointOptions;
 pub use self::reader::{CheckpointReader, Pick, Restored, Skipped};
 pub use self::retention::Best;
+pub use self::sharded::{Rank, Shard};
 pub use self::step::Step;

@@ -4,13 +4,15 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use treepack_store::{Disk, Storage};
+use treepack_store::Storage;
 
 use super::folder::Folder;
 use super::manager::CheckpointManager;
 use super::reader::CheckpointReader;
 use super::retention::{Best, Retention};
+use super::sharded::Rank;
 use crate::{Error, LoadOptions, Result, SaveOptions};
 
 /// How to keep a folder of checkpoints.
@@ -26,7 +28,9 @@ pub struct CheckpointOptions {
     pub(super) load: LoadOptions,
     pub(super) locks: bool,
     pub(super) report: Arc<dyn Fn(Error) + Send + Sync>,
-    storage: Arc<dyn Storage>,
+    pub(super) rank: Option<Rank>,
+    pub(super) rank_timeout: Duration,
+    storage: Option<Arc<dyn Storage>>,
 }
 
 impl CheckpointOptions {
@@ -34,7 +38,17 @@ impl CheckpointOptions {
     pub fn new() -> Self {
         let report = Arc::new(|error| drop(writeln!(io::stderr(), "treepack: {error}")));
         let (retention, save, load) = Default::default();
-        Self { retention, saves_in_flight: 1, save, load, locks: true, report, storage: Arc::new(Disk) }
+        Self {
+            retention,
+            saves_in_flight: 1,
+            save,
+            load,
+            locks: true,
+            report,
+            rank: None,
+            rank_timeout: Duration::from_secs(600),
+            storage: None,
+        }
     }
 
     /// Keeps this many of the newest steps.
@@ -81,6 +95,21 @@ impl CheckpointOptions {
         self
     }
 
+    /// Makes the manager one of a job's, each of which saves its own [`Shard`](super::Shard)s of every step.
+    ///
+    /// Every rank must save the same steps. Rank 0 commits them, with its metrics, and alone changes the folder
+    /// in any other way.
+    pub fn rank(mut self, rank: Rank) -> Self {
+        self.rank = Some(rank);
+        self
+    }
+
+    /// How much later than the others a rank may start or end its part of a step. The default is ten minutes.
+    pub fn rank_timeout(mut self, timeout: Duration) -> Self {
+        self.rank_timeout = timeout;
+        self
+    }
+
     /// Whether to lock the folder. Turn it off only on a file system that has no locks, and then see to it
     /// yourself that there is one manager.
     pub fn lock(mut self, lock: bool) -> Self {
@@ -98,7 +127,7 @@ impl CheckpointOptions {
 
     #[doc(hidden)]
     pub fn storage(mut self, storage: Arc<dyn Storage>) -> Self {
-        self.storage = storage;
+        self.storage = Some(storage);
         self
     }
 
@@ -109,12 +138,8 @@ impl CheckpointOptions {
 
     /// [`CheckpointReader::new`] with these options.
     pub fn reader(&self, folder: impl AsRef<Path>) -> CheckpointReader {
-        // So that a change of the working directory cannot move it.
-        let path = std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().to_owned());
-        CheckpointReader {
-            folder: Folder { path, storage: self.storage.clone() },
-            options: self.load.clone(),
-        }
+        let folder = Folder::new(treepack_store::absolute(folder.as_ref()), self.storage.clone());
+        CheckpointReader { folder, options: self.load.clone() }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use treepack_codec::internal::{Document, Excerpt, Input};
+use treepack_codec::internal::{Document, Excerpt};
 
-use super::folder::{Folder, SET_ASIDE_PREFIX, State, is_damage, step_number};
+use super::contents::Contents;
+use super::folder::{Folder, State, is_damage};
+use super::names::{set_aside_number, step_number};
 use super::options::CheckpointOptions;
 use super::retention::Best;
 use super::step::Step;
@@ -76,8 +76,7 @@ pub struct CheckpointReader {
     pub(super) options: LoadOptions,
 }
 
-/// A step whose every byte has been checked.
-type Found = Restored<Arc<dyn Input>>;
+type Found = Restored<Contents>;
 
 /// The folder changed under the search, which must start again.
 struct Changed;
@@ -101,11 +100,13 @@ impl CheckpointReader {
         self.until_unchanged(|| {
             let (listed, mut steps, mut has_missed) = (self.numbers()?, steps.borrow_mut(), false);
             steps.retain(|number, _| listed.binary_search(number).is_ok());
-            for &number in &listed {
-                let Entry::Vacant(entry) = steps.entry(number) else { continue };
-                match self.folder.state(number)? {
-                    State::Whole(step) => _ = entry.insert(Ok(step)),
-                    State::Damaged(cause) => _ = entry.insert(Err(cause)),
+            let unread: Vec<_> =
+                listed.iter().copied().filter(|number| !steps.contains_key(number)).collect();
+            let states = self.folder.each(&unread, |&number| self.folder.state(number))?;
+            for (number, state) in unread.into_iter().zip(states) {
+                match state {
+                    State::Whole(step) => _ = steps.insert(number, Ok(step)),
+                    State::Damaged(cause) => _ = steps.insert(number, Err(cause)),
                     State::Absent => has_missed = true,
                 }
             }
@@ -118,16 +119,14 @@ impl CheckpointReader {
     #[doc(hidden)]
     pub fn set_aside(&self) -> Result<Vec<PathBuf>> {
         let names = self.folder.entries()?.into_iter().map(|entry| entry.name);
-        let mut names: Vec<_> = names
-            .filter(|name| name.strip_prefix(SET_ASIDE_PREFIX).is_some_and(|name| name.starts_with("step-")))
-            .collect();
+        let mut names: Vec<_> = names.filter(|name| set_aside_number(name).is_some()).collect();
         names.sort();
         Ok(names.iter().map(|name| self.folder.path.join(name)).collect())
     }
 
     /// Checks every byte of a step. False if there is no such step, as when it has just been removed.
     pub fn verify(&self, step: u64) -> Result<bool> {
-        self.until_unchanged(|| match self.try_step(step)? {
+        self.until_unchanged(|| match self.try_step(step, Depth::EveryByte)? {
             Tried::Good(..) => Ok(Ok(true)),
             Tried::Damaged(cause) => Err(cause),
             Tried::Absent => Ok(Ok(false)),
@@ -137,6 +136,9 @@ impl CheckpointReader {
 
     /// Checks every byte of the step, and loads its tree.
     ///
+    /// A sharded step is chosen by its index and its files' sizes, so that all ranks choose the same. Each
+    /// piece is then checked as it is read.
+    ///
     /// `None` only if the folder has no step at all, which is a fresh start. It is an error if every step is
     /// damaged, if the tree does not fit `T`, or if a file cannot be read for any reason but damage.
     pub fn restore<T: DeserializeOwned>(&self, pick: impl Into<Pick>) -> Result<Option<Restored<T>>> {
@@ -144,7 +146,7 @@ impl CheckpointReader {
     }
 
     /// Like [`restore`](Self::restore), but leaves the arrays in the file, for [`Value::restore_into`] or a
-    /// [`PartialRestore`](super::PartialRestore). They stay readable if the step is removed.
+    /// [`PartialRestore`](super::PartialRestore). On a disk, they stay readable if the step is removed.
     pub fn open(&self, pick: impl Into<Pick>) -> Result<Option<Restored<Value>>> {
         self.read(&pick.into(), Purpose::Open, |document| Ok(document.into_tree()))
     }
@@ -155,15 +157,15 @@ impl CheckpointReader {
         purpose: Purpose,
         finish: impl FnOnce(Document) -> Result<T>,
     ) -> Result<Option<Restored<T>>> {
-        let Some(Restored { tree: input, step, skipped }) = self.until_unchanged(|| self.find(pick))? else {
+        let Some(Restored { tree: contents, step, skipped }) = self.until_unchanged(|| self.find(pick))?
+        else {
             return Ok(None);
         };
-        let file = step.tree_file();
-        let span = span(purpose, Some(&file)).entered();
+        let span = span(purpose, Some(&step.path.join(&step.manifest.main.name))).entered();
         skipped.iter().for_each(
             |skipped| tracing::warn!(step = skipped.step, cause = %skipped.cause, "skipped a damaged step"),
         );
-        let tree = finish(self.options.parse(input, None, Some(&file), purpose, &span)?)?;
+        let tree = finish(contents.parse(&self.options, purpose, &span)?)?;
         Ok(Some(Restored { tree, step, skipped }))
     }
 
@@ -186,7 +188,7 @@ impl CheckpointReader {
     }
 
     fn find(&self, pick: &Pick) -> Result<Result<Option<Found>, Changed>> {
-        let (listed, mut skipped, mut has_steps) = (self.numbers()?, Vec::new(), false);
+        let (listed, mut skipped, mut known) = (self.numbers()?, Vec::new(), Vec::new());
         let skip = |step, cause| Skipped { step, cause, path: self.folder.step_path(step) };
         let candidates = match pick {
             Pick::Latest => listed.iter().rev().copied().collect(),
@@ -197,12 +199,12 @@ impl CheckpointReader {
                     step.map_err(|cause| skipped.push(skip(number, cause))).ok()
                 });
                 let steps: Vec<_> = steps.collect();
-                has_steps = !steps.is_empty();
+                known.extend(steps.iter().map(Step::number));
                 best.rank(steps.iter())
             }
         };
         for number in candidates {
-            match self.try_step(number)? {
+            match self.try_step(number, Depth::ForLoading)? {
                 Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step, skipped }))),
                 Tried::Damaged(cause) if matches!(pick, Pick::Step(_)) => return Err(cause),
                 Tried::Damaged(cause) => skipped.push(skip(number, cause)),
@@ -211,10 +213,26 @@ impl CheckpointReader {
                 Tried::Absent | Tried::Changed => return Ok(Err(Changed)),
             }
         }
-        if self.numbers()? != listed {
+        let has_steps = !known.is_empty();
+        known.extend(skipped.iter().map(|skipped| skipped.step));
+        if self.has_gained(pick, &listed, &known)? || self.numbers()? != listed {
             return Ok(Err(Changed));
         }
         self.none_found(pick, skipped, has_steps).map(Ok)
+    }
+
+    /// In a bucket a step has its name before it is whole, so the list does not show that one has come. Oldest
+    /// first, since a step goes only after a later one has come.
+    fn has_gained(&self, pick: &Pick, listed: &[u64], known: &[u64]) -> Result<bool> {
+        if self.folder.storage.has_renames() || matches!(pick, Pick::Step(_)) {
+            return Ok(false);
+        }
+        for &number in listed.iter().filter(|number| !known.contains(number)) {
+            if !matches!(self.folder.state(number)?, State::Absent) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn none_found(&self, pick: &Pick, skipped: Vec<Skipped>, has_steps: bool) -> Result<Option<Found>> {
@@ -236,16 +254,19 @@ impl CheckpointReader {
         Err(self.error(problem))
     }
 
-    fn try_step(&self, number: u64) -> Result<Tried> {
+    fn try_step(&self, number: u64, depth: Depth) -> Result<Tried> {
         let step = match self.folder.state(number)? {
             State::Whole(step) => step,
             State::Damaged(cause) => return Ok(Tried::Damaged(cause)),
             State::Absent => return Ok(Tried::Absent),
         };
-        match self.folder.tree_input(&step, &self.options) {
-            Ok(input) => Ok(Tried::Good(step, input)),
+        let mut shards = step.manifest.shards.iter().filter(|_| depth == Depth::EveryByte);
+        let checked =
+            shards.try_for_each(|shard| self.folder.open_checked(&step.path, shard, &self.options).map(drop));
+        match checked.and_then(|()| Contents::of(&self.folder, &step, &self.options)) {
+            Ok(contents) => Ok(Tried::Good(step, contents)),
             Err(error) => match self.folder.state(number)? {
-                State::Whole(now) if now.manifest.tree == step.manifest.tree => {
+                State::Whole(now) if now.manifest.main == step.manifest.main => {
                     if is_damage(&error) {
                         Ok(Tried::Damaged(error))
                     } else {
@@ -258,8 +279,14 @@ impl CheckpointReader {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    ForLoading,
+    EveryByte,
+}
+
 enum Tried {
-    Good(Step, Arc<dyn Input>),
+    Good(Step, Contents),
     Damaged(Error),
     Absent,
     Changed,

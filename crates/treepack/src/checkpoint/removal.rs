@@ -1,44 +1,65 @@
 //! Removing steps and leftovers, and setting damaged steps aside. Only the holder of the lock does these.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::{
-    Folder, MANIFEST, REMOVED_MANIFEST, SET_ASIDE_PREFIX, State, cannot, is_damage, is_missing, is_of_a_step,
-    step_name, step_number,
+use treepack_store::FolderEntry;
+
+use super::files::unless_missing;
+use super::folder::{Folder, MOST_MANIFEST_BYTES, State, cannot, is_damage};
+use super::names::{
+    MANIFEST, REMOVED_MANIFEST, REMOVING_PREFIX, SET_ASIDE_PREFIX, STAGING, is_data_file, is_message,
+    is_of_a_step, set_aside_number, step_name, step_number,
 };
 use super::step::Step;
-use super::writer::STAGING;
 use crate::Result;
-
-/// What a step's folder is renamed to before it is emptied.
-const REMOVING_PREFIX: &str = ".treepack-removing-";
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|cause| if is_missing(&cause) { Ok(()) } else { Err(cause) })
-}
 
 impl Folder {
     /// Clears what a kill has left, and returns the steps that may be removed, in order.
     ///
     /// A link to a step is someone else's step, and is not among them.
     pub fn tidy(&self) -> Result<Vec<Step>> {
-        let mut steps = Vec::new();
+        let (mut numbers, mut steps, mut absent) = (Vec::new(), Vec::new(), Vec::new());
         for entry in self.entries()?.iter().filter(|entry| entry.is_folder) {
-            match step_number(&entry.name) {
-                Some(number) => match self.state(number)? {
-                    State::Whole(step) => steps.push(step),
-                    State::Damaged(_) => {}
-                    State::Absent => self.finish_removal(number)?,
-                },
-                None if entry.name == STAGING || entry.name.starts_with(REMOVING_PREFIX) => {
-                    self.clear(&self.path.join(&entry.name))?
-                }
-                None => {}
+            numbers.extend(step_number(&entry.name));
+            if entry.name == STAGING || entry.name.starts_with(REMOVING_PREFIX) {
+                self.clear(&self.path.join(&entry.name))?;
             }
         }
-        steps.sort_by_key(Step::number);
+        numbers.sort_unstable();
+        for (state, number) in self.each(&numbers, |&number| self.state(number))?.into_iter().zip(numbers) {
+            match state {
+                State::Whole(step) => steps.push(step),
+                State::Damaged(_) => {}
+                State::Absent => absent.push(number),
+            }
+        }
+        for number in absent {
+            if self.storage.has_renames() {
+                self.finish_removal(number)?;
+            } else if steps.last().is_some_and(|newest| number < newest.number()) {
+                // With no lock, a later one may be another process's, and about to be committed.
+                self.sweep(number, |_| false)?;
+            }
+        }
         Ok(steps)
+    }
+
+    /// Clears the folders of the sharded saves that have failed. No rank may still be waiting in one.
+    pub fn clear_rounds(&self) -> Result<()> {
+        let is_of_a_round =
+            |entry: &FolderEntry| entry.is_folder && entry.name.starts_with(&format!("{STAGING}-"));
+        self.entries()?
+            .into_iter()
+            .filter(is_of_a_round)
+            .try_for_each(|entry| self.clear(&self.path.join(entry.name)))
+    }
+
+    /// In a bucket: removes what tries at this step have left. The data stays if one of them was set aside.
+    pub fn sweep(&self, number: u64, is_kept: impl Fn(&str) -> bool) -> Result<()> {
+        let is_set_aside = self.entries()?.iter().any(|entry| set_aside_number(&entry.name) == Some(number));
+        let is_left =
+            |name: &str| is_message(name) || (is_data_file(name) && !is_set_aside && !is_kept(name));
+        self.remove_files(&self.step_path(number), is_left)
     }
 
     /// Removes a hidden folder of ours. It stays if someone else has put a file in it.
@@ -56,6 +77,11 @@ impl Folder {
     /// The step is gone for good before any of its bytes are.
     pub fn remove(&self, number: u64) -> Result<()> {
         let path = self.step_path(number);
+        if !self.storage.has_renames() {
+            let State::Whole(step) = self.state(number)? else { return Ok(()) };
+            self.remove_file(&path.join(MANIFEST))?;
+            return self.remove_files(&path, |name| step.manifest.has_file(name));
+        }
         let renamed = self.storage.rename(&path.join(MANIFEST), &path.join(REMOVED_MANIFEST));
         unless_missing(renamed).map_err(cannot("remove", &path))?;
         self.finish_removal(number)
@@ -64,25 +90,21 @@ impl Folder {
     /// The manifest stays as long as the folder has the step's name: without it, that is a damaged step.
     fn finish_removal(&self, number: u64) -> Result<()> {
         let path = self.step_path(number);
-        let tree = match self.manifest(&path.join(REMOVED_MANIFEST)) {
+        let manifest = match self.manifest(&path.join(REMOVED_MANIFEST)) {
             Err(error) if is_damage(&error) => return Ok(()),
-            manifest => manifest?.tree.name,
+            manifest => manifest?,
         };
         let entries = self.list(&path)?;
-        if entries.iter().all(|entry| entry.name == tree || entry.name == REMOVED_MANIFEST) {
+        if entries.iter().all(|entry| manifest.has_file(&entry.name) || entry.name == REMOVED_MANIFEST) {
             let hidden = self.path.join(format!("{REMOVING_PREFIX}{number}"));
             self.storage.rename(&path, &hidden).map_err(cannot("remove", &path))?;
             return self.sync(&self.path).and_then(|()| self.clear(&hidden));
         }
-        if entries.iter().any(|entry| entry.name == tree) {
+        if entries.iter().any(|entry| manifest.has_file(&entry.name)) {
             self.sync(&path)?;
-            self.remove_file(&path.join(tree))?;
+            self.remove_files(&path, |name| manifest.has_file(name))?;
         }
         Ok(())
-    }
-
-    fn remove_file(&self, file: &Path) -> Result<()> {
-        unless_missing(self.storage.remove_file(file)).map_err(cannot("remove", file))
     }
 
     /// Moves a damaged step out of the way, and returns where it is. One that has only others' files stays.
@@ -99,6 +121,11 @@ impl Folder {
         let to = self
             .path
             .join(names.find(|name| entries.iter().all(|entry| entry.name != *name)).unwrap_or_default());
+        if !self.storage.has_renames() {
+            // Only the manifest moves, since a move is a copy.
+            self.write_file(&to.join(MANIFEST), &self.read_file(&from.join(MANIFEST), MOST_MANIFEST_BYTES)?)?;
+            return self.remove_file(&from.join(MANIFEST)).map(|()| from);
+        }
         self.storage.rename(&from, &to).map_err(cannot("set the damaged step aside", &from))?;
         self.sync(&self.path).map(|()| to)
     }

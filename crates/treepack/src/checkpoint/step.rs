@@ -29,9 +29,9 @@ impl Step {
         &self.manifest.metrics
     }
 
-    /// The size of its tree's file.
+    /// The size of its tree's file, or of its shards and their index.
     pub fn bytes(&self) -> u64 {
-        self.manifest.tree.bytes
+        self.manifest.files().fold(0, |total, file| total.saturating_add(file.bytes))
     }
 
     /// When it was written, to the second, by the clock of the machine that wrote it.

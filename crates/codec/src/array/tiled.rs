@@ -1,0 +1,194 @@
+//! A box of an array that is made of tiles, as a source of C-order bytes.
+//!
+//! A tile is always read whole, so that its checksum is checked before any of it is given out.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::{ReadPlan, Source, Tile, Tiles, c_strides, fill};
+use crate::error::Result;
+use crate::memory::Buffer;
+use crate::parallel::lock;
+
+/// How much of the tiles that cannot go straight to their place is read at once.
+const BATCH: usize = 32 << 20;
+
+pub(super) struct Tiled {
+    tiles: Tiles,
+    item_size: usize,
+    len: usize,
+    /// For each tile: from its first byte in the box to its last, and the furthest that it or an earlier one goes.
+    spans: Vec<(Range<usize>, usize)>,
+    /// The tiles that the last read used only a part of, by their numbers.
+    held: Mutex<HashMap<usize, Buffer>>,
+}
+
+/// The part of a tile that is in the box, as runs of bytes that are together on both sides.
+struct Runs {
+    from: usize,
+    to: usize,
+    len: usize,
+    /// For each axis that is not within a run: its length, and its strides in the tile and in the box.
+    axes: Vec<(usize, usize, usize)>,
+}
+
+impl Runs {
+    fn of(tile: &Tile, window: &[Range<usize>], item_size: usize) -> Self {
+        let box_strides = c_strides(&Vec::from_iter(window.iter().map(Range::len)));
+        let mut runs = Self { from: 0, to: 0, len: item_size, axes: Vec::new() };
+        for ((own, wanted), (from, to)) in
+            tile.extent().zip(window).zip(c_strides(tile.array.shape()).into_iter().zip(box_strides))
+        {
+            let (start, from, to) = (own.start.max(wanted.start), from * item_size, to * item_size);
+            runs.from += (start - own.start) * from;
+            runs.to += (start - wanted.start) * to;
+            runs.axes.push((own.end.min(wanted.end) - start, from, to));
+        }
+        while let Some((len, ..)) =
+            runs.axes.pop_if(|&mut (len, from, to)| len == 1 || (from, to) == (runs.len, runs.len))
+        {
+            runs.len *= len;
+        }
+        runs
+    }
+
+    fn count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.0).product()
+    }
+
+    /// Where a run starts in the tile and in the box.
+    fn start(&self, mut index: usize) -> (usize, usize) {
+        self.axes.iter().rev().fold((self.from, self.to), |(from, to), &(len, from_stride, to_stride)| {
+            let position = index % len;
+            index /= len;
+            (from + position * from_stride, to + position * to_stride)
+        })
+    }
+
+    /// `out` is the box from `offset` on.
+    fn copy(&self, tile: &[u8], offset: usize, out: &mut [u8]) {
+        let (mut first, mut after) = (0, self.count());
+        while first < after {
+            let middle = first.midpoint(after);
+            (first, after) =
+                if self.start(middle).1 + self.len <= offset { (middle + 1, after) } else { (first, middle) };
+        }
+        let end = offset + out.len();
+        for (from, to) in (first..self.count()).map(|index| self.start(index)).take_while(|&(_, to)| to < end)
+        {
+            let (start, stop) = (to.max(offset), (to + self.len).min(end));
+            out[start - offset..stop - offset].copy_from_slice(&tile[from + start - to..][..stop - start]);
+        }
+    }
+}
+
+impl Tiled {
+    pub fn new(mut tiles: Tiles, item_size: usize, len: usize) -> Self {
+        let span = |tile: &Tile| {
+            let runs = Runs::of(tile, &tiles.window, item_size);
+            runs.to..runs.start(runs.count() - 1).1 + runs.len
+        };
+        let mut placed: Vec<_> = tiles.tiles.drain(..).map(|tile| (span(&tile), tile)).collect();
+        placed.sort_by_key(|(span, _)| span.start);
+        let (mut spans, mut furthest) = (Vec::new(), 0);
+        for (span, tile) in placed {
+            furthest = span.end.max(furthest);
+            spans.push((span, furthest));
+            tiles.tiles.push(tile);
+        }
+        Self { tiles, item_size, len, spans, held: Mutex::default() }
+    }
+
+    fn touching(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        let first = self.spans.partition_point(|&(_, furthest)| furthest <= range.start);
+        let after = self.spans.partition_point(|(span, _)| span.start < range.end);
+        (first..after).filter(move |&index| !range.is_empty() && self.spans[index].0.end > range.start)
+    }
+
+    fn runs(&self, index: usize) -> Runs {
+        Runs::of(&self.tiles.tiles[index], &self.tiles.window, self.item_size)
+    }
+
+    /// Whether the tile is, as it is, a part of the range.
+    fn is_direct(&self, index: usize, range: &Range<usize>) -> bool {
+        let span = &self.spans[index].0;
+        range.start <= span.start
+            && span.end <= range.end
+            && self.runs(index).len == self.tiles.tiles[index].array.byte_len()
+    }
+
+    /// Reads the next of `wanted` in one go, and returns those that did not go straight to `out`.
+    fn read_batch(
+        &self,
+        wanted: &mut &[usize],
+        range: &Range<usize>,
+        mut out: &mut [u8],
+    ) -> Result<Vec<(usize, Buffer)>> {
+        let (mut places, mut buffers, mut buffered, mut position) = (Vec::new(), Vec::new(), 0, range.start);
+        while buffered < BATCH
+            && let Some(&index) = wanted.split_off_first()
+        {
+            let (source, span) = (self.tiles.tiles[index].array.source(), &self.spans[index].0);
+            if self.is_direct(index, range) {
+                let place =
+                    out.split_off_mut(..span.end - position).map(|place| &mut place[span.start - position..]);
+                position = span.end;
+                places.push((source, place));
+            } else {
+                buffered += source.len();
+                buffers.push((index, Buffer::zeroed(source.len(), 1)?));
+                places.push((source, None));
+            }
+        }
+        let mut spare = buffers.iter_mut().map(|(_, buffer)| buffer.bytes_mut());
+        let (sources, places): (Vec<_>, _) = places
+            .into_iter()
+            .map(|(source, place)| (source, place.or_else(|| spare.next()).unwrap_or_default()))
+            .unzip();
+        fill(&sources, places).map(|()| buffers)
+    }
+}
+
+impl Source for Tiled {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        // No lock is held during the work, since the threads that it waits for may come here too.
+        let (mut held, range) = (std::mem::take(&mut *lock(&self.held)), offset..offset + out.len());
+        let (at_hand, unread): (Vec<_>, Vec<_>) =
+            self.touching(range.clone()).partition(|index| held.contains_key(index));
+        let mut ready: Vec<_> = at_hand.into_iter().filter_map(|index| held.remove_entry(&index)).collect();
+        held.clear();
+        let mut unread = &unread[..];
+        loop {
+            for (index, buffer) in ready {
+                self.runs(index).copy(buffer.bytes(), offset, out);
+                held.extend((self.spans[index].0.end > range.end).then_some((index, buffer)));
+            }
+            if unread.is_empty() {
+                *lock(&self.held) = held;
+                return Ok(());
+            }
+            ready = self.read_batch(&mut unread, &range, out)?;
+        }
+    }
+
+    fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
+        let held = lock(&self.held);
+        for index in self.touching(range).filter(|index| !held.contains_key(index)) {
+            let source = self.tiles.tiles[index].array.source();
+            source.plan(0..source.len(), plan);
+        }
+    }
+
+    fn tiles(&self) -> Option<&Tiles> {
+        Some(&self.tiles)
+    }
+
+    fn sequential_step(&self) -> Option<usize> {
+        Some(self.len.max(1))
+    }
+}

@@ -1,0 +1,226 @@
+//! Reading ranges of one version of an object.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+
+use futures_util::TryStreamExt;
+use object_store::{GetOptions, ObjectStoreExt, PutPayload};
+use treepack_codec::internal::{Input, ReadPlan, lock};
+use treepack_codec::{Error, Result};
+
+use super::client::Location;
+use super::failure::Failure;
+use super::read_ahead::Queue;
+use super::runtime::{Task, run};
+
+/// A request costs more than this many bytes do, and a header is read in several small steps.
+const SMALLEST_READ: u64 = 8 << 10;
+const RECENT_READS: usize = 4;
+/// After so much has been read from front to back with no plan, more is likely to be.
+const STREAK: u64 = 512 << 10;
+
+/// The version that was there at the opening.
+pub(super) struct Version {
+    location: Location,
+    e_tag: Option<String>,
+}
+
+/// Bytes from `start` on, in the pieces in which they arrived.
+pub(super) struct Fetched {
+    start: u64,
+    frames: PutPayload,
+}
+
+impl Fetched {
+    fn range(&self) -> Range<u64> {
+        self.start..self.start + self.frames.content_length() as u64
+    }
+
+    /// Fills as much of `out` as it has from `offset` on, and says how much that is.
+    fn copy(&self, offset: u64, mut out: &mut [u8]) -> usize {
+        let (mut skip, wanted) = ((offset - self.start) as usize, out.len());
+        for frame in &self.frames {
+            let bytes = frame.get(skip..).unwrap_or_default();
+            skip = skip.saturating_sub(frame.len());
+            let part = out.split_off_mut(..bytes.len().min(out.len())).unwrap_or_default();
+            part.copy_from_slice(&bytes[..part.len()]);
+        }
+        wanted - out.len()
+    }
+}
+
+impl Version {
+    pub fn fetch(self: &Arc<Self>, range: Range<u64>) -> io::Result<Task<Fetched>> {
+        let version = self.clone();
+        Task::start(async move {
+            let Self { location: Location { store, key }, e_tag } = &*version;
+            let options = GetOptions {
+                if_match: e_tag.clone(),
+                range: Some(range.clone().into()),
+                ..GetOptions::default()
+            };
+            let response = store.get_opts(key, options).await?;
+            // Not every server heeds the condition.
+            let is_same = response.meta.e_tag == *e_tag;
+            let fetched = Fetched { start: range.start, frames: collect(response).await? };
+            match is_same && fetched.range() == range {
+                true => Ok(fetched),
+                false => {
+                    Err(object_store::Error::Precondition { path: key.to_string(), source: "changed".into() })
+                }
+            }
+        })
+    }
+}
+
+async fn collect(response: object_store::GetResult) -> object_store::Result<PutPayload> {
+    Ok(response.into_stream().try_collect::<Vec<_>>().await?.into_iter().collect())
+}
+
+pub(super) struct Download {
+    version: Arc<Version>,
+    size: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    plans: Vec<Weak<Queue>>,
+    recent: VecDeque<Arc<Fetched>>,
+    streak: Streak,
+}
+
+/// Reads that no plan has, and that follow each other, as in a search for the end of a string.
+#[derive(Default)]
+struct Streak {
+    span: Range<u64>,
+    planned_until: u64,
+    queue: Arc<Queue>,
+}
+
+impl Download {
+    pub fn open(url: &Path) -> Result<Self> {
+        let open = || {
+            let location = Location::of(url)?;
+            let Location { store, key } = location.clone();
+            if key.as_ref().is_empty() {
+                return Err(ErrorKind::IsADirectory.into());
+            }
+            let (meta, frames) = run(async move {
+                match store.get_opts(&key, GetOptions::default().with_range(Some(0..SMALLEST_READ))).await {
+                    Ok(response) => Ok((response.meta.clone(), collect(response).await?)),
+                    // An empty object has no range.
+                    Err(error) if is_about_the_range(&error) => {
+                        Ok((store.head(&key).await?, PutPayload::new()))
+                    }
+                    Err(error) => Err(error),
+                }
+            })?;
+            let state = State { recent: [Arc::new(Fetched { start: 0, frames })].into(), ..State::default() };
+            Ok(Self {
+                version: Arc::new(Version { location, e_tag: meta.e_tag }),
+                size: meta.size,
+                state: state.into(),
+            })
+        };
+        open().map_err(|cause: io::Error| Error::io("cannot open", cause))
+    }
+
+    /// Something that has the first of these bytes.
+    fn fetch(&self, wanted: Range<u64>) -> io::Result<Arc<Fetched>> {
+        let plans: Vec<_> = lock(&self.state).plans.iter().filter_map(Weak::upgrade).collect();
+        let mut planned = plans.iter().find_map(|queue| queue.take(&self.version, &wanted));
+        if planned.is_none() {
+            let mut state = lock(&self.state);
+            if let Some(fetched) = state.recent.iter().find(|fetched| fetched.range().contains(&wanted.start))
+            {
+                return Ok(fetched.clone());
+            }
+            planned = state.streak.extend(self, &wanted).take(&self.version, &wanted);
+        }
+        if let Some(request) = planned {
+            return Ok(request.wait()?);
+        }
+        let range = wanted.start..wanted.end.max(wanted.start + SMALLEST_READ).min(self.size);
+        let fetched = Arc::new(self.version.fetch(range.clone())?.wait()?);
+        if range.end > wanted.end {
+            let mut state = lock(&self.state);
+            state.recent.push_front(fetched.clone());
+            state.recent.truncate(RECENT_READS);
+        }
+        Ok(fetched)
+    }
+}
+
+fn is_about_the_range(error: &object_store::Error) -> bool {
+    let text = error.to_string();
+    ["status code: 416", "non-partial response", "Content-Range", "Requested range"]
+        .iter()
+        .any(|mark| text.contains(mark))
+}
+
+impl Streak {
+    /// Keeps half the streak's length planned ahead, so that little is wasted when it ends.
+    fn extend(&mut self, download: &Download, read: &Range<u64>) -> &Queue {
+        let len = self.span.end - self.span.start;
+        // Several threads take their turns a little out of order.
+        let slack = (len / 8).max(SMALLEST_READ);
+        if read.start < self.span.start || read.start > self.span.end + slack {
+            *self = Self { span: read.clone(), ..Self::default() };
+        } else if len >= STREAK && read.end + len / 4 > self.planned_until {
+            let from = self.planned_until.max(read.start);
+            self.planned_until = (read.end + len / 2).min(download.size).max(from);
+            self.queue.push_guess(&download.version, from..self.planned_until);
+        }
+        self.span.end = self.span.end.max(read.end);
+        &self.queue
+    }
+}
+
+impl Input for Download {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
+        if offset.checked_add(out.len() as u64).is_none_or(|end| end > self.size) {
+            return Err(Error::new(treepack_codec::ErrorKind::Truncated, "a read went past the end"));
+        }
+        while !out.is_empty() {
+            let fetched = self.fetch(offset..offset + out.len() as u64).map_err(|cause| match cause.kind() {
+                ErrorKind::NotFound => {
+                    Failure::new(ErrorKind::NotFound, "the object was removed while it was open").into()
+                }
+                _ => cause,
+            });
+            let copied = fetched.map_err(|cause| Error::io("cannot read", cause))?.copy(offset, out);
+            (offset, out) = (offset + copied as u64, &mut out[copied..]);
+        }
+        Ok(())
+    }
+
+    fn plan(&self, range: Range<u64>, plan: &mut ReadPlan) {
+        let mut state = lock(&self.state);
+        state.streak = Streak::default();
+        state.plans.retain(|queue| queue.strong_count() > 0);
+        // A plan that is made inside another adds nothing.
+        let is_planned =
+            state.plans.iter().filter_map(Weak::upgrade).any(|queue| queue.has(&self.version, &range));
+        let is_at_hand = state
+            .recent
+            .iter()
+            .any(|fetched| fetched.start <= range.start && range.end <= fetched.range().end);
+        let Some(queue) = plan.state::<Arc<Queue>>().filter(|_| !is_planned && !is_at_hand) else { return };
+        if !state.plans.iter().any(|known| known.as_ptr() == Arc::as_ptr(queue)) {
+            state.plans.push(Arc::downgrade(queue));
+        }
+        queue.push(&self.version, range);
+    }
+
+    fn is_distant(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,103 @@
+//! A store's errors, without the credentials that they may quote.
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::io::{self, ErrorKind};
+
+/// The environment variables that configure the stores.
+pub(super) fn settings() -> BTreeMap<String, String> {
+    let all = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let prefixes = ["AWS_", "AZURE_", "GOOGLE_", "IDENTITY_", "SERVICE_ACCOUNT"];
+    all.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix))).collect()
+}
+
+/// The original is not kept, since its `Debug` and its source would show what was taken out.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: ErrorKind, message: &str) -> Self {
+        Self { kind, message: message.to_owned() }
+    }
+
+    pub fn replaced() -> Self {
+        Self::new(ErrorKind::Other, "the object was replaced while it was open")
+    }
+}
+
+impl From<object_store::Error> for Failure {
+    fn from(error: object_store::Error) -> Self {
+        use object_store::Error::{AlreadyExists, NotFound, PermissionDenied, Precondition, Unauthenticated};
+        let text = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        let cause =
+            std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);
+        let kind = match error {
+            NotFound { .. } => ErrorKind::NotFound,
+            AlreadyExists { .. } => ErrorKind::AlreadyExists,
+            PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
+            Precondition { .. } => return Self::replaced(),
+            _ if cause.as_ref().is_some_and(|cause| cause.contains("timed out")) => ErrorKind::TimedOut,
+            _ => ErrorKind::Other,
+        };
+        let text = match cause.filter(|cause| !text.contains(cause)) {
+            Some(cause) if cause.contains("scheme is not allowed") => {
+                "the endpoint is not HTTPS; to allow that, set AWS_ALLOW_HTTP=true or its like".to_owned()
+            }
+            Some(cause) => format!("{text}: {cause}"),
+            None => text,
+        };
+        Self { kind, message: scrubbed(&text, &settings()) }
+    }
+}
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.kind, failure.message)
+    }
+}
+
+/// A response's body may echo the signed request, so only its code is kept. URLs keep only their hosts.
+fn scrubbed(text: &str, settings: &BTreeMap<String, String>) -> String {
+    let body_start = ["status code: ", "error response"].iter().find_map(|mark| {
+        let after = text.find(mark)? + mark.len();
+        Some(after + text[after..].find(':')?)
+    });
+    let (head, body) = text.split_at(body_start.unwrap_or(text.len()));
+    let code =
+        body.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
+    let host_only = |word: &str| match word.split_once("://") {
+        Some((scheme, rest)) => {
+            let authority = rest.split(['/', '?']).next().unwrap_or_default();
+            format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default())
+        }
+        None => word.to_owned(),
+    };
+    let mut message = head.split_whitespace().map(host_only).collect::<Vec<_>>().join(" ");
+    message.extend(
+        code.filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+            .map(|code| format!(" ({code})")),
+    );
+    let is_secret =
+        |name: &str| ["KEY", "SECRET", "TOKEN", "SAS", "HEADER"].iter().any(|word| name.contains(word));
+    let secrets = settings.iter().filter(|(name, value)| is_secret(name) && value.len() > 3);
+    secrets.fold(message, |message, (_, secret)| message.replace(secret, "[hidden]"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_keeps_its_cause_and_no_credential() {
+        let text = "Error performing PUT https://me:pass@host/b/key?sig=abc in 2s - hunter2 - Server returned non-2xx \
+                    status code: 403 Forbidden: <Error><Code>Denied</Code><Token>xyz</Token></Error>";
+        assert_eq!(
+            scrubbed(text, &BTreeMap::from([("AWS_SESSION_TOKEN".into(), "hunter2".into())])),
+            "Error performing PUT https://host in 2s - [hidden] - Server returned non-2xx status code: 403 Forbidden (Denied)"
+        );
+    }
+}

@@ -1,0 +1,81 @@
+//! The names in a folder of checkpoints. Nothing that has another name is ever removed.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
+
+pub(super) const MANIFEST: &str = "manifest.json";
+/// What the manifest is renamed to, which ends the step and says which files are left to remove.
+pub(super) const REMOVED_MANIFEST: &str = ".removed-manifest.json";
+pub(super) const SET_ASIDE_PREFIX: &str = "damaged-";
+/// Where a step is written, on a disk. A sharded step's has its token too.
+pub(super) const STAGING: &str = ".treepack-saving";
+/// What a step's folder is renamed to before it is emptied.
+pub(super) const REMOVING_PREFIX: &str = ".treepack-removing-";
+/// Of a message that is not whole yet.
+pub(super) const PART_SUFFIX: &str = ".part";
+
+pub(super) fn step_name(number: u64) -> String {
+    format!("step-{number:08}")
+}
+
+pub(super) fn step_number(name: &str) -> Option<u64> {
+    name.strip_prefix("step-")?.parse().ok().filter(|&number| step_name(number) == name)
+}
+
+/// The number of the step that was set aside under this name.
+pub(super) fn set_aside_number(name: &str) -> Option<u64> {
+    name.strip_prefix(SET_ASIDE_PREFIX)?.strip_prefix("step-")?.split('-').next()?.parse().ok()
+}
+
+/// Tells the files of one try at saving a step from those of any other.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Token(u64);
+
+impl Token {
+    pub fn random() -> Self {
+        Self(RandomState::new().hash_one((SystemTime::now(), std::process::id())))
+    }
+
+    /// The same in every process. It is FNV-1a, since the standard hasher may differ between builds.
+    pub fn of(text: &str) -> Self {
+        let add = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        Self(text.bytes().fold(0xcbf2_9ce4_8422_2325, add))
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// What `KIND-TOKEN[-RANK].EXTENSION` is of. A tree may have no token.
+fn kind_of(name: &str) -> Option<&str> {
+    let (stem, extension) = name.split_once('.')?;
+    let (kind, token, rank) = match stem.split('-').collect::<Vec<_>>()[..] {
+        ["tree"] => ("tree", None, ""),
+        [kind, token] => (kind, Some(token), ""),
+        [kind, token, rank] => (kind, Some(token), rank),
+        _ => return None,
+    };
+    let is_ours = extension.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && token.is_none_or(|token| token.len() == 16 && token.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        && rank.bytes().all(|byte| byte.is_ascii_digit());
+    is_ours.then_some(kind)
+}
+
+/// Whether a manifest may list it.
+pub(super) fn is_data_file(name: &str) -> bool {
+    matches!(kind_of(name), Some("tree" | "index" | "shard"))
+}
+
+/// Whether it is what ranks tell each other with, before the commit.
+pub(super) fn is_message(name: &str) -> bool {
+    matches!(kind_of(name.strip_suffix(PART_SUFFIX).unwrap_or(name)), Some("start" | "receipt" | "refusal"))
+}
+
+/// Whether a step has, or may leave, a file of this name.
+pub(super) fn is_of_a_step(name: &str) -> bool {
+    name == MANIFEST || name == REMOVED_MANIFEST || is_data_file(name) || is_message(name)
+}

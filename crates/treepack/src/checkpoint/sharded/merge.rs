@@ -1,0 +1,76 @@
+//! From the ranks' trees to the one tree that they are parts of.
+
+use std::collections::HashMap;
+
+use treepack_codec::internal::{SHARD_CLASS, Tiles};
+
+use super::shard::Pieces;
+use crate::{Dict, Error, Record, Result, Value};
+
+const ADVICE: &str = "what differs between ranks must be a piece of a `Shard`";
+
+/// Reads no array. It fails unless the trees agree outside their shard nodes, and those fit together.
+pub(super) fn merge(trees: impl IntoIterator<Item = Result<Value>>) -> Result<Value> {
+    let (mut arrays, mut first) = (HashMap::<String, Pieces>::new(), None::<Value>);
+    for (rank, tree) in trees.into_iter().enumerate() {
+        let mut tree = tree?;
+        replace_shards(&mut tree, &mut String::new(), &mut |path, node| {
+            if let Some(pieces) = Pieces::of(node)? {
+                match arrays.get_mut(path) {
+                    Some(so_far) => add(so_far, pieces, rank)?,
+                    None => _ = arrays.insert(path.to_owned(), pieces),
+                }
+            }
+            Ok(Record::new(SHARD_CLASS, Dict::new()).into())
+        })?;
+        match &first {
+            Some(first) => check_same(first, &tree, rank)?,
+            None => first = Some(tree),
+        }
+    }
+    let mut whole = first.unwrap_or_default();
+    replace_shards(&mut whole, &mut String::new(), &mut |path, _| {
+        let (shape, tiles) =
+            arrays.remove(path).map(|pieces| (pieces.shape, pieces.tiles)).unwrap_or_default();
+        Tiles::join(&shape, tiles).map(Value::Array)
+    })?;
+    Ok(whole)
+}
+
+fn replace_shards(
+    node: &mut Value,
+    path: &mut String,
+    replace: &mut impl FnMut(&str, &Value) -> Result<Value>,
+) -> Result<()> {
+    if matches!(node, Value::Record(record) if record.class() == SHARD_CLASS) {
+        *node = replace(path, node)?;
+        return Ok(());
+    }
+    let len = path.len();
+    node.try_children_mut(|step, child| {
+        path.truncate(len);
+        path.push_str(&step.to_string());
+        replace_shards(child, path, replace)
+    })
+}
+
+fn add(so_far: &mut Pieces, more: Pieces, rank: usize) -> Result<()> {
+    let problem = if so_far.shape != more.shape {
+        format!("the shape is {:?} in rank 0 and {:?} in rank {rank}", so_far.shape, more.shape)
+    } else if so_far.replica_crc != more.replica_crc {
+        format!("the array differs between rank 0 and rank {rank}; {ADVICE}")
+    } else {
+        so_far.tiles.extend(more.tiles);
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+fn check_same(first: &Value, other: &Value, rank: usize) -> Result<()> {
+    match first.compare(other)?.differences() {
+        [] => Ok(()),
+        [difference, ..] => Err(Error::invalid(format_args!(
+            "the trees of rank 0 and rank {rank} differ ({difference}); {ADVICE}"
+        ))),
+    }
+}

@@ -1,0 +1,126 @@
+//! A shard's text without its arrays' data, from which its tree can be parsed without opening it.
+
+use std::ops::Range;
+
+use treepack_codec::internal::{Input, Sink};
+
+use crate::{Array, Error, ErrorKind, Result, Value};
+
+/// The last symbols of an array stay in the text, since a parser looks at their padding.
+const KEPT_SYMBOLS: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Outline {
+    text: Vec<u8>,
+    /// In order: what the text leaves out of the shard, and how much is left out up to its end.
+    gaps: Vec<(Range<u64>, u64)>,
+}
+
+impl Outline {
+    fn add_gap(&mut self, gap: Range<u64>) {
+        let left_out = self.left_out(self.gaps.len()) + (gap.end - gap.start);
+        self.gaps.push((gap, left_out));
+    }
+
+    /// By the first `count` gaps.
+    fn left_out(&self, count: usize) -> u64 {
+        self.gaps[..count].last().map_or(0, |gap| gap.1)
+    }
+
+    pub fn into_value(self) -> Result<Value> {
+        let borders: Vec<u64> = self.gaps.iter().flat_map(|(gap, _)| [gap.start, gap.end]).collect();
+        let text = String::from_utf8(self.text).map_err(Error::invalid)?;
+        Ok(Value::dict([
+            ("text", Value::String(text)),
+            ("gaps", Array::from_vec(&[self.gaps.len(), 2], borders)?.into()),
+        ]))
+    }
+
+    /// Of a shard of `bytes` bytes.
+    pub fn of_value(value: &Value, bytes: u64) -> Option<Self> {
+        let borders = value.get("gaps")?.as_array()?.to_vec::<u64>().ok()?;
+        let mut outline = Self { text: value.get("text")?.as_str()?.into(), gaps: Vec::new() };
+        (borders.is_sorted() && borders.last().is_none_or(|&end| end <= bytes)).then_some(())?;
+        borders.chunks_exact(2).for_each(|gap| outline.add_gap(gap[0]..gap[1]));
+        let size = outline.left_out(outline.gaps.len()).checked_add(outline.text.len() as u64);
+        (size == Some(bytes)).then_some(outline)
+    }
+
+    /// Whether the text has all of these bytes.
+    pub fn has(&self, range: &Range<u64>) -> bool {
+        let next = self.gaps.partition_point(|(gap, _)| gap.end <= range.start);
+        self.gaps.get(next).is_none_or(|(gap, _)| range.end <= gap.start)
+    }
+}
+
+/// The shard as if the arrays in its gaps were zeros.
+impl Input for Outline {
+    fn size(&self) -> u64 {
+        self.text.len() as u64 + self.left_out(self.gaps.len())
+    }
+
+    fn read_at(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
+        if offset.checked_add(out.len() as u64).is_none_or(|end| end > self.size()) {
+            return Err(Error::new(ErrorKind::Truncated, "a read went past the end"));
+        }
+        while !out.is_empty() {
+            let next = self.gaps.partition_point(|(gap, _)| gap.end <= offset);
+            let gap = self.gaps.get(next).map_or(u64::MAX..u64::MAX, |(gap, _)| gap.clone());
+            let end = if offset < gap.start { gap.start } else { gap.end };
+            let part = out.split_off_mut(..(end - offset).min(out.len() as u64) as usize).unwrap_or_default();
+            match offset < gap.start {
+                true => self.text.read_at(offset - self.left_out(next), part)?,
+                false => part.fill(b'A'),
+            }
+            offset += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn is_distant(&self) -> bool {
+        true
+    }
+}
+
+/// Keeps the outline of what passes through.
+pub(super) struct Outlining<'a> {
+    sink: &'a mut (dyn Sink + Send),
+    outline: &'a mut Outline,
+    position: u64,
+}
+
+impl<'a> Outlining<'a> {
+    pub fn new(sink: &'a mut (dyn Sink + Send), outline: &'a mut Outline) -> Self {
+        Self { sink, outline, position: 0 }
+    }
+}
+
+impl Sink for Outlining<'_> {
+    fn reserve(&mut self, bytes: u64) -> Result<()> {
+        self.sink.reserve(bytes)
+    }
+
+    fn locate_data(&mut self, ranges: &mut dyn Iterator<Item = Range<u64>>) {
+        let gaps = ranges.map(|data| data.start..data.end.saturating_sub(KEPT_SYMBOLS));
+        gaps.filter(|gap| !gap.is_empty()).for_each(|gap| self.outline.add_gap(gap));
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let (start, end) = (self.position, self.position + bytes.len() as u64);
+        let Outline { text, gaps } = &mut *self.outline;
+        let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
+        let ahead = &gaps[gaps.partition_point(|(gap, _)| gap.end <= start)..];
+        let mut from = 0;
+        for (gap, _) in ahead.iter().take_while(|(gap, _)| gap.start < end) {
+            text.extend_from_slice(&bytes[from..within(gap.start)]);
+            from = within(gap.end);
+        }
+        text.extend_from_slice(&bytes[from..]);
+        self.position = end;
+        self.sink.write(bytes)
+    }
+
+    fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
+        Some(self)
+    }
+}

@@ -1,0 +1,116 @@
+//! The node that holds one process's pieces of an array.
+
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+use treepack_codec::internal::{SHARD_CLASS, Tile, crc_of};
+
+use crate::checkpoint::seal::{parse_crc, spell_crc};
+use crate::{Array, Dict, Error, Record, Result, Value};
+
+/// The pieces that one [`Rank`](super::Rank) has of an array, to be saved in the array's place.
+///
+/// Together, the ranks must give each element once: of several that have the same piece, only one gives it. A
+/// restore has the whole array there, of which [`Array::slice`] reads any part.
+///
+/// A piece is anything that saves as an array, such as an [`Array`], a `DeviceArray`, or a reference to one.
+#[derive(Clone, Debug)]
+pub struct Shard<A = Array> {
+    shape: Vec<usize>,
+    offsets: Vec<Vec<usize>>,
+    pieces: Vec<A>,
+}
+
+impl<A> Shard<A> {
+    /// No piece yet of an array of this shape.
+    pub fn new(shape: &[usize]) -> Self {
+        Self { shape: shape.to_vec(), offsets: Vec::new(), pieces: Vec::new() }
+    }
+
+    /// Adds the piece whose first element is at `offset` in the whole array.
+    #[must_use]
+    pub fn with_piece(mut self, offset: &[usize], piece: A) -> Self {
+        self.offsets.push(offset.to_vec());
+        self.pieces.push(piece);
+        self
+    }
+}
+
+impl<A: Serialize> Serialize for Shard<A> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut record = serializer.serialize_struct(SHARD_CLASS, 3)?;
+        record.serialize_field("shape", &self.shape)?;
+        record.serialize_field("offsets", &self.offsets)?;
+        record.serialize_field("pieces", &self.pieces)?;
+        record.end()
+    }
+}
+
+impl From<Shard> for Value {
+    fn from(Shard { shape, offsets, pieces }: Shard) -> Self {
+        let tiles = offsets.into_iter().zip(pieces).map(|(offset, array)| Tile { offset, array }).collect();
+        Pieces { shape, tiles, replica_crc: None }.into()
+    }
+}
+
+/// A shard node, taken apart.
+pub(super) struct Pieces {
+    pub shape: Vec<usize>,
+    pub tiles: Vec<Tile>,
+    /// For an array that every rank has whole: the checksum of this rank's copy.
+    pub replica_crc: Option<u32>,
+}
+
+impl Pieces {
+    /// `None` for any other node.
+    pub fn of(node: &Value) -> Result<Option<Self>> {
+        if !matches!(node, Value::Record(record) if record.class() == SHARD_CLASS) {
+            return Ok(None);
+        }
+        let numbers = |list: &Value| -> Option<Vec<usize>> {
+            list.as_items()?.iter().map(|number| number.as_u64()?.try_into().ok()).collect()
+        };
+        let parse = || {
+            let (offsets, pieces) = (node.get("offsets")?.as_items()?, node.get("pieces")?.as_items()?);
+            let tile = |(offset, piece): (_, &Value)| {
+                Some(Tile { offset: numbers(offset)?, array: piece.as_array()?.clone() })
+            };
+            let tiles = offsets.iter().zip(pieces).map(tile).collect::<Option<_>>();
+            let replica_crc =
+                node.get("crc32").map_or(Some(None), |crc| parse_crc(crc.as_str()?).map(Some))?;
+            let tiles = tiles.filter(|_| offsets.len() == pieces.len())?;
+            Some(Self { shape: numbers(node.get("shape")?)?, tiles, replica_crc })
+        };
+        parse().map(Some).ok_or_else(|| Error::invalid("a shard needs a shape, and an array for each offset"))
+    }
+}
+
+impl From<Pieces> for Value {
+    fn from(Pieces { shape, tiles, replica_crc }: Pieces) -> Self {
+        let numbers = |numbers: &[usize]| Value::list(numbers.iter().map(|&number| number as u64));
+        let fields = [
+            ("shape", numbers(&shape)),
+            ("offsets", Value::list(tiles.iter().map(|tile| numbers(&tile.offset)))),
+            ("pieces", Value::list(tiles.into_iter().map(|tile| tile.array))),
+        ];
+        let crc = replica_crc.map(|crc| ("crc32", spell_crc(crc).into()));
+        Record::new(SHARD_CLASS, fields.into_iter().chain(crc).collect::<Dict>()).into()
+    }
+}
+
+/// Makes every array of a snapshot a shard node of small tiles. Only the leader keeps the data of a plain array.
+pub(super) fn cut_up(node: &mut Value, is_leader: bool) -> Result<()> {
+    let mut pieces = match (Pieces::of(node)?, node.as_array()) {
+        (Some(pieces), _) => pieces,
+        (None, Some(array)) => {
+            let whole =
+                is_leader.then(|| Tile { offset: vec![0; array.shape().len()], array: array.clone() });
+            let replica_crc = Some(crc_of(array.source())?);
+            Pieces { shape: array.shape().to_vec(), tiles: Vec::from_iter(whole), replica_crc }
+        }
+        (None, None) => return node.try_children_mut(|_, child| cut_up(child, is_leader)),
+    };
+    for tile in std::mem::take(&mut pieces.tiles) {
+        pieces.tiles.extend(tile.split(&pieces.shape)?);
+    }
+    *node = pieces.into();
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! A process's place in a job.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::round::Round;
+use crate::checkpoint::folder::Folder;
+use crate::checkpoint::names::Token;
+use crate::checkpoint::options::CheckpointOptions;
+use crate::{Dialect, Error, ErrorKind, Format, Result};
+
+/// One of the processes that save each step together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rank {
+    pub(super) index: usize,
+    pub(super) count: usize,
+    attempt: String,
+}
+
+impl Rank {
+    /// The process numbered `index`, from 0, of `count`.
+    ///
+    /// `attempt` must be the same in all of them, and new each time that the job starts: a random text that
+    /// rank 0 has sent round, or the scheduler's job number with its count of restarts. It keeps a straggler
+    /// of an earlier start out of this one's steps.
+    pub fn new(index: usize, count: usize, attempt: impl Into<String>) -> Self {
+        Self { index, count, attempt: attempt.into() }
+    }
+}
+
+pub(crate) struct Team {
+    folder: Folder,
+    rank: Rank,
+    timeout: Duration,
+    /// How often each step has been saved, which is the same in every rank.
+    tries: HashMap<u64, u64>,
+}
+
+impl Team {
+    pub(in crate::checkpoint) fn of(options: &CheckpointOptions, folder: &Folder) -> Result<Option<Self>> {
+        let Some(rank @ Rank { index, count, .. }) = &options.rank else { return Ok(None) };
+        if index >= count {
+            return Err(Error::invalid(format_args!(
+                "there is no rank {index} among {count}, which count from 0"
+            )));
+        } else if options.save.format.is_some_and(|format| format != Format::Json)
+            || options.save.settings.dialect != Dialect::Native
+        {
+            return Err(Error::new(ErrorKind::Unsupported, "a sharded step is always native JSON"));
+        }
+        let (folder, rank, timeout) = (folder.clone(), rank.clone(), options.rank_timeout);
+        Ok(Some(Self { folder, rank, timeout, tries: HashMap::new() }))
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.rank.index == 0
+    }
+
+    pub fn next_round(&mut self, step: u64) -> Round {
+        let tries = self.tries.entry(step).and_modify(|tries| *tries += 1).or_insert(1);
+        let token = Token::of(&format!("{step} {tries} {} {}", self.rank.count, self.rank.attempt));
+        Round::new(self.folder.clone(), step, token, self.rank.clone(), self.timeout)
+    }
+}
