@@ -1,5 +1,6 @@
 //! treepack beside its peers, in one run. It prints Markdown; docs/performance.md has the method.
 
+mod bucket;
 mod checkpoint;
 mod convert;
 mod gpu;
@@ -7,6 +8,7 @@ mod large;
 mod measure;
 mod numpy;
 mod peers;
+mod sharded;
 mod small;
 mod workloads;
 
@@ -40,6 +42,10 @@ enum Workload {
     Convert,
     /// The checkpoint manager
     Checkpoint,
+    /// A step in two shards, and slices of it
+    Sharded,
+    /// GPT-2's weights, to and from the server of tests/services/s3_server.py
+    S3,
     /// GPT-2's shapes and the one array, between GPU 0 and the disk
     Gpu,
 }
@@ -91,6 +97,8 @@ fn main() -> Result<()> {
             Workload::Pickle => numpy::pickle(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
             Workload::Dataset => numpy::dataset(folder.path(), numpy()?.as_ref()),
             Workload::Checkpoint => checkpoint::run(gpt2_title, &gpt2()?, folder.path()),
+            Workload::Sharded => sharded::run(folder.path()),
+            Workload::S3 => bucket::run(gpt2_title, &gpt2()?, folder.path()),
             Workload::Convert => convert::run(folder.path()),
             Workload::Gpu if treepack::cuda::device_count()? == 0 => {
                 println!("\nSKIPPED: the GPU workloads, since there is no GPU.");

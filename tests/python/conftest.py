@@ -2,9 +2,12 @@ import os
 import subprocess
 import sys
 import textwrap
+import uuid
 from pathlib import Path
 
 import pytest
+import s3_server
+from faulty_proxy import Proxy
 from hypothesis import HealthCheck, settings
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
@@ -32,3 +35,34 @@ def python(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    if s3_server.WEED is None:
+        pytest.skip(s3_server.MISSING)
+    with s3_server.running() as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(s3_port, monkeypatch):
+    """The URL of an empty folder on the S3 server."""
+    for name in [name for name in os.environ if name.startswith(s3_server.CLOUD_PREFIXES)]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.settings(s3_port).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{s3_server.BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def proxy(bucket, s3_port, monkeypatch):
+    """Stands between treepack and the bucket."""
+    with Proxy(s3_port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        yield proxy
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request, tmp_path):
+    return str(tmp_path / "place") if request.param == "disk" else request.getfixturevalue("bucket")

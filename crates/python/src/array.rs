@@ -81,6 +81,19 @@ impl Array {
         released(py, || tree.load().and_then(|()| tree.into_array())).map(Self)
     }
 
+    /// The start and the stop on each of the first axes.
+    fn slice(&self, py: Python<'_>, bounds: Vec<(usize, usize)>) -> PyResult<Self> {
+        self.0
+            .slice(&Vec::from_iter(bounds.into_iter().map(|(start, stop)| start..stop)))
+            .map(Self)
+            .or_raise(py)
+    }
+
+    #[getter]
+    fn is_tiled(&self) -> bool {
+        self.0.is_tiled()
+    }
+
     #[getter]
     fn dtype(&self) -> String {
         self.0.dtype().to_string()

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use treepack::Value;
-use treepack::checkpoint::{Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Restored};
+use treepack::checkpoint::{
+    Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Rank, Restored,
+};
 
 use crate::call::{OrRaise, SIGNAL_INTERVAL, exception, released};
 use crate::files::{Loader, Saver};
@@ -81,6 +84,8 @@ struct Rules {
     keep_best: Vec<(String, bool, usize)>,
     saves_in_flight: usize,
     lock: bool,
+    rank: Option<(usize, usize, String)>,
+    rank_timeout: f64,
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
@@ -93,11 +98,15 @@ pub struct Manager {
 impl Manager {
     #[new]
     fn new(py: Python<'_>, folder: PathBuf, saver: &Saver, rules: Rules) -> PyResult<Self> {
-        let Rules { keep_last, keep_every, keep_best, saves_in_flight, lock } = rules;
+        let Rules { keep_last, keep_every, keep_best, saves_in_flight, lock, rank, rank_timeout } = rules;
         let mut options = CheckpointOptions::new()
             .save_options(saver.0.clone())
             .saves_in_flight(saves_in_flight)
-            .lock(lock);
+            .lock(lock)
+            .rank_timeout(Duration::try_from_secs_f64(rank_timeout).unwrap_or(Duration::MAX));
+        if let Some((index, count, attempt)) = rank {
+            options = options.rank(Rank::new(index, count, attempt));
+        }
         options = keep_last.into_iter().fold(options, CheckpointOptions::keep_last);
         options = keep_every.into_iter().fold(options, CheckpointOptions::keep_every);
         for (metric, is_highest, count) in keep_best {

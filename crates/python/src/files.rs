@@ -39,8 +39,14 @@ pub fn format_of(path: PathBuf) -> Option<&'static str> {
 
 /// So that a change of the working directory cannot move it.
 #[pyfunction]
-pub fn absolute(path: PathBuf) -> PyResult<std::ffi::OsString> {
-    Ok(std::path::absolute(path)?.into())
+pub fn absolute(path: PathBuf) -> std::ffi::OsString {
+    treepack_store::absolute(&path).into()
+}
+
+/// Refuses a URL that has credentials, before any message can show them.
+#[pyfunction]
+pub fn check_path(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+    treepack_store::storage_of(&path).map(drop).or_raise(py)
 }
 
 #[pyfunction]

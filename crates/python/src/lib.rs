@@ -29,7 +29,7 @@ mod _engine {
     #[pymodule_export]
     use crate::dataset::{Blocks, Column, Dataset};
     #[pymodule_export]
-    use crate::files::{Loader, Saver, absolute, format_of, is_selected};
+    use crate::files::{Loader, Saver, absolute, check_path, format_of, is_selected};
     #[pymodule_export]
     use crate::tree::Node;
 

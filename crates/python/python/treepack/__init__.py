@@ -4,10 +4,12 @@ from ._checkpoint import CheckpointManager, CheckpointReader, Restored, Skipped
 from ._dataset import Dataset
 from ._engine import VERSION
 from ._errors import Error, StandInWarning
+from ._job import Rank
 from ._lazy import LazyArray
 from ._load import load, loads, open
 from ._registry import register
 from ._save import dumps, save
+from ._shard import Shard
 from ._stand_in import StandIn
 
 __version__ = VERSION
@@ -19,7 +21,9 @@ __all__ = [
     "Dataset",
     "Error",
     "LazyArray",
+    "Rank",
     "Restored",
+    "Shard",
     "Skipped",
     "StandIn",
     "StandInWarning",

@@ -13,7 +13,8 @@ from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, Unpack
 from . import _engine
 from ._encode import Encoder
 from ._errors import warn
-from ._files import Path, profiled
+from ._files import Path, checked, profiled
+from ._job import Distributed, rank_of
 from ._load import Loading, RestoreOptions
 
 
@@ -40,7 +41,7 @@ class CheckpointReader:
     """Reads a folder of checkpoints, also while its manager writes. It takes no lock and changes nothing."""
 
     def __init__(self, dir: Path) -> None:
-        self._folder = _engine.absolute(os.fsdecode(dir))
+        self._folder = _engine.absolute(checked(dir))
         self._reader = _engine.Reader(self._folder)
         self._opener: _engine.Reader | _engine.Manager = self._reader
 
@@ -99,6 +100,9 @@ class CheckpointManager(CheckpointReader):
         keep_highest: The same, for metrics such as an accuracy.
         saves_in_flight: How many snapshots may wait to be written. With 0, `save` writes before it returns.
         lock: Turn it off only on a file system that has no locks.
+        distributed: Makes it one of a job's managers, each of which saves its own shards. Every process must
+            then make one, and save the same steps. "auto" is "jax" if `jax.distributed` has several processes.
+        rank_timeout: How many seconds later than the others a process may start or end its part of a step.
     """
 
     def __init__(
@@ -113,6 +117,8 @@ class CheckpointManager(CheckpointReader):
         format: Literal["json", "npz", "safetensors"] = "json",
         allow_pickle: bool = False,
         lock: bool = True,
+        distributed: Distributed = "auto",
+        rank_timeout: float = 600,
     ) -> None:
         super().__init__(dir)
         rankings = [(False, keep_lowest or {}), (True, keep_highest or {})]
@@ -122,8 +128,11 @@ class CheckpointManager(CheckpointReader):
         counts = {"keep_last": keep_last, "keep_every": keep_every, "saves_in_flight": saves_in_flight}
         if any(count is not None and count < 0 for count in [*counts.values(), *(n for *_, n in best)]):
             raise ValueError("a number of steps cannot be negative")
-        rules = {**counts, "keep_best": best, "lock": lock}
-        self._format, self._allows_pickle = format, allow_pickle
+        if not rank_timeout > 0:
+            raise ValueError("rank_timeout must be above 0")
+        rank = rank_of(distributed)
+        rules = {**counts, "keep_best": best, "lock": lock, "rank": rank, "rank_timeout": rank_timeout}
+        self._format, self._allows_pickle, self._is_sharded = format, allow_pickle, rank is not None
         self._manager = self._opener = _engine.Manager(self._folder, _engine.Saver(format=format), rules)
         weakref.finalize(self, self._manager.close).atexit = False
         _OPEN.add(self)
@@ -137,7 +146,12 @@ class CheckpointManager(CheckpointReader):
         """
         numbers = {name: float(value) for name, value in (metrics or {}).items()}
         with profiled("save"):
-            encoder = Encoder(allow_pickle=self._allows_pickle, dialect="native", format=self._format)
+            encoder = Encoder(
+                allow_pickle=self._allows_pickle,
+                dialect="native",
+                format=self._format,
+                is_sharded=self._is_sharded,
+            )
             self._manager.save(_step_number(step), encoder.tree(tree, self._folder), numbers)
         if _EXITING.is_set():
             self.wait()

@@ -31,7 +31,7 @@ class Decoder:
         max_bytes: int | None = None,
     ) -> None:
         self._file, self._allows_pickle, self._max_bytes = file, allow_pickle, max_bytes
-        self._device = None if device is None else Device.parse(device)
+        self.device = None if device is None else Device.parse(device)
         self._importable = [allow_import] if isinstance(allow_import, str) else list(allow_import)
         self._values: dict[Array, Any] = {}
         self._found: dict[str, type | None] = {}
@@ -50,7 +50,7 @@ class Decoder:
             else:
                 self.warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
                 self._values[array] = LazyArray(array.loaded(), self._file)
-        values = _arrays.read(wanted, templates or {}, self._device)
+        values = _arrays.read(wanted, templates or {}, self.device)
         self._values.update(zip(wanted, values, strict=True))
 
     def read_values(self, arrays: Iterable[Array]) -> None:

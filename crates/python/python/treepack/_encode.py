@@ -21,8 +21,10 @@ _MOST_LEVELS = 256
 
 
 class Encoder:
-    def __init__(self, *, allow_pickle: bool, dialect: str, format: str | None) -> None:
-        self._allows_pickle = allow_pickle
+    def __init__(
+        self, *, allow_pickle: bool, dialect: str, format: str | None, is_sharded: bool = False
+    ) -> None:
+        self._allows_pickle, self._is_sharded = allow_pickle, is_sharded
         self._is_for_jaxns = dialect == "jaxns" and format in (None, "json")
         self._is_for_pickle = format == "pickle"
         self._is_for_npy = format == "npy"
@@ -63,7 +65,7 @@ class Encoder:
             raise Refusal(f"nested deeper than the limit of {_MOST_LEVELS} levels", "limit")
         self._ancestors.add(id(value))
 
-    def _leaf(self, value: Any) -> Array | None:
+    def _leaf(self, value: Any) -> Array | Node | None:
         cls = type(value)
         if cls in _registry.BY_CLASS:
             return None
@@ -77,6 +79,10 @@ class Encoder:
         framework = _frameworks.owner(value)
         if framework is None:
             return None
+        if self._is_sharded and (shard := framework.export_shard(value)) is not None:
+            offsets = [list(offset) for offset in shard.offsets]
+            fields = {"shape": list(shard.shape), "offsets": offsets, "pieces": shard.pieces}
+            return Node("record", fields, _classes.name_of(type(shard)))
         array = framework.export(value)
         if self._is_for_jaxns and array.hint not in (None, "weak"):
             raise Unsupported("it would come back from jaxns's form as a plain array")

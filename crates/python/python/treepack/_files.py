@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from ._engine import check_path
+
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
@@ -18,10 +20,15 @@ class Writable(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
+def checked(path: Path) -> str:
+    check_path(text := os.fsdecode(path))
+    return text
+
+
 def path_of(target: Any, method: str) -> str | None:
     """`None` for a binary file object that has the method."""
     if isinstance(target, str | bytes | os.PathLike):
-        return os.fsdecode(target)
+        return checked(target)
     if isinstance(target, io.TextIOBase):
         raise TypeError(f'the file must be opened in binary mode, as with "{method[0]}b"')
     if not hasattr(target, method):

@@ -47,6 +47,20 @@ class LazyArray:
         except Refusal as refusal:
             raise refusal.placed(self._file) from refusal.__cause__
 
+    def __getitem__(self, slices: slice | tuple[slice, ...]) -> "LazyArray":
+        """A part, as in `array[:100, 8:16]`, still unread. Of a sharded step, little else is then read."""
+        slices = slices if isinstance(slices, tuple) else (slices,)
+        if len(slices) > self.ndim or any(
+            type(part) is not slice or part.step not in (None, 1) for part in slices
+        ):
+            raise TypeError(
+                "a LazyArray takes at most one slice for each axis, with no step; `read()` it for more"
+            )
+        bounds = [part.indices(length) for part, length in zip(slices, self.shape, strict=False)]
+        return LazyArray(
+            self._array.slice([(start, max(start, stop)) for start, stop, _ in bounds]), self._file
+        )
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("the array is in a file, so it cannot be had with no copy")

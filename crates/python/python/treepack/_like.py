@@ -13,11 +13,12 @@ from ._decode import Decoder, built
 from ._engine import Array, Node, is_selected
 from ._errors import Error, Refusal, Unsupported, printable, step
 from ._frameworks import NUMPY
-from ._frameworks.base import Template
+from ._frameworks.base import Template, box_at
 from ._lazy import LazyArray
 from ._parts import Parts, as_pytree, take_apart
 from ._plain import PICKLED_CLASS, arrays_in, describe, has_left_out
 from ._pytrees import STATIC
+from ._shard import Shard
 from ._stand_in import Label
 
 # Makes a part of the result, once the arrays have been read.
@@ -75,6 +76,8 @@ class _Matcher:
             return self._misfit(path, _describe_like(like), "nothing")
         if type(saved) is Array and saved.hint == "pickle":
             return self._as_saved(saved)
+        if type(like) is Shard and type(saved) is Array:
+            return self._shard(like, saved, path)
         try:
             template = _template(like)
             parts = None if template or like is ... or type(like) in _VALUES else _parts(like, saved)
@@ -108,9 +111,31 @@ class _Matcher:
         key = saved.hint if (saved.hint or "").startswith("prng:") else None
         if (saved.dtype, saved.shape, key) != (template.dtype, template.shape, template.key):
             return self._misfit(path, _describe_like(like), describe(saved))
-        if type(like) is not LazyArray:
-            self.templates[saved] = template
+        if (
+            self._decoder.device is None
+            and (spread := template.framework.spread(template, saved)) is not None
+        ):
+            parts = [self._read(saved.slice(box), part) for box, part in spread.parts]
+            return lambda: spread.assemble([make() for make in parts])
+        return self._as_saved(saved) if type(like) is LazyArray else self._read(saved, template)
+
+    def _read(self, saved: Array, template: Template) -> Maker:
+        self.templates[saved] = template
         return self._as_saved(saved)
+
+    def _shard(self, like: Shard, saved: Array, path: str) -> Maker:
+        if tuple(like.shape) != saved.shape:
+            return self._misfit(path, f"the shape {list(like.shape)}", describe(saved))
+        pieces = []
+        for offset, piece in zip(like.offsets, like.pieces, strict=True):
+            template = _template(piece)
+            box = box_at(offset, template.shape) if template and len(template.shape) == len(offset) else None
+            if box is None or any(stop > length for (_, stop), length in zip(box, saved.shape, strict=True)):
+                return self._misfit(
+                    path, f"room for {_describe_like(piece)} at {list(offset)}", describe(saved)
+                )
+            pieces.append(self.match(piece, saved.slice(box), path))
+        return lambda: Shard(like.shape, like.offsets, [make() for make in pieces])
 
     def _leaf(self, like: Any, parts: Parts | None, saved: Any, path: str) -> Maker:
         """What `like` gives only the type of."""

@@ -40,6 +40,11 @@ impl From<object_store::Error> for Failure {
             AlreadyExists { .. } => ErrorKind::AlreadyExists,
             PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
             Precondition { .. } => return Self::replaced(),
+            // A listing's errors have no kinds.
+            _ if text.contains("status code: 404") => ErrorKind::NotFound,
+            _ if ["status code: 401", "status code: 403"].iter().any(|mark| text.contains(mark)) => {
+                ErrorKind::PermissionDenied
+            }
             _ if cause.as_ref().is_some_and(|cause| cause.contains("timed out")) => ErrorKind::TimedOut,
             _ => ErrorKind::Other,
         };

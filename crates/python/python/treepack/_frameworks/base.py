@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from .. import _dtypes
 from .._engine import Array, DType
 from .._errors import Refusal
 from .._memory import Arena
+from .._shard import Shard
 
 # In DLPack's numbering.
 _CUDA = 2
@@ -18,6 +19,14 @@ _LEGACY_DEFAULT_STREAM = 1
 
 # Where the engine puts an array's bytes, and what makes the result once it has.
 Pending = tuple[object, Callable[[], object]]
+
+
+# The start and the stop on each axis.
+Box = tuple[tuple[int, int], ...]
+
+HELD_BY_OTHERS = (
+    "other processes hold parts of the array; save it with a distributed `CheckpointManager` in each"
+)
 
 
 class Device(NamedTuple):
@@ -50,6 +59,13 @@ class Template(NamedTuple):
     key: str | None = None
 
 
+class Spread(NamedTuple):
+    """The parts of an array that this process restores, and what makes the result of them."""
+
+    parts: list[tuple[Box, Template]]
+    assemble: Callable[[list[Any]], object]
+
+
 class Framework(abc.ABC):
     @abc.abstractmethod
     def export(self, array: Any) -> Array:
@@ -61,6 +77,18 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
         """`where` is a `Device`, a template's `where`, or `None` for where the array was."""
+
+    def export_shard(self, array: Any) -> Shard | None:
+        """The exported pieces that are this process's to save, if the array is spread over several."""
+        return None
+
+    def spread(self, template: Template, saved: Array) -> Spread | None:
+        """`None` if this process restores all of the array."""
+        return None
+
+
+def box_at(offset: Sequence[int], shape: Sequence[int]) -> Box:
+    return tuple((start, start + length) for start, length in zip(offset, shape, strict=True))
 
 
 def host_empty(saved: Array, arena: Arena) -> NDArray[Any]:

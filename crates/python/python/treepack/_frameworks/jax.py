@@ -1,5 +1,6 @@
 """JAX's arrays and random keys."""
 
+import math
 from typing import Any
 
 import jax
@@ -10,8 +11,9 @@ from .. import _dtypes
 from .._engine import Array
 from .._errors import Refusal, Unsupported
 from .._memory import Arena
+from .._shard import Shard
 from . import NUMPY
-from .base import Device, Framework, Pending, Template, from_cuda, host_empty
+from .base import HELD_BY_OTHERS, Box, Device, Framework, Pending, Spread, Template, from_cuda, host_empty
 
 
 class Jax(Framework):
@@ -20,9 +22,47 @@ class Jax(Framework):
             raise Refusal("the array is being traced; save it outside `jit`", "invalid")
         if array.is_deleted():
             raise Refusal("the array has been donated or deleted", "invalid")
-        if _is_key(array):
-            return _export_data(jax.random.key_data(array)).marked(True, _key_hint(array))
-        return _export_data(array).marked(True, "weak" if array.weak_type else None)
+        data, hint = _data_and_hint(array)
+        return _export_data(data).marked(True, hint)
+
+    def export_shard(self, array: Any) -> Shard | None:
+        if isinstance(array, jax.core.Tracer) or array.is_deleted() or array.is_fully_addressable:
+            return None
+        data, hint = _data_and_hint(array)
+        own = [shard for shard in data.addressable_shards if shard.replica_id == 0]
+        offsets = [[start for start, _ in _box(shard.index, data.shape)] for shard in own]
+        return Shard(data.shape, offsets, [_export_piece(shard.data).marked(True, hint) for shard in own])
+
+    def spread(self, template: Template, saved: Array) -> Spread | None:
+        sharding = _resolve(template.where, saved)
+        if sharding is None or sharding.is_fully_addressable:
+            return None
+        wanted = {
+            _box(index, saved.shape)
+            for index in sharding.addressable_devices_indices_map(saved.shape).values()
+        }
+        boxes = _to_read(sorted(wanted), saved)
+
+        def assemble(hosts: list[Any]) -> Any:
+            def piece(index: Any) -> Any:
+                box = _box(index, saved.shape)
+                held, host = next(
+                    pair for pair in zip(boxes, hosts, strict=True) if _bounds([pair[0], box]) == pair[0]
+                )
+                return host[
+                    (
+                        *(
+                            slice(start - first, stop - first)
+                            for (start, stop), (first, _) in zip(box, held, strict=True)
+                        ),
+                        ...,
+                    )
+                ]
+
+            _check_dtype(dtype := np.dtype(_dtypes.from_engine(saved.dtype)), saved)
+            return _hinted(jax.make_array_from_callback(saved.shape, sharding, piece, dtype), saved)
+
+        return Spread([(box, template._replace(framework=NUMPY, where=None)) for box in boxes], assemble)
 
     def template(self, array: Any) -> Template:
         # An array that is not committed follows the others in a computation, and so should the restored one.
@@ -56,11 +96,35 @@ def _key_hint(key: Any) -> str:
     return f"prng:{name}"
 
 
+def _data_and_hint(array: Any) -> tuple[Any, str | None]:
+    if _is_key(array):
+        return jax.random.key_data(array), _key_hint(array)
+    return array, "weak" if array.weak_type else None
+
+
+def _box(index: tuple[slice, ...], shape: tuple[int, ...]) -> Box:
+    return tuple(part.indices(length)[:2] for part, length in zip(index, shape, strict=True))
+
+
+def _bounds(boxes: list[Box]) -> Box:
+    return tuple(
+        (min(start for start, _ in axis), max(stop for _, stop in axis)) for axis in zip(*boxes, strict=True)
+    )
+
+
+def _to_read(wanted: list[Box], saved: Array) -> list[Box]:
+    """One box for all, unless that has more in it: what has one checksum would be read again for each."""
+    if not wanted:
+        return []
+    whole, *sizes = (math.prod(stop - start for start, stop in box) for box in [_bounds(wanted), *wanted])
+    return wanted if saved.is_tiled and sum(sizes) < whole else [_bounds(wanted)]
+
+
 def _export_data(array: Any) -> Array:
     if array.is_fully_replicated:
-        return _export_shard(array.addressable_data(0))
+        return _export_piece(array.addressable_data(0))
     if not array.is_fully_addressable:
-        raise Refusal("other processes hold parts of the array")
+        raise Refusal(HELD_BY_OTHERS)
     # `np.asarray` would leave its copy attached to the array.
     whole = np.empty(array.shape, array.dtype)
     for shard in array.addressable_shards:
@@ -69,7 +133,7 @@ def _export_data(array: Any) -> Array:
     return NUMPY.export(whole)
 
 
-def _export_shard(array: Any) -> Array:
+def _export_piece(array: Any) -> Array:
     dtype = _dtypes.to_engine(array.dtype)
     has_dlpack = array.device.platform == "gpu" and jax.dlpack.is_supported_dtype(array.dtype.type)
     exported = from_cuda(array, dtype, array.shape, array.nbytes) if has_dlpack else None

@@ -1,5 +1,6 @@
 """torch's tensors."""
 
+import sys
 from typing import Any
 
 import torch
@@ -7,11 +8,14 @@ import torch
 from .._engine import Array, DType
 from .._errors import Refusal, Unsupported
 from .._memory import Arena, Borrowed
-from .base import Device, Framework, Pending, Template, cuda_capsule, from_cuda
+from .._shard import Shard
+from .base import HELD_BY_OTHERS, Device, Framework, Pending, Spread, Template, cuda_capsule, from_cuda
 
 
 class Torch(Framework):
     def export(self, array: Any) -> Array:
+        if _is_spread(array):
+            raise Refusal(HELD_BY_OTHERS)
         if type(array) not in (torch.Tensor, torch.nn.Parameter):
             raise Unsupported("it would come back as a plain tensor")
         if array.layout != torch.strided or array.is_nested or array.is_quantized or array.is_meta:
@@ -28,8 +32,27 @@ class Torch(Framework):
         exported = exported or Array.of_host(_host_bytes(data.cpu()), dtype, shape, False)
         return exported.marked(not array.is_cpu, "torch")
 
+    def export_shard(self, array: Any) -> Shard | None:
+        if not _is_spread(array):
+            return None
+        from . import dtensor
+
+        if (box := dtensor.own_box(array)) is None or not dtensor.is_first_replica(array):
+            return Shard(array.shape, [], [])
+        return Shard(array.shape, [[start for start, _ in box]], [self.export(array.detach().to_local())])
+
     def template(self, array: Any) -> Template:
-        return Template(self, _dtype_name(array), tuple(array.shape), None if array.is_meta else array.device)
+        where = array if _is_spread(array) else None if array.is_meta else array.device
+        return Template(self, _dtype_name(array), tuple(array.shape), where)
+
+    def spread(self, template: Template, saved: Array) -> Spread | None:
+        if not _is_spread(tensor := template.where):
+            return None
+        from . import dtensor
+
+        if (box := dtensor.own_box(tensor)) is None:
+            return Spread([], lambda _: tensor)
+        return Spread([(box, self.template(tensor.to_local()))], lambda parts: dtensor.like(tensor, *parts))
 
     def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
         dtype, device = vars(torch).get(saved.dtype), _resolve(where, saved)
@@ -42,6 +65,10 @@ class Torch(Framework):
                     return capsule, lambda: tensor
         host = torch.empty(saved.shape, dtype=dtype, device="cpu")
         return _host_bytes(host), lambda: host.to(device)
+
+
+def _is_spread(tensor: Any) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def _dtype_name(tensor: Any) -> str:

@@ -1,0 +1,103 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import treepack
+from exact import assert_same
+from s3_server import free_ports
+from treepack import Rank, Shard
+
+
+def run_job(name, count, folder, tmp_path, statuses=None):
+    """Each process has two devices. It gives what rank 0 printed."""
+    program, (port,) = Path(__file__).with_name("distributed_run.py"), free_ports(1)
+    variables = {
+        "XLA_FLAGS": "--xla_force_host_platform_device_count=2",
+        "JAX_PLATFORMS": "cpu",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    environment = {
+        name: text for name, text in os.environ.items() if not name.lower().endswith("_proxy")
+    } | variables
+
+    def run(rank):
+        command = [sys.executable, program, name, str(rank), str(count), str(port), folder]
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=240, check=False
+        )
+
+    with ThreadPoolExecutor(count) as pool:
+        ranks = list(pool.map(run, range(count)))
+    assert [rank.returncode for rank in ranks] == (statuses or [0] * count), "\n".join(
+        rank.stderr for rank in ranks
+    )
+    return ranks[0].stdout
+
+
+def test_two_jax_processes_save_and_one_and_four_restore(place, tmp_path):
+    run_job("jax_saves", 2, place, tmp_path)
+    reader = treepack.CheckpointReader(place)
+    assert reader.steps() == [2, 3]
+    whole = reader.restore().tree
+    assert_same(whole["weights"], jax.numpy.arange(2048 * 1024, dtype="float32").reshape(2048, 1024) + 3)
+    assert_same(whole["keys"], jax.random.split(jax.random.key(3), 8))
+    assert_same(whole["rate"], jax.numpy.asarray(0.5))
+    for count in (1, 4):
+        run_job("jax_restores", count, place, tmp_path)
+
+
+def test_a_killed_rank_is_named_and_leaves_the_step_before(place, tmp_path):
+    printed = run_job("jax_loses_a_rank", 2, place, tmp_path, statuses=[0, -9])
+    assert "saving step 2 failed: no shard from rank 1 in 3s" in printed
+    restored = treepack.CheckpointReader(place).restore()
+    assert (restored.step, restored.tree["step"], restored.skipped) == (1, 1, [])
+
+
+def test_torch_processes_save_and_restore_their_tensors(tmp_path):
+    if not pytest.importorskip("torch").distributed.is_available():
+        pytest.skip("this torch has no `distributed`")
+    run_job("torch_saves_and_restores", 2, str(tmp_path / "run"), tmp_path)
+
+
+def save_by_rows(folder, whole, count):
+    managers = [
+        treepack.CheckpointManager(folder, distributed=Rank(rank, count, "a")) for rank in range(count)
+    ]
+    for rank, manager in enumerate(managers):
+        start, stop = (len(whole) * border // count for border in (rank, rank + 1))
+        manager.save(1, {"w": Shard(whole.shape, [(start, 0)], [whole[start:stop]])})
+    for manager in managers:
+        manager.close()
+    return f"{folder}/step-00000001"
+
+
+def test_like_and_slices_take_any_part(tmp_path):
+    whole = np.arange(35).reshape(7, 5)
+    step = save_by_rows(tmp_path, whole, 3)
+    like = Shard((7, 5), [(1, 2), (0, 0)], [np.zeros((5, 2), int), np.zeros((0, 5), int)])
+    assert_same(treepack.load(step, like={"w": like})["w"].pieces, [whole[1:6, 2:4], whole[:0]])
+    assert_same(treepack.open(step)["w"][-3:, 1:][:2].read(), whole[-3:, 1:][:2])
+    for misfit, words in [
+        (Shard((7, 6), [], []), "expected the shape"),
+        (Shard((7, 5), [(6, 0)], [np.zeros((2, 5), int)]), "expected room for"),
+        (Shard((7, 5), [(0, 0)], [np.zeros((2, 5))]), "expected float64"),
+    ]:
+        with pytest.raises(treepack.Error, match=f"/w: {words}"):
+            treepack.load(step, like={"w": misfit})
+    (own,) = Path(step).glob("shard-*-00001.json")
+    assert_same(treepack.load(own)["w"].pieces, [whole[2:4]])
+
+
+def test_a_quarter_reads_little_more_than_a_quarter(bucket, proxy):
+    whole = np.arange(4096 * 4096, dtype=np.int32).reshape(4096, 4096)
+    step = save_by_rows(bucket, whole, 2)
+    stored = sum(request.sent for request in proxy.requests)
+    for part in [np.s_[1000:2024], np.s_[:, 1024:2048]]:
+        proxy.requests.clear()
+        assert_same(treepack.open(step)["w"][part].read(), whole[part])
+        assert 0.24 < proxy.received() / stored < 0.3

@@ -1,0 +1,75 @@
+//! One suite for every place that a path can lead to. Those on S3 run under `tests/services/s3_server.py`.
+
+/// Runs each function on a new folder of a disk, and of a bucket.
+macro_rules! on_disk_and_s3 {
+    ($($test:ident),* $(,)?) => {
+        mod disk {$(
+            #[test]
+            fn $test() {
+                super::$test(tempfile::tempdir().unwrap().path())
+            }
+        )*}
+        mod s3 {$(
+            #[test]
+            #[ignore = "needs the S3 server"]
+            fn $test() {
+                super::$test(&crate::in_the_bucket(concat!(module_path!(), "-", stringify!($test))))
+            }
+        )*}
+    };
+}
+
+mod files;
+mod shards;
+mod slices;
+mod steps;
+
+use std::path::{Path, PathBuf};
+
+use treepack::checkpoint::CheckpointReader;
+use treepack_store::storage_of;
+
+fn in_the_bucket(test: &str) -> PathBuf {
+    let bucket = std::env::var("TREEPACK_TEST_BUCKET").expect("start this with tests/services/s3_server.py");
+    format!("s3://{bucket}/{}-{}", std::process::id(), test.replace("::", "-")).into()
+}
+
+fn numbers(folder: &Path) -> Vec<u64> {
+    CheckpointReader::new(folder).steps().unwrap().iter().map(|step| step.number()).collect()
+}
+
+/// The files at any depth, but for the lock.
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = storage_of(folder).unwrap().list(folder).unwrap();
+    let mut files = Vec::new();
+    for entry in entries.into_iter().filter(|entry| entry.name != ".treepack-lock") {
+        let path = folder.join(entry.name);
+        files.extend(if entry.is_folder { files_in(&path) } else { vec![path] });
+    }
+    files.sort();
+    files
+}
+
+fn named(folder: &Path, start: &str) -> Vec<PathBuf> {
+    let has_the_start = |file: &PathBuf| file.file_name().unwrap().to_str().unwrap().starts_with(start);
+    files_in(folder).into_iter().filter(has_the_start).collect()
+}
+
+fn read(file: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    std::io::copy(&mut treepack_store::open_stream(file).unwrap(), &mut bytes).unwrap();
+    bytes
+}
+
+fn write(file: &Path, bytes: &[u8]) {
+    let mut pending = treepack_store::begin(file, false, true).unwrap();
+    pending.write(bytes).and_then(|()| pending.commit()).unwrap();
+}
+
+/// Swaps the middle byte, which is mostly an array's data, for another symbol of base64.
+fn damage(file: &Path) {
+    let mut bytes = read(file);
+    let middle = bytes.len() / 2;
+    bytes[middle] = if bytes[middle] == b'A' { b'B' } else { b'A' };
+    write(file, &bytes);
+}

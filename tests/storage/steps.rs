@@ -1,0 +1,72 @@
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use treepack::checkpoint::{Best, CheckpointOptions, CheckpointReader, Pick};
+use treepack::{CheckpointManager, ErrorKind, Value};
+use treepack_tests::{assert_fails, state_at};
+
+use crate::{damage, files_in, named, numbers, write};
+
+on_disk_and_s3!(
+    steps_are_kept_by_the_rules,
+    a_damaged_step_is_set_aside_and_its_data_stays,
+    a_reader_always_finds_a_whole_step,
+    of_two_writers_only_one_has_a_step,
+);
+
+fn state(step: u64) -> Value {
+    state_at(step, 20_000)
+}
+
+fn steps_are_kept_by_the_rules(folder: &Path) {
+    let mut manager =
+        CheckpointOptions::new().keep_last(1).keep_best(1, Best::lowest("loss")).manager(folder).unwrap();
+    assert!(manager.open(Pick::Latest).unwrap().is_none());
+    for (step, loss) in [(1, 3.0), (2, 1.0), (3, 2.0), (4, 5.0)] {
+        manager.save_with_metrics(step, &state(step), [("loss", loss)]).unwrap();
+    }
+    assert_eq!(manager.restore::<Value>(Best::lowest("loss")).unwrap().unwrap().tree, state(2));
+    assert_eq!((numbers(folder), files_in(folder).len()), (vec![2, 4], 4));
+    assert_eq!(treepack::load::<Value>(folder.join("step-00000004")).unwrap(), state(4));
+    assert_fails(manager.save_with_metrics(3, &0, [("loss", 0.0)]), ErrorKind::Invalid, "there is a step 4");
+
+    write(&folder.join("step-00000004/notes.txt"), b"mine");
+    manager.remove(4).unwrap();
+    assert_eq!((numbers(folder), named(folder, "notes").len(), named(folder, "tree").len()), (vec![2], 1, 1));
+}
+
+fn a_damaged_step_is_set_aside_and_its_data_stays(folder: &Path) {
+    let mut manager = CheckpointOptions::new().keep_last(2).manager(folder).unwrap();
+    (1..=2).try_for_each(|step| manager.save(step, &state(step))).and_then(|()| manager.wait()).unwrap();
+    damage(&named(folder, "tree")[1]);
+    let restored = manager.restore::<Value>(Pick::Latest).unwrap().unwrap();
+    assert_eq!((restored.tree, restored.skipped[0].step), (state(1), 2));
+    (2..=5).try_for_each(|step| manager.save(step, &state(step))).and_then(|()| manager.wait()).unwrap();
+    assert_eq!((numbers(folder), named(folder, "tree").len()), (vec![4, 5], 3));
+    assert_eq!(named(&restored.skipped[0].path, "tree").len(), 1);
+}
+
+fn a_reader_always_finds_a_whole_step(folder: &Path) {
+    let mut manager = CheckpointOptions::new().keep_last(1).saves_in_flight(0).manager(folder).unwrap();
+    manager.save(0, &state(0)).unwrap();
+    let has_ended = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !has_ended.load(Ordering::Relaxed) {
+                let restored = CheckpointReader::new(folder).restore::<Value>(Pick::Latest).unwrap().unwrap();
+                assert_eq!((restored.tree, restored.skipped.len()), (state(restored.step.number()), 0));
+            }
+        });
+        let saved = (1..60).try_for_each(|step| manager.save(step, &state(step)));
+        has_ended.store(true, Ordering::Relaxed);
+        saved.unwrap();
+    });
+}
+
+fn of_two_writers_only_one_has_a_step(folder: &Path) {
+    let unlocked = || CheckpointOptions::new().lock(false).saves_in_flight(0).manager(folder).unwrap();
+    let (mut first, mut second): (CheckpointManager, _) = (unlocked(), unlocked());
+    first.save(1, &state(1)).unwrap();
+    assert_fails(second.save(1, &state(2)), ErrorKind::Io, "saving step 1 failed");
+    assert_eq!(second.restore::<Value>(Pick::Latest).unwrap().unwrap().tree, state(1));
+}
