@@ -13,7 +13,7 @@ use crate::large::timed;
 use crate::measure::{duration, extra_memory, medians};
 use crate::workloads::Weights;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const PART: u64 = 8 << 20;
 const IN_FLIGHT: usize = 12;
 const KEY: &str = "bench.json";

@@ -10,7 +10,7 @@ def examples(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scale.md"])
 def test_the_examples_run(python, page):
     assert "treepack.save" in examples(page)
     python(examples(page), PYTHONWARNINGS="error::UserWarning")

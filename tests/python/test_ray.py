@@ -47,7 +47,7 @@ def test_the_blocks_are_those_of_rays_own(array, tmp_path):
         (tmp_path / f"year={year}/b.npy.gz").write_bytes(
             gzip.compress((tmp_path / f"year={year}/a.npy").read_bytes())
         )
-    options = {"include_paths": True, "partitioning": Partitioning("hive"), "override_num_blocks": 4}
+    options = {"include_paths": True, "partitioning": Partitioning("hive"), "file_extensions": None}
     mine, theirs = (blocks(read(str(tmp_path), **options)) for read in (ours.read_numpy, ray.data.read_numpy))
     assert sum(map(len, mine)) == 4 * len(array)
     assert mine == theirs

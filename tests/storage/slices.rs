@@ -78,3 +78,29 @@ fn a_large_piece_is_cut_on_several_axes_and_joins_again() {
     assert!((0..3).all(|axis| tiles.iter().any(|tile| tile.offset[axis] > 0)));
     assert_eq!(Value::from(Tiles::join(whole.shape(), tiles).unwrap()), whole.into());
 }
+
+#[test]
+fn bands_of_tiles_are_read_right_and_checked() {
+    let whole = counting(&[40, 9]);
+    let cuts = Vec::from_iter(
+        (0..40).step_by(3).flat_map(|row| [0..4, 4..9].map(|columns| [row..40.min(row + 3), columns])),
+    );
+    let saved =
+        treepack::to_vec(&Value::list(cuts.iter().map(|ranges| array(&part(&whole, ranges))))).unwrap();
+    let join = |text: &[u8]| {
+        let pieces = treepack::LoadOptions::new().open_reader(text).unwrap();
+        let tile = |(ranges, (_, array)): (&[Range<usize>; 2], (_, &Array))| Tile {
+            offset: vec![ranges[0].start, ranges[1].start],
+            array: array.clone(),
+        };
+        Tiles::join(&[40, 9], cuts.iter().zip(pieces.arrays()).map(tile).collect()).unwrap()
+    };
+    for ranges in [[0..40, 0..9], [1..38, 2..7]] {
+        assert_eq!(
+            join(&saved).slice(&ranges).unwrap().to_vec::<u32>().unwrap(),
+            Vec::from_iter(part(&whole, &ranges))
+        );
+    }
+    let damaged = String::from_utf8(saved).unwrap().replacen("AAAAAAEA", "AAAAAAIA", 1);
+    assert_eq!(join(damaged.as_bytes()).to_vec::<u32>().unwrap_err().kind(), treepack::ErrorKind::Checksum);
+}

@@ -51,7 +51,7 @@ pub mod internal {
     pub use crate::borrow::lease;
     pub use crate::dtype::Literal;
     pub use crate::error::Excerpt;
-    pub use crate::memory::advise_huge_pages;
+    pub use crate::memory::{advise_huge_pages, machine_bytes};
     pub use crate::parallel::{check_interrupt, in_order, lock, with_interrupt, work_alone};
     pub use crate::path::{Printable, Step, child_path};
     pub use crate::progress::ProgressFn;

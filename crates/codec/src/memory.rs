@@ -105,7 +105,7 @@ pub(crate) fn out_of_memory(bytes: u64) -> Error {
     Error::new(ErrorKind::Limit, format_args!("out of memory: cannot allocate {bytes} bytes"))
 }
 
-/// A buffer that each thread keeps between calls.
+/// A buffer that each thread keeps between calls, unless it is large.
 pub(crate) type Scratch = LocalKey<Cell<Vec<u8>>>;
 
 /// Lends `len` bytes of unspecified content. A nested call gets a buffer of its own.
@@ -115,12 +115,14 @@ pub(crate) fn with_scratch<R>(scratch: &'static Scratch, len: usize, f: impl FnO
         bytes = vec![0; len];
     }
     let result = f(&mut bytes[..len]);
-    let _ = scratch.try_with(|kept| kept.set(bytes));
+    if bytes.len() <= 2 * HUGE_PAGE {
+        let _ = scratch.try_with(|kept| kept.set(bytes));
+    }
     result
 }
 
-pub use system::advise_huge_pages;
-pub(crate) use system::{machine_bytes, prefault};
+pub(crate) use system::prefault;
+pub use system::{advise_huge_pages, machine_bytes};
 
 #[cfg(all(target_os = "linux", not(miri)))]
 #[allow(unsafe_code)]
@@ -129,6 +131,7 @@ mod system {
 
     use rustix::mm::{Advice, madvise};
 
+    #[allow(missing_docs)]
     pub fn machine_bytes() -> u64 {
         static TOTAL: LazyLock<u64> = LazyLock::new(|| {
             let info = rustix::system::sysinfo();
@@ -165,6 +168,7 @@ mod system {
 #[cfg(not(all(target_os = "linux", not(miri))))]
 mod system {
     /// Unknown here, so the allocator's own refusal is the limit.
+    #[allow(missing_docs)]
     pub fn machine_bytes() -> u64 {
         u64::MAX
     }

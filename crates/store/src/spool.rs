@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, check_interrupt};
+use treepack_codec::internal::{Input, ReadPlan, check_interrupt, machine_bytes};
 use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 use crate::file::FileInput;
@@ -43,6 +43,42 @@ pub(crate) fn spool(
         return Err(Error::new(ErrorKind::Limit, message));
     }
     Ok(input)
+}
+
+/// A local copy of a distant input that is about to be read whole, if there is room for one in the page cache.
+///
+/// Otherwise each array's header costs a round trip, one after another.
+pub fn brought_near(input: Arc<dyn Input>) -> Result<Arc<dyn Input>> {
+    let size = input.size();
+    if !input.is_distant()
+        || size > (machine_bytes() / 8).min(free_temporary_bytes() / 2).max(IN_MEMORY as u64)
+    {
+        return Ok(input);
+    }
+    let mut plan = ReadPlan::default();
+    input.plan(0..size, &mut plan);
+    if size <= IN_MEMORY as u64 {
+        let mut bytes = vec![0; size as usize];
+        input.read_at(0, &mut bytes)?;
+        return Ok(Arc::new(bytes));
+    }
+    let (Ok(mut file), mut block) = (tempfile::tempfile(), vec![0; BLOCK]) else { return Ok(input) };
+    for offset in (0..size).step_by(BLOCK) {
+        let block = &mut block[..(size - offset).min(BLOCK as u64) as usize];
+        check_interrupt().and_then(|()| input.read_at(offset, block))?;
+        if file.write_all(block).is_err() {
+            return Ok(input);
+        }
+    }
+    Ok(Arc::new(FileInput { file, size }))
+}
+
+fn free_temporary_bytes() -> u64 {
+    #[cfg(unix)]
+    return rustix::fs::statvfs(tempfile::env::temp_dir())
+        .map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    #[cfg(not(unix))]
+    0
 }
 
 fn keep(

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use tracing::field::Empty;
-use treepack_codec::internal::{Document, Input, ProgressFn, ReadSettings, lease, without_credentials};
+use treepack_codec::internal::{
+    Binary, Document, Input, ProgressFn, ReadSettings, lease, without_credentials,
+};
 use treepack_store::Mapping;
 
 #[cfg(feature = "checkpoint")]
@@ -19,7 +21,7 @@ use crate::{DType, Limits, Registry, Result, Targets, Value};
 /// Every array of the result is in memory and has passed its checksum. Arrays that `T` has no field for
 /// are not checked. A .npy file is an array, its first if it has several, and an .npz or a safetensors file
 /// is a dict of arrays unless treepack saved another tree in it. The folder of a checkpoint's step stands for its
-/// tree. A path may be a [URL](crate#object-stores).
+/// tree. A path may be a URL, with the feature `object-store`.
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     LoadOptions::new().load(path)
 }
@@ -246,8 +248,28 @@ impl LoadOptions {
     }
 
     fn file_input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
-        treepack_store::open(path, self.mapping, &|head| self.vet(head, will_load), &self.settings.limits)
-            .map_err(|error| error.in_file(Some(path)))
+        let open = || {
+            let input = treepack_store::open(
+                path,
+                self.mapping,
+                &|head| self.vet(head, will_load),
+                &self.settings.limits,
+            )?;
+            let has_headers_throughout = || {
+                input
+                    .head(&mut [0; Binary::HEAD_LEN])
+                    .map(|head| !matches!(Binary::detect(head), Some(Binary::Npy | Binary::Safetensors)))
+            };
+            match will_load
+                && input.is_distant()
+                && self.settings.selection.is_none()
+                && has_headers_throughout()?
+            {
+                true => treepack_store::brought_near(input),
+                false => Ok(input),
+            }
+        };
+        open().map_err(|error: crate::Error| error.in_file(Some(path)))
     }
 
     fn read_file<T>(

@@ -6,13 +6,17 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use super::source::with_bytes;
 use super::{ReadPlan, Source, Tile, Tiles, c_strides, fill};
 use crate::error::Result;
-use crate::memory::Buffer;
-use crate::parallel::lock;
+use crate::memory::{Buffer, prefault};
+use crate::parallel::{in_order, lock};
 
 /// How much of the tiles that cannot go straight to their place is read at once.
 const BATCH: usize = 32 << 20;
+
+/// With fewer, a band for each thread would leave some idle.
+const FEWEST_BANDS: usize = 8;
 
 pub(super) struct Tiled {
     tiles: Tiles,
@@ -118,6 +122,32 @@ impl Tiled {
             && self.runs(index).len == self.tiles.tiles[index].array.byte_len()
     }
 
+    /// The groups of tiles that lie side by side, and so fill a range of the box together.
+    fn bands(&self) -> Vec<Range<usize>> {
+        let is_border =
+            |&next: &usize| self.spans.get(next).is_none_or(|(span, _)| span.start >= self.spans[next - 1].1);
+        let ends = (1..=self.spans.len()).filter(is_border);
+        ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end)).collect()
+    }
+
+    /// All of the box. Each tile goes to its place while it is in the cache.
+    fn read_bands(&self, bands: Vec<Range<usize>>, mut out: &mut [u8]) -> Result<()> {
+        let jobs = bands.into_iter().map(move |band| {
+            let (start, end) = (self.spans[band.start].0.start, self.spans[band.end - 1].1);
+            (band, start, out.split_off_mut(..end - start).unwrap_or_default())
+        });
+        let read_band = |(mut band, start, out): (Range<usize>, usize, &mut [u8])| {
+            prefault(out);
+            band.try_for_each(|index| {
+                let source = self.tiles.tiles[index].array.source();
+                with_bytes(source, 0..source.len(), |bytes| {
+                    source.check(crc32fast::hash(bytes)).map(|()| self.runs(index).copy(bytes, start, out))
+                })?
+            })
+        };
+        in_order(self.len, jobs, read_band, |read| read)
+    }
+
     /// Reads the next of `wanted` in one go, and returns those that did not go straight to `out`.
     fn read_batch(
         &self,
@@ -156,6 +186,12 @@ impl Source for Tiled {
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        if out.len() == self.len
+            && let bands = self.bands()
+            && (FEWEST_BANDS..self.spans.len()).contains(&bands.len())
+        {
+            return self.read_bands(bands, out);
+        }
         // No lock is held during the work, since the threads that it waits for may come here too.
         let (mut held, range) = (std::mem::take(&mut *lock(&self.held)), offset..offset + out.len());
         let (at_hand, unread): (Vec<_>, Vec<_>) =

@@ -25,7 +25,7 @@ impl Contents {
         if !step.manifest.shards.is_empty() {
             return Shards::open(folder, step, options).map(Self::Sharded);
         }
-        let input = folder.open_checked(&step.path, &step.manifest.main, options)?;
+        let input = folder.open_checked(&step.path, &step.manifest.main, options, true)?;
         Ok(Self::Tree(input, step.path.join(&step.manifest.main.name)))
     }
 

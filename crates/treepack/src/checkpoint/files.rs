@@ -22,17 +22,20 @@ impl Folder {
         self.storage.open(file, None).and_then(read).map_err(|error| error.in_file(Some(file)))
     }
 
-    /// With its size checked, and every byte unless the options say not to.
+    /// With its size checked, and every byte unless the options say not to. One that `is_read_again` is fetched
+    /// only once, if it can be.
     pub fn open_checked(
         &self,
         step: &Path,
         saved: &FileEntry,
         options: &LoadOptions,
+        is_read_again: bool,
     ) -> Result<Arc<dyn Input>> {
         let file = step.join(&saved.name);
-        let check = |input: Arc<dyn Input>| {
+        let check = |mut input: Arc<dyn Input>| {
             saved.check_size(input.size())?;
             if !options.settings.skip_checksums {
+                input = if is_read_again { treepack_store::brought_near(input)? } else { input };
                 check_crc(crc_of(&Region::whole(input.clone())?)?, saved.crc)?;
             }
             Ok(input)

@@ -261,8 +261,9 @@ impl CheckpointReader {
             State::Absent => return Ok(Tried::Absent),
         };
         let mut shards = step.manifest.shards.iter().filter(|_| depth == Depth::EveryByte);
-        let checked =
-            shards.try_for_each(|shard| self.folder.open_checked(&step.path, shard, &self.options).map(drop));
+        let checked = shards.try_for_each(|shard| {
+            self.folder.open_checked(&step.path, shard, &self.options, false).map(drop)
+        });
         match checked.and_then(|()| Contents::of(&self.folder, &step, &self.options)) {
             Ok(contents) => Ok(Tried::Good(step, contents)),
             Err(error) => match self.folder.state(number)? {
