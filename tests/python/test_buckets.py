@@ -3,6 +3,7 @@
 import collections
 import os
 import random
+import signal
 import subprocess
 import sys
 import urllib.parse
@@ -88,6 +89,18 @@ def test_a_failed_upload_is_aborted_and_leaves_the_old_object(bucket, proxy):
     assert treepack.load(f"{bucket}/a.json") == "old"
 
 
+def test_ctrl_c_in_the_last_request_aborts_the_upload(bucket, proxy):
+    def interrupt(request):
+        if request.method == "POST" and "uploadId" in request.path:
+            os.kill(os.getpid(), signal.SIGINT)
+            return "stall"
+
+    proxy.choose = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        treepack.save(f"{bucket}/a.json", state(1))
+    assert [request.status for request in proxy.requests if request.method == "DELETE"] == [204]
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_fault_in_each_request_is_overcome(bucket, proxy, monkeypatch, fault):
     monkeypatch.setenv("AWS_TIMEOUT", "2s" if fault == "stall" else "30s")
@@ -156,6 +169,37 @@ def test_a_step_is_whole_or_absent_whichever_request_fails(bucket, proxy, monkey
             else:
                 break
     assert 4 < spared < 99
+
+
+def test_a_save_whose_tree_another_writer_has_cleared_fails_and_removes_nothing(bucket, proxy):
+    ahead, behind = (treepack.CheckpointManager(bucket, keep_last=2, saves_in_flight=0) for _ in range(2))
+    ahead.save(5, "five")
+
+    def overtake(request):
+        if request.method == "PUT" and request.path.endswith("6/manifest.json"):
+            ahead.save(7, "seven")
+
+    proxy.choose = overtake
+    with ahead, behind, pytest.raises(FileNotFoundError, match="another writer has removed"):
+        behind.save(6, "six")
+    assert (behind.steps(), treepack.load(f"{bucket}/step-00000005")) == ([5, 7], "five")
+
+
+def test_with_no_retention_rule_a_tree_that_lacks_its_manifest_stays(bucket):
+    tree = f"{bucket}/step-00000001/tree.json"
+    treepack.save(tree, "one")
+    for step in (2, 3):
+        with treepack.CheckpointManager(bucket) as manager:
+            manager.save(step, step)
+    assert treepack.load(tree) == "one"
+
+
+def test_a_slice_of_columns_fetches_only_them(bucket, proxy):
+    whole = np.arange(100 * 4096, dtype=np.int32).reshape(100, 4096)
+    treepack.save(f"{bucket}/a.npy", whole)
+    proxy.requests.clear()
+    assert_same(treepack.open(f"{bucket}/a.npy")[:, 1024:2048].read(), whole[:, 1024:2048])
+    assert proxy.received() < 0.3 * whole.nbytes
 
 
 def test_no_error_shows_a_credential(bucket, proxy, monkeypatch):

@@ -90,3 +90,13 @@ def test_through_rays_file_system_for_s3(bucket, s3_port):
     ours.write_numpy(ray.data.range(5, override_num_blocks=1), bucket, filesystem=filesystem)
     assert ours.read_numpy(bucket, filesystem=filesystem).take_all() == [{"id": n} for n in range(5)]
     assert [block["id"].tolist() for block in treepack.Dataset(bucket)] == [list(range(5))]
+
+
+def test_no_column_is_dropped_or_rounded(tmp_path):
+    rows = [{"text": "x", "ragged": [1], "n": 1}, {"text": "yy", "ragged": [2, 3], "n": 2}]
+    ours.write_numpy(ray.data.from_items(rows, override_num_blocks=1), str(tmp_path / "a"))
+    found = ours.read_numpy(str(tmp_path / "a")).take_all()
+    assert [{**row, "ragged": list(row["ragged"])} for row in found] == rows
+    with_nulls = ray.data.from_items([{"n": 2**60 + 1}, {"n": None}], override_num_blocks=1)
+    with pytest.raises(Exception, match="'n' has nulls"):
+        ours.write_numpy(with_nulls, str(tmp_path / "b"))

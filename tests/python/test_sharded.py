@@ -101,3 +101,26 @@ def test_a_quarter_reads_little_more_than_a_quarter(bucket, proxy):
         proxy.requests.clear()
         assert_same(treepack.open(step)["w"][part].read(), whole[part])
         assert 0.24 < proxy.received() / stored < 0.3
+
+
+def test_a_tree_that_one_rank_cannot_encode_fails_that_try_in_all(tmp_path):
+    first, second = (treepack.CheckpointManager(tmp_path, distributed=Rank(n, 2, "a")) for n in (0, 1))
+
+    def part(rank, value):
+        return Shard((2,), [(rank,)], [np.array([value])])
+
+    with first, second:
+        first.save(1, part(0, 1))
+        with pytest.raises(treepack.Error):
+            second.save(1, object())
+        second.save(1, part(1, 2))
+        with pytest.raises(treepack.Error, match="rank 1 says"):
+            first.wait()
+        first.save(1, part(0, 2))
+    assert treepack.CheckpointReader(tmp_path).restore().tree.tolist() == [2, 2]
+
+
+def test_a_shard_in_like_takes_no_other_shard():
+    saved = treepack.dumps(Shard((4,), [(0,)], [np.ones(2)]))
+    with pytest.raises(treepack.Error, match="of a whole array"):
+        treepack.loads(saved, like=Shard((4,), [(2,)], [np.ones(2)]))

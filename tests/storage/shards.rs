@@ -3,8 +3,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use treepack::ErrorKind::{Checksum, Invalid, Io};
-use treepack::checkpoint::{CheckpointOptions, CheckpointReader, Pick, Rank, Shard};
-use treepack::{Array, CheckpointManager, LoadOptions, Result, Value};
+use treepack::checkpoint::{Best, CheckpointOptions, CheckpointReader, Pick, Rank, Shard};
+use treepack::{Array, CheckpointManager, Dict, LoadOptions, Result, Tuple, Value};
 use treepack_tests::{assert_fails, assert_mentions, every_node};
 
 use crate::{damage, files_in, named, numbers, read, write};
@@ -16,6 +16,8 @@ on_disk_and_s3!(
     an_earlier_attempt_is_never_mixed_in,
     a_refusal_before_the_save_reaches_the_others,
     damage_is_found,
+    pieces_are_joined_by_their_keys_in_any_order,
+    no_rank_waits_for_a_step_that_was_removed_at_once,
 );
 
 const SHAPE: [usize; 2] = [600, 500];
@@ -99,6 +101,9 @@ fn what_does_not_fit_together_is_refused_to_every_rank(folder: &Path) {
     }
     let differing = save(&mut team, 1, |rank| tree(1, weights(rank as u64)));
     differing.into_iter().for_each(|saved| assert_fails(saved, Invalid, "the array differs"));
+    let zeros =
+        save(&mut team, 1, |rank| [Array::from(vec![0f32]), Array::from(vec![0i32])][rank].clone().into());
+    zeros.into_iter().for_each(|saved| assert_fails(saved, Invalid, "the array differs"));
     assert_eq!((numbers(folder), named(folder, "shard")), (vec![], vec![]));
     save_well(&mut team, 1);
     assert_eq!(files_in(folder).len(), 4);
@@ -173,6 +178,51 @@ fn damage_is_found(folder: &Path) {
     assert_fails(opened.slice(&[400..401, 0..1]).unwrap().to_vec::<u32>(), Checksum, "/weights/pieces/0");
     save_well(&mut team, 2);
     assert_eq!(latest(folder).unwrap(), tree(2, weights(2)));
+}
+
+fn pieces_are_joined_by_their_keys_in_any_order(folder: &Path) {
+    let by_keys = |numbers: [u8; 2], node: &dyn Fn(u8) -> Value| -> Value {
+        Dict::from_entries(numbers.map(|number| (Value::from(Tuple::new([number])), node(number))))
+            .unwrap()
+            .into()
+    };
+    let part = |rank: usize| {
+        let piece = |number| Shard::new(&[2]).with_piece(&[rank], Array::from(vec![number])).into();
+        by_keys([[1, 2], [2, 1]][rank], &piece)
+    };
+    save(&mut team(folder, 2, "a", 60.0), 1, part).into_iter().for_each(Result::unwrap);
+    assert_eq!(latest(folder).unwrap(), by_keys([1, 2], &|number| Array::from(vec![number; 2]).into()));
+}
+
+fn no_rank_waits_for_a_step_that_was_removed_at_once(folder: &Path) {
+    let mut team = team(folder, 2, "a", 10.0);
+    save_well(&mut team, 1);
+    team[1].save(2, &own_part(2, 1, 2)).unwrap();
+    // The longer a rank has waited, the less often it looks.
+    std::thread::sleep(Duration::from_millis(500));
+    team[0].save(2, &own_part(2, 0, 2)).unwrap();
+    team.iter_mut().for_each(|manager| manager.remove(2).and_then(|()| manager.wait()).unwrap());
+    assert_eq!(numbers(folder), [1]);
+    save_well(&mut team, 2);
+}
+
+#[test]
+fn only_rank_0_needs_the_metrics() {
+    let (folder, options) =
+        (tempfile::tempdir().unwrap(), CheckpointOptions::new().keep_best(1, Best::lowest("a")));
+    let mut team = [0, 1].map(|rank| options.clone().rank(Rank::new(rank, 2, "a")).manager(&folder).unwrap());
+    team[0].save_with_metrics(1, &0, [("a", 1.0)]).and_then(|()| team[1].save(1, &0)).unwrap();
+    assert!(team.iter_mut().all(|manager| manager.wait().is_ok()));
+}
+
+#[test]
+fn a_manager_with_no_rank_refuses_a_shard() {
+    for saves_in_flight in [0, 1] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut alone = [CheckpointOptions::new().saves_in_flight(saves_in_flight).manager(&folder).unwrap()];
+        assert_fails(save(&mut alone, 1, |_| own_part(1, 0, 2)).remove(0), Invalid, "/weights: ");
+        assert!(numbers(folder.path()).is_empty());
+    }
 }
 
 #[test]

@@ -82,6 +82,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_byte_in_any_place_is_judged_as_by_the_scalar_engine() {
+        let bytes: Vec<u8> = (0..400).map(|n: usize| (n * 89 + 251) as u8).collect();
+        let (symbols, mut out) = (STANDARD_NO_PAD.encode(&bytes).into_bytes(), vec![0; bytes.len()]);
+        for (at, byte) in (0..symbols.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut edited = symbols.clone();
+            edited[at] = byte;
+            assert_eq!(
+                decode(&edited, &mut out).then_some(&out),
+                STANDARD_NO_PAD.decode(&edited).as_ref().ok()
+            );
+        }
+    }
+
+    #[test]
     fn every_range_matches_the_scalar_engine() {
         for len in (0..8).chain(200..203) {
             let bytes: Vec<u8> = (0..len).map(|n: usize| (n * 89 + 251) as u8).collect();

@@ -83,7 +83,8 @@ impl Source for Viewed {
     }
 
     fn in_memory(&self) -> Option<&[u8]> {
-        // SAFETY: the buffer is alive, and the package's docs forbid changing an array while it is saved.
+        // SAFETY: the buffer is alive, and its bytes are only copied, never used as a length or an index. So
+        // another Python thread's write can only mix the values, as it would in NumPy's own copy.
         Some(unsafe { std::slice::from_raw_parts(self.0.start(), self.len()) })
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use treepack::Value;
 use treepack::checkpoint::{
@@ -116,14 +117,19 @@ impl Manager {
         Ok(Self { manager, saves_in_flight })
     }
 
-    fn save(&self, step: u64, tree: &Bound<'_, PyAny>, metrics: Metrics) -> PyResult<()> {
-        let (py, value) = (tree.py(), to_value(tree)?);
+    /// `encode` gives the tree and the metrics. It is called here, so that its failure counts as a try too.
+    fn save(&self, step: u64, encode: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = encode.py();
+        let prepare = || {
+            let (tree, metrics): (Bound<'_, PyAny>, Metrics) = encode.call0()?.extract()?;
+            let value = to_value(&tree)?;
+            self.saves_in_flight.checked_sub(1).map_or(Ok(()), |others| self.settle(py, others))?;
+            Ok((value, metrics))
+        };
+        let (value, metrics) = prepare().inspect_err(|cause| self.withdraw(py, step, cause))?;
         let save = || self.manager.with(|manager| manager.save_with_metrics(step, &value, metrics));
-        match self.saves_in_flight.checked_sub(1) {
-            // No signal handler runs during the snapshot, so one that saves finds the manager free.
-            Some(others) => self.settle(py, others).and_then(|()| py.detach(save).or_raise(py)),
-            None => released(py, save),
-        }
+        // No signal handler runs during the snapshot, so one that saves finds the manager free.
+        if self.saves_in_flight > 0 { py.detach(save).or_raise(py) } else { released(py, save) }
     }
 
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
@@ -161,6 +167,16 @@ impl Manager {
 }
 
 impl Manager {
+    /// After Ctrl-C it does not wait to tell the other ranks.
+    fn withdraw(&self, py: Python<'_>, step: u64, cause: &PyErr) {
+        let error = cause.is_instance_of::<PyException>(py).then(|| treepack::Error::invalid(cause));
+        let withdraw = |manager: &mut CheckpointManager| {
+            manager.withdraw(step, error.as_ref());
+            Ok(())
+        };
+        let _ = released(py, || self.manager.with(withdraw));
+    }
+
     /// Waits until at most `most` saves are in flight. Signal handlers run meanwhile, and may use the manager.
     fn settle(&self, py: Python<'_>, most: usize) -> PyResult<()> {
         let collect = |slot: &mut Option<CheckpointManager>| {

@@ -4,9 +4,10 @@
 //! reordered if the view needs it, which holds only them.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use super::transposed::reordered;
-use super::{Array, ShapeText, Source, byte_len, joined};
+use super::{Array, ReadPlan, ShapeText, Source, byte_len, joined};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 
@@ -105,6 +106,18 @@ struct Runs {
     block_len: usize,
 }
 
+impl Runs {
+    /// Where the byte at `offset` is stored, and how many of `wanted` bytes its run has from there.
+    #[inline]
+    fn locate(&self, offset: usize, wanted: usize) -> (usize, usize) {
+        let (mut index, mut from) = (offset / self.run, self.start + offset % self.run);
+        for (len, stride) in self.axes.iter().rev() {
+            (index, from) = (index / len, from + index % len * stride);
+        }
+        (from, wanted.min(self.run - offset % self.run))
+    }
+}
+
 impl Source for Runs {
     fn len(&self) -> usize {
         self.axes.iter().map(|(len, _)| len).product::<usize>() * self.run
@@ -114,11 +127,7 @@ impl Source for Runs {
         let source = self.storage.source();
         let (mut block, mut block_start) = (Vec::new(), 0);
         while !out.is_empty() {
-            let (mut index, mut from) = (offset / self.run, self.start + offset % self.run);
-            for (len, stride) in self.axes.iter().rev() {
-                (index, from) = (index / len, from + index % len * stride);
-            }
-            let len = out.len().min(self.run - offset % self.run);
+            let (from, len) = self.locate(offset, out.len());
             let part = out.split_off_mut(..len).unwrap_or_default();
             offset += len;
             if self.block_len <= self.run || source.range_in_memory(from..from + len).is_some() {
@@ -133,6 +142,15 @@ impl Source for Runs {
             part.copy_from_slice(&block[from - block_start..][..len]);
         }
         Ok(())
+    }
+
+    /// Runs that are near each other are read in blocks from front to back, which needs no plan.
+    fn plan(&self, mut range: Range<usize>, plan: &mut ReadPlan) {
+        while self.block_len <= self.run && !range.is_empty() {
+            let (from, len) = self.locate(range.start, range.len());
+            self.storage.source().plan(from..from + len, plan);
+            range.start += len;
+        }
     }
 
     fn sequential_step(&self) -> Option<usize> {

@@ -12,7 +12,7 @@ use super::collect::Collector;
 use crate::array::{Array, Data, Source, with_bytes};
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
-use crate::value::Value;
+use crate::value::{SHARD_CLASS, Value};
 use crate::write::WriteSettings;
 
 /// The first pass copies arrays up to this size, so that a small state needs no second pass.
@@ -65,6 +65,10 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
     settings: &WriteSettings,
     mut write: impl FnMut(&Value, SecondPass<'_>) -> Result<R>,
 ) -> Result<R> {
+    let mut write = |tree: &Value, second_pass: SecondPass<'_>| {
+        settings.refuses_shards.then(|| check_no_shard(tree)).transpose()?;
+        write(tree, second_pass)
+    };
     let (mut pass, mut root_result) = (Pass::default(), None);
     let mut take = |array: &BorrowedArray<'_>| pass.take(array);
     // A `Value` is its own outline, and need not be cloned.
@@ -80,6 +84,15 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
     let tree = tree?;
     let again = |lend: Lend<'_>| second_pass(value, settings, &tree, &pass.lens, lend);
     write(&tree, SecondPass(if pass.lens.is_empty() { None } else { Some(&again) }))
+}
+
+fn check_no_shard(node: &Value) -> Result<()> {
+    if matches!(node, Value::Record(record) if record.class() == SHARD_CLASS) {
+        return Err(Error::invalid(
+            "a shard is only a part of its array, so the manager needs a `Rank`; in Python, pass `distributed=`",
+        ));
+    }
+    node.children().try_for_each(|(step, child)| check_no_shard(child).map_err(|error| error.within(step)))
 }
 
 fn second_pass<T: Serialize + ?Sized>(

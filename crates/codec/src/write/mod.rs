@@ -50,6 +50,8 @@ pub struct WriteSettings {
     pub limits: Limits,
     pub progress: Option<ProgressFn>,
     pub registry: Registry,
+    /// For a save that would pass for a whole step.
+    pub refuses_shards: bool,
 }
 
 /// The sizes of a finished document.

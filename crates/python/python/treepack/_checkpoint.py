@@ -131,7 +131,13 @@ class CheckpointManager(CheckpointReader):
         if not rank_timeout > 0:
             raise ValueError("rank_timeout must be above 0")
         rank = rank_of(distributed)
-        rules = {**counts, "keep_best": best, "lock": lock, "rank": rank, "rank_timeout": rank_timeout}
+        rules = {
+            **counts,
+            "keep_best": best,
+            "lock": lock,
+            "rank": rank and dataclasses.astuple(rank),
+            "rank_timeout": rank_timeout,
+        }
         self._format, self._allows_pickle, self._is_sharded = format, allow_pickle, rank is not None
         self._manager = self._opener = _engine.Manager(self._folder, _engine.Saver(format=format), rules)
         weakref.finalize(self, self._manager.close).atexit = False
@@ -144,15 +150,19 @@ class CheckpointManager(CheckpointReader):
 
         The step must be higher than every good one. An error may be that of an earlier save, which it names.
         """
-        numbers = {name: float(value) for name, value in (metrics or {}).items()}
-        with profiled("save"):
+
+        def encode() -> tuple[object, dict[str, float]]:
+            numbers = {name: float(value) for name, value in (metrics or {}).items()}
             encoder = Encoder(
                 allow_pickle=self._allows_pickle,
                 dialect="native",
                 format=self._format,
                 is_sharded=self._is_sharded,
             )
-            self._manager.save(_step_number(step), encoder.tree(tree, self._folder), numbers)
+            return encoder.tree(tree, self._folder), numbers
+
+        with profiled("save"):
+            self._manager.save(_step_number(step), encode)
         if _EXITING.is_set():
             self.wait()
 

@@ -1,24 +1,26 @@
 """Finding this process's place among those that save together."""
 
+import dataclasses
 import secrets
 import sys
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 
-class Rank(NamedTuple):
-    """The process `number`, from 0, of `total`.
+@dataclasses.dataclass(frozen=True)
+class Rank:
+    """The process `index`, from 0, of `count`.
 
     `attempt` must be the same in all of them, and new each time that the job starts.
     """
 
-    number: int
-    total: int
+    __module__ = "treepack"
+
+    index: int
+    count: int
     attempt: str
 
-
-Rank.__module__ = "treepack"
 
 Distributed = Literal["auto", "jax", "torch"] | Rank | None
 

@@ -76,7 +76,7 @@ class _Matcher:
             return self._misfit(path, _describe_like(like), "nothing")
         if type(saved) is Array and saved.hint == "pickle":
             return self._as_saved(saved)
-        if type(like) is Shard and type(saved) is Array:
+        if type(like) is Shard and saved is not _ABSENT:
             return self._shard(like, saved, path)
         try:
             template = _template(like)
@@ -123,9 +123,9 @@ class _Matcher:
         self.templates[saved] = template
         return self._as_saved(saved)
 
-    def _shard(self, like: Shard, saved: Array, path: str) -> Maker:
-        if tuple(like.shape) != saved.shape:
-            return self._misfit(path, f"the shape {list(like.shape)}", describe(saved))
+    def _shard(self, like: Shard, saved: Any, path: str) -> Maker:
+        if type(saved) is not Array or tuple(like.shape) != saved.shape:
+            return self._misfit(path, f"the shape {list(like.shape)} of a whole array", describe(saved))
         pieces = []
         for offset, piece in zip(like.offsets, like.pieces, strict=True):
             template = _template(piece)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow
 import ray.data
 from pyarrow.fs import LocalFileSystem
 from ray.data.block import BlockAccessor
@@ -78,7 +79,7 @@ class NumpyDatasource(FileBasedDatasource):  # type: ignore[misc]
     """The source behind `read_numpy`. It takes the arguments of Ray's `FileBasedDatasource`."""
 
     def _read_stream(self, f: Any, path: str) -> Iterator[Any]:
-        options: LoadOptions = {"flat": True, "device": "numpy"}
+        options: LoadOptions = {"device": "numpy"}
         if (
             _is_local(self._filesystem)
             and self.resolve_compression(path, self._open_stream_args or {}) is None
@@ -109,7 +110,14 @@ class NumpyDatasink(BlockBasedFileDatasink):  # type: ignore[misc]
         return contextlib.nullcontext(path) if is_plain else super().open_output_stream(path)
 
     def write_block_to_file(self, block: Any, file: Any) -> None:
-        save(file, block.to_numpy(self._column), format=self._format)
+        columns = block.to_numpy(None if self._column is None else [self._column])
+        table = block.to_block()
+        for name, array in columns.items():
+            if isinstance(table, pyarrow.Table) and table[name].null_count and array.dtype.kind == "f":
+                raise Error(
+                    f"the column {name!r} has nulls, which would become NaN; fill them", kind="invalid"
+                )
+        save(file, columns if self._column is None else columns[self._column], format=self._format)
 
 
 def _is_local(filesystem: Any) -> bool:

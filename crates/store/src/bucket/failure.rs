@@ -67,6 +67,13 @@ impl From<Failure> for io::Error {
 
 /// A response's body may echo the signed request, so only its code is kept. URLs keep only their hosts.
 fn scrubbed(text: &str, settings: &BTreeMap<String, String>) -> String {
+    // A service account's variable should name its file, but is often given the key's JSON instead.
+    let is_secret = |(name, value): &(&String, &String)| {
+        let is_named_so = ["KEY", "SECRET", "TOKEN", "SAS", "HEADER"].iter().any(|word| name.contains(word));
+        value.len() > 3 && (is_named_so || value.contains("private_key") || value.contains('{'))
+    };
+    let hide = |text: String, (_, secret): (_, &String)| text.replace(secret, "[hidden]");
+    let text = settings.iter().filter(is_secret).fold(text.to_owned(), hide);
     let body_start = ["status code: ", "error response"].iter().find_map(|mark| {
         let after = text.find(mark)? + mark.len();
         Some(after + text[after..].find(':')?)
@@ -86,15 +93,22 @@ fn scrubbed(text: &str, settings: &BTreeMap<String, String>) -> String {
         code.filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()))
             .map(|code| format!(" ({code})")),
     );
-    let is_secret =
-        |name: &str| ["KEY", "SECRET", "TOKEN", "SAS", "HEADER"].iter().any(|word| name.contains(word));
-    let secrets = settings.iter().filter(|(name, value)| is_secret(name) && value.len() > 3);
-    secrets.fold(message, |message, (_, secret)| message.replace(secret, "[hidden]"))
+    message
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_in_place_of_its_file_is_hidden() {
+        let key = "{\n  \"private_key\": \"a b\"\n}";
+        let settings = BTreeMap::from([("GOOGLE_SERVICE_ACCOUNT".into(), key.into())]);
+        assert_eq!(
+            scrubbed(&format!("Unable to open {key}: no file"), &settings),
+            "Unable to open [hidden]: no file"
+        );
+    }
 
     #[test]
     fn a_message_keeps_its_cause_and_no_credential() {

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
+use tokio::sync::Mutex;
 use treepack_codec::internal::Sink;
 use treepack_codec::{Error, Result};
 
@@ -118,20 +120,18 @@ impl Upload {
         if !self.may_replace && run(async move { Ok(store.head(&key).await.is_ok()) })? {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        let Some(mut multipart) = self.multipart.take() else { return Ok(()) };
-        run(async move {
-            let completed = multipart.complete().await;
-            if completed.is_err() {
-                abort(multipart).await;
-            }
-            completed.map(drop)
-        })
+        let Some(multipart) = self.multipart.take() else { return Ok(()) };
+        // Shared, since an interrupt ends the request and drops what it holds.
+        let multipart = Arc::new(Mutex::new(multipart));
+        let shared = multipart.clone();
+        run(async move { shared.lock().await.complete().await.map(drop) }).inspect_err(|_| abort(multipart))
     }
 }
 
 /// Its own failure is not the one to report. The parts then wait for the bucket's lifecycle rule.
-async fn abort(mut multipart: Box<dyn MultipartUpload>) {
-    let _ = tokio::time::timeout(ABORT_PATIENCE, multipart.abort()).await;
+fn abort(multipart: Arc<Mutex<Box<dyn MultipartUpload>>>) {
+    let aborted = async move { multipart.lock().await.abort().await };
+    let _ = run(async move { tokio::time::timeout(ABORT_PATIENCE, aborted).await.unwrap_or(Ok(())) });
 }
 
 impl Sink for Upload {
@@ -167,10 +167,7 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.in_flight.clear();
         if let Some(multipart) = self.multipart.take() {
-            let _ = run(async move {
-                abort(multipart).await;
-                Ok(())
-            });
+            abort(Arc::new(Mutex::new(multipart)));
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Making written files a step, in the order that keeps it whole or absent through a kill or a power cut.
 
-use std::io::ErrorKind::{AlreadyExists, DirectoryNotEmpty};
+use std::collections::HashSet;
+use std::io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotFound};
 use std::path::{Path, PathBuf};
 
 use super::folder::{Folder, cannot};
 use super::manifest::Manifest;
 use super::names::{MANIFEST, REMOVED_MANIFEST};
-use crate::Result;
+use crate::{Error, Result};
 
 impl Folder {
     /// Where a step's files are written: in a folder with this hidden name, or in a bucket where they stay.
@@ -18,7 +19,7 @@ impl Folder {
     pub fn commit(&self, staging: &Path, manifest: &Manifest) -> Result<()> {
         self.write_file(&staging.join(MANIFEST), &manifest.to_bytes()?)?;
         if !self.storage.has_renames() {
-            return Ok(());
+            return self.confirm(staging, manifest);
         }
         let destination = self.step_path(manifest.step);
         self.sync(staging)?;
@@ -29,6 +30,15 @@ impl Folder {
             renamed => renamed.map_err(cannot("give the step its name", &destination)),
         }?;
         self.sync(&self.path)
+    }
+
+    /// In a bucket, another writer may have taken the files for leftovers while they had no manifest.
+    fn confirm(&self, step: &Path, manifest: &Manifest) -> Result<()> {
+        let names: HashSet<_> = self.list(step)?.into_iter().map(|entry| entry.name).collect();
+        let Some(gone) = manifest.files().find(|file| !names.contains(&file.name)) else { return Ok(()) };
+        self.remove_file(&step.join(MANIFEST))?;
+        Err(Error::io("another writer has removed the file", NotFound.into())
+            .in_file(Some(&step.join(&gone.name))))
     }
 
     /// For a step's folder that has someone else's files already. Until the last rename, it is a step that

@@ -68,12 +68,13 @@ impl CheckpointManager {
         let is_owner = team.as_ref().is_none_or(Team::is_leader);
         let _lock = (options.locks && is_owner).then(|| folder.take_lock()).transpose()?;
         is_owner.then(|| folder.clear_rounds().and_then(|()| folder.tidy())).transpose()?;
-        let writer = Writer {
+        let mut writer = Writer {
             folder,
             options: options.save.clone(),
             retention: options.retention.clone(),
             last_durable: Arc::default(),
         };
+        writer.options.settings.refuses_shards = team.is_none();
         let highest = reader.numbers()?.pop();
         let background = Background::start()?;
         Ok(Self {
@@ -117,6 +118,17 @@ impl CheckpointManager {
         }
         let ((tree, memory), writer) = (self.snapshot(step, state)?, self.writer.clone());
         self.run(step, Box::new(move || writer.save(step, &tree, metrics)), memory)
+    }
+
+    /// Stands for a `save` whose tree could not be made, so that the ranks go on counting their tries alike.
+    ///
+    /// With an error the others are told, which may wait for rank 0.
+    #[doc(hidden)]
+    pub fn withdraw(&mut self, step: u64, error: Option<&Error>) {
+        if let Some((round, error)) = self.team.as_mut().map(|team| team.next_round(step)).zip(error) {
+            self.collect(0);
+            round.withdraw(error);
+        }
     }
 
     /// Waits for every save so far. Each of them is then durable, or has an error.
@@ -171,6 +183,7 @@ impl CheckpointManager {
         }
         for other in self.reader.numbers()?.into_iter().rev().filter(|&other| other != step) {
             if self.is_good(other)? == Some(true) {
+                self.team.iter().try_for_each(|team| team.last_round(step).announce_removal())?;
                 return self.writer.folder.remove(step);
             }
         }
@@ -178,6 +191,9 @@ impl CheckpointManager {
     }
 
     fn prepare(&mut self, step: u64, metrics: &Metrics) -> Result<()> {
+        if !self.is_owner() {
+            return Ok(());
+        }
         self.check_metrics(metrics)
             .and_then(|()| self.make_way_for(step))
             .map_err(|error| self.in_folder(error))
@@ -259,7 +275,7 @@ impl CheckpointManager {
 
     /// A later step would be resumed from instead of this one, so there must be none, or only damaged ones.
     fn make_way_for(&mut self, step: u64) -> Result<()> {
-        if self.highest < Some(step) || !self.is_owner() {
+        if self.highest < Some(step) {
             return Ok(());
         }
         self.collect(0);

@@ -18,6 +18,20 @@ impl Folder {
     ///
     /// A link to a step is someone else's step, and is not among them.
     pub fn tidy(&self) -> Result<Vec<Step>> {
+        self.survey().map(|(steps, _)| steps)
+    }
+
+    /// Like `tidy`, and in a bucket it also removes what failed saves have left before the newest step.
+    pub fn tidy_and_sweep(&self) -> Result<Vec<Step>> {
+        let (steps, absent) = self.survey()?;
+        // With no lock, a later one may be another process's, and about to be committed.
+        let is_passed = |number: &u64| steps.last().is_some_and(|newest| *number < newest.number());
+        absent.into_iter().filter(is_passed).try_for_each(|number| self.sweep(number, |_| false))?;
+        Ok(steps)
+    }
+
+    /// The steps, and the numbers of a bucket's folders that have no manifest.
+    fn survey(&self) -> Result<(Vec<Step>, Vec<u64>)> {
         let (mut numbers, mut steps, mut absent) = (Vec::new(), Vec::new(), Vec::new());
         for entry in self.entries()?.iter().filter(|entry| entry.is_folder) {
             numbers.extend(step_number(&entry.name));
@@ -30,18 +44,11 @@ impl Folder {
             match state {
                 State::Whole(step) => steps.push(step),
                 State::Damaged(_) => {}
+                State::Absent if self.storage.has_renames() => self.finish_removal(number)?,
                 State::Absent => absent.push(number),
             }
         }
-        for number in absent {
-            if self.storage.has_renames() {
-                self.finish_removal(number)?;
-            } else if steps.last().is_some_and(|newest| number < newest.number()) {
-                // With no lock, a later one may be another process's, and about to be committed.
-                self.sweep(number, |_| false)?;
-            }
-        }
-        Ok(steps)
+        Ok((steps, absent))
     }
 
     /// Clears the folders of the sharded saves that have failed. No rank may still be waiting in one.

@@ -38,7 +38,10 @@ impl Writer {
     }
 
     pub fn save_shard(&self, round: &Round, tree: Value, metrics: Metrics) -> Result<()> {
-        self.conclude(round.step, round.save(&self.options, tree, metrics))
+        let saved = round.save(&self.options, tree, metrics);
+        let cleared = if saved.is_ok() { round.clear() } else { Ok(()) };
+        let about = format!("step {} is saved, but removing its messages failed", round.step);
+        self.conclude(round.step, saved).and(cleared.map_err(|error| error.about(about)))
     }
 
     /// Old steps go only once the new one is durable. Only the rank that has committed it has the manifest.
@@ -58,7 +61,7 @@ impl Writer {
         if self.retention.keeps_all() {
             return Ok(());
         }
-        let expired = self.retention.expired(&self.folder.tidy()?);
+        let expired = self.retention.expired(&self.folder.tidy_and_sweep()?);
         // One that cannot go must not keep the others.
         Vec::from_iter(expired.into_iter().map(|number| self.folder.remove(number))).into_iter().collect()
     }

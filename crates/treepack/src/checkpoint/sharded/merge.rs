@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::{SHARD_CLASS, Tiles};
+use treepack_codec::internal::{SHARD_CLASS, Tiles, key_text};
 
 use super::shard::Pieces;
 use crate::{Dict, Error, Record, Result, Value};
@@ -21,7 +21,8 @@ pub(super) fn merge(trees: impl IntoIterator<Item = Result<Value>>) -> Result<Va
                     None => _ = arrays.insert(path.to_owned(), pieces),
                 }
             }
-            Ok(Record::new(SHARD_CLASS, Dict::new()).into())
+            // With its path, so that the comparison pairs no nodes but those whose pieces have been joined.
+            Ok(Record::new(SHARD_CLASS, Dict::from_iter([("path", path)])).into())
         })?;
         match &first {
             Some(first) => check_same(first, &tree, rank)?,
@@ -47,9 +48,14 @@ fn replace_shards(
         return Ok(());
     }
     let len = path.len();
+    // A key such as a tuple is named by its position, which may differ between the ranks.
+    let keys = node.as_dict().into_iter().flat_map(|dict| dict.iter().filter_map(|(name, _)| dict.key(name)));
+    let mut keys = keys.map(|key| key_text(&key)).collect::<Result<Vec<_>>>()?.into_iter();
     node.try_children_mut(|step, child| {
         path.truncate(len);
-        path.push_str(&step.to_string());
+        path.push_str(
+            &keys.next().map_or_else(|| step.to_string(), |key| format!("/{}", key.escape_ascii())),
+        );
         replace_shards(child, path, replace)
     })
 }

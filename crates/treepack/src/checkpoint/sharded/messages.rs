@@ -22,7 +22,7 @@ pub(super) enum Message {
     Start,
     /// From each rank: its shard is written, or cannot be.
     Receipt(usize),
-    /// From rank 0: there will be no commit.
+    /// From rank 0: there will be no commit, or, if it has no error, the step was committed and is being removed.
     Refusal,
 }
 

@@ -13,7 +13,7 @@ use super::messages::{Board, Message, poll, timed_out};
 use super::outline::{Outline, Outlining};
 use super::shard::cut_up;
 use super::team::Rank;
-use crate::checkpoint::folder::{Folder, State};
+use crate::checkpoint::folder::{Folder, State, is_missing};
 use crate::checkpoint::manifest::{FileEntry, Manifest};
 use crate::checkpoint::names::{Token, is_data_file, is_message};
 use crate::checkpoint::writer::Metrics;
@@ -64,25 +64,48 @@ impl Round {
         };
     }
 
+    /// After a commit on a disk, rank 0 removes the messages. In a bucket they go with the other leftovers.
+    pub fn clear(&self) -> Result<()> {
+        let folder = &self.board.folder;
+        if self.rank.index != 0 || !folder.storage.has_renames() {
+            return Ok(());
+        }
+        folder.remove_files(&folder.step_path(self.step), |name| is_message(name) && self.owns(name))?;
+        folder.clear_rounds()
+    }
+
+    /// For rank 0, before it removes the step: a rank that has not seen the commit yet would wait for it.
+    pub fn announce_removal(&self) -> Result<()> {
+        if !self.is_committed()? {
+            return Ok(());
+        }
+        self.board.folder.make(&self.board.path)?;
+        self.board.post(Message::Refusal, [("was_committed", true.into())])
+    }
+
+    fn owns(&self, name: &str) -> bool {
+        name.contains(&self.board.token.to_string())
+    }
+
+    fn is_committed(&self) -> Result<bool> {
+        let state = self.board.folder.state(self.step)?;
+        Ok(matches!(state, State::Whole(step) if self.owns(&step.manifest.main.name)))
+    }
+
     fn lead(&self, options: &SaveOptions, tree: Value, metrics: Metrics) -> Result<Manifest> {
-        let Board { folder, path, token } = &self.board;
+        let Board { folder, path, .. } = &self.board;
         self.start().inspect_err(|error| self.withdraw(error))?;
         let gathered = self.write_shard(options, tree).and_then(|own| self.gather(own));
         let manifest = gathered.and_then(|receipts| self.write_index(receipts, options, metrics));
-        let is_ours = |name: &str| name.contains(&token.to_string());
         let manifest = manifest.inspect_err(|error| {
             self.withdraw(error);
             // The messages stay until the next commit, for any rank that is late.
-            let _ = folder.remove_files(path, |name| is_data_file(name) && is_ours(name));
+            let _ = folder.remove_files(path, |name| is_data_file(name) && self.owns(name));
         })?;
         if let Err(error) = folder.commit(path, &manifest) {
             // In a bucket it may have happened even so, and the others then see that first.
             self.withdraw(&error);
             return Err(error);
-        }
-        if folder.storage.has_renames() {
-            folder.remove_files(&folder.step_path(self.step), |name| is_message(name) && is_ours(name))?;
-            folder.clear_rounds()?;
         }
         Ok(manifest)
     }
@@ -172,15 +195,16 @@ impl Round {
 
     /// Rank 0 may itself end a timeout later than this rank, and then wait as long for another.
     fn await_commit(&self) -> Result<()> {
-        let (Board { folder, token, .. }, patience) = (&self.board, self.timeout.saturating_mul(3));
-        let look = || match folder.state(self.step)? {
-            State::Whole(step) if step.manifest.main.name.contains(&token.to_string()) => Ok(Some(())),
-            _ => self.board.read(Message::Refusal).map(|_| None),
-        };
+        let (folder, patience) = (&self.board.folder, self.timeout.saturating_mul(3));
+        let look =
+            || Ok((self.is_committed()? || self.board.read(Message::Refusal)?.is_some()).then_some(()));
         let late = || timed_out(format!("rank 0 has not committed the step in {patience:?}"));
         poll(patience, look)?.ok_or_else(late)?;
-        // Rank 0 may not have got to this yet.
-        folder.sync(&folder.step_path(self.step)).and_then(|()| folder.sync(&folder.path))
+        // Rank 0 may not have got to this yet, or may have removed the step again.
+        match folder.sync(&folder.step_path(self.step)) {
+            Err(error) if !error.io_error().is_some_and(is_missing) => Err(error),
+            _ => folder.sync(&folder.path),
+        }
     }
 }
 

@@ -55,7 +55,7 @@ impl From<Shard> for Value {
 pub(super) struct Pieces {
     pub shape: Vec<usize>,
     pub tiles: Vec<Tile>,
-    /// For an array that every rank has whole: the checksum of this rank's copy.
+    /// For an array that every rank has whole: the checksum of this rank's data and dtype.
     pub replica_crc: Option<u32>,
 }
 
@@ -103,7 +103,9 @@ pub(super) fn cut_up(node: &mut Value, is_leader: bool) -> Result<()> {
         (None, Some(array)) => {
             let whole =
                 is_leader.then(|| Tile { offset: vec![0; array.shape().len()], array: array.clone() });
-            let replica_crc = Some(crc_of(array.source())?);
+            let mut crc = crc32fast::Hasher::new_with_initial(crc_of(array.source())?);
+            crc.update(array.dtype().to_string().as_bytes());
+            let replica_crc = Some(crc.finalize());
             Pieces { shape: array.shape().to_vec(), tiles: Vec::from_iter(whole), replica_crc }
         }
         (None, None) => return node.try_children_mut(|_, child| cut_up(child, is_leader)),

@@ -57,7 +57,12 @@ impl Team {
     }
 
     pub fn next_round(&mut self, step: u64) -> Round {
-        let tries = self.tries.entry(step).and_modify(|tries| *tries += 1).or_insert(1);
+        *self.tries.entry(step).or_default() += 1;
+        self.last_round(step)
+    }
+
+    pub fn last_round(&self, step: u64) -> Round {
+        let tries = self.tries.get(&step).unwrap_or(&0);
         let token = Token::of(&format!("{step} {tries} {} {}", self.rank.count, self.rank.attempt));
         Round::new(self.folder.clone(), step, token, self.rank.clone(), self.timeout)
     }
