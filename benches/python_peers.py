@@ -1,10 +1,9 @@
-"""Time the Python package beside its peers: python_peers.py FOLDER [GPT2]
+"""Time the Python package beside its peers: python_peers.py FOLDER CHART [GPT2]
 
-Prints Markdown. GPT2 is a safetensors file; without it, random values of a like size stand in.
+Prints Markdown, and draws CHART. GPT2 is a safetensors file; without it, random values of a like size stand in.
 """
 
 import importlib.util
-import json
 import logging
 import os
 import shutil
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import chart
 import flax.serialization
 import jax
 import jaxns_serialiser
@@ -129,7 +129,7 @@ def compare(title: str, tree: Any, peers: list[Contender], folder: Path) -> dict
     return times
 
 
-def main(parent: str, gpt2: str | None = None) -> None:
+def main(parent: str, chart_file: str, gpt2: str | None = None) -> None:
     logging.disable(logging.WARNING)
     random = np.random.default_rng(0)
     if gpt2 is None:
@@ -140,7 +140,12 @@ def main(parent: str, gpt2: str | None = None) -> None:
     with tempfile.TemporaryDirectory(dir=Path(parent).resolve()) as folder:
         times = compare(title, weights, contenders(weights), Path(folder))
         compare("small arrays", small, [with_safetensors(small), ours("NumPy", small)], Path(folder))
-    Path(parent, "python-times.json").write_text(json.dumps(times))
+    gigabytes = sum(array.nbytes for array in weights.values()) / 1e9
+    speeds = {name: [gigabytes / elapsed for elapsed in pair] for name, pair in times.items()}
+    heading = (
+        f"{title} weights ({gigabytes * 1e3:.0f} MB) from Python: {os.cpu_count()} cores, warm page cache"
+    )
+    Path(chart_file).write_text(chart.draw(heading, speeds))
 
 
 if __name__ == "__main__":

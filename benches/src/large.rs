@@ -40,6 +40,7 @@ pub fn run(title: &str, weights: Weights, folder: &Path, python: Option<&Path>) 
         ROUNDS,
         [
             &mut || timed_save(&scratch, bytes, || peers::save_safetensors(&scratch, &weights)),
+            &mut || timed_save(&scratch, bytes, || peers::plain_write(&scratch, &weights)),
             &mut || timed_save(&scratch, bytes, || unsynced.save(&scratch, &tree)),
             &mut || timed_save(&scratch, bytes, || unsynced.save(&scratch, &weights)),
         ],
@@ -59,32 +60,33 @@ pub fn run(title: &str, weights: Weights, folder: &Path, python: Option<&Path>) 
         ROUNDS,
         [
             &mut || timed(bytes, || peers::load_safetensors(&binary)),
+            &mut || timed(bytes, || fs::read(&binary)),
             &mut || timed(bytes, || treepack::load::<Value>(&ours)),
             &mut || timed(bytes, || treepack::load::<Weights>(&ours)),
             &mut || python.map_or(Ok(0.0), |_| timed(bytes, || treepack::load::<Value>(&jaxns))),
         ],
     )?;
 
-    println!("| Work | Time | GB/s | Against safetensors | Against jaxns |\n|---|---|---|---|---|");
-    let row = |work: &str, seconds: f64, binary: f64, jaxns: Option<f64>| {
+    println!("| Work | Time | GB/s | Against safetensors | Against plain | Against jaxns |");
+    println!("|---|---|---|---|---|---|");
+    let row = |work: &str, seconds: f64, peers: &[f64], jaxns: Option<f64>| {
         let against_jaxns = jaxns.map_or("not run".to_owned(), |jaxns| format!("{:.0}x", jaxns / seconds));
-        let speed = bytes as f64 / seconds / 1e9;
+        let [speed, binary, plain] = [bytes as f64 / 1e9, peers[0], peers[1]].map(|base| base / seconds);
         println!(
-            "| {work} | {} | {speed:.2} | {:.2}x | {against_jaxns} |",
-            duration(seconds),
-            binary / seconds
+            "| {work} | {} | {speed:.2} | {binary:.2}x | {plain:.2}x | {against_jaxns} |",
+            duration(seconds)
         );
     };
     for (index, (verb, times)) in [("Save", &saves[..]), ("Load", &loads[..])].into_iter().enumerate() {
         let by_jaxns = jaxns_times.map(|times| times[index]);
-        let ran =
-            ["safetensors", "treepack, `Value`", "treepack, serde"].into_iter().zip(times.iter().copied());
+        let names = ["safetensors", "plain", "treepack, `Value`", "treepack, serde"];
+        let ran = names.into_iter().zip(times.iter().copied());
         for (who, seconds) in by_jaxns.map(|seconds| ("jaxns", seconds)).into_iter().chain(ran) {
-            row(&format!("{verb}: {who}"), seconds, times[0], by_jaxns);
+            row(&format!("{verb}: {who}"), seconds, times, by_jaxns);
         }
     }
     if let Some([_, by_jaxns]) = jaxns_times {
-        row("Load: treepack, jaxns's file", loads[3], loads[0], Some(by_jaxns));
+        row("Load: treepack, jaxns's file", loads[4], &loads, Some(by_jaxns));
         fs::remove_file(&jaxns)?;
     }
 

@@ -1,6 +1,7 @@
 //! treepack beside its peers, in one run. It prints Markdown; docs/performance.md has the method.
 
 mod bucket;
+mod causes;
 mod checkpoint;
 mod convert;
 mod gpu;
@@ -10,6 +11,7 @@ mod numpy;
 mod peers;
 mod sharded;
 mod small;
+mod ten_times;
 mod workloads;
 
 use std::path::PathBuf;
@@ -24,6 +26,10 @@ enum Workload {
     Gpt2,
     /// One array of 1 GiB, on disk
     OneArray,
+    /// GPT-2's weights with a sync, on one thread, and with no huge pages
+    Causes,
+    /// 5.5 GB, and 500,000 arrays, on disk; it needs 20 GB of memory
+    TenTimes,
     /// 50,000 small arrays, in memory
     ManyArrays,
     /// A document of 1 KB, in memory
@@ -63,7 +69,7 @@ struct Args {
     #[arg(long)]
     python: Option<PathBuf>,
 
-    /// A folder on the disk to measure, with 8 GB free
+    /// A folder on the disk to measure, with 16 GB free
     #[arg(long, default_value = "target")]
     folder: PathBuf,
 
@@ -89,6 +95,8 @@ fn main() -> Result<()> {
         match workload {
             Workload::Gpt2 => on_disk(gpt2_title, gpt2()?),
             Workload::OneArray => on_disk("One array", workloads::one_array()),
+            Workload::Causes => causes::run(gpt2_title, &gpt2()?, folder.path()),
+            Workload::TenTimes => ten_times::run(folder.path()),
             Workload::ManyArrays => small::many_arrays(),
             Workload::SmallDocument => small::small_document(),
             Workload::Scaling => small::scaling(),

@@ -48,6 +48,16 @@ pub fn wake_free_memory(bytes: u64) -> Result<()> {
     Ok(())
 }
 
+/// Runs `work` with the kernel giving this process no huge pages.
+pub fn without_huge_pages<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(true)?;
+    let result = work();
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(false)?;
+    result
+}
+
 pub fn duration(seconds: f64) -> String {
     match seconds {
         ..1e-3 => format!("{:.2} µs", seconds * 1e6),

@@ -37,6 +37,23 @@ pub fn load_safetensors(file: &Path) -> Result<Weights> {
     SafeTensors::deserialize(&map)?.tensors().into_iter().map(own).collect::<Result<_>>().map(Weights)
 }
 
+/// Only maps the file and reads its header, as a program does that can use the views.
+#[allow(unsafe_code)]
+pub fn view_safetensors(file: &Path) -> Result<usize> {
+    // SAFETY: as above.
+    let map = unsafe { memmap2::Mmap::map(&File::open(file)?) }?;
+    Ok(SafeTensors::deserialize(&map)?.tensors().len())
+}
+
+/// The arrays' bytes and nothing else, with one `write` for each.
+pub fn plain_write(file: &Path, weights: &Weights) -> Result<File> {
+    let mut file = File::create(file)?;
+    for array in weights.0.values() {
+        file.write_all(bytemuck::cast_slice(array.as_slice().ok_or("the array is not in C order")?))?;
+    }
+    Ok(file)
+}
+
 /// Has jaxns save the arrays of `weights` to `output` and load them. Returns the seconds for each.
 pub fn time_jaxns(python: &Path, weights: &Path, output: &Path) -> Result<[f64; 2]> {
     let benches = Path::new(env!("CARGO_MANIFEST_DIR"));

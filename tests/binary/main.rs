@@ -6,6 +6,7 @@ mod containers;
 mod dataset;
 mod dataset_files;
 mod dataset_writer;
+mod frozen;
 mod npy;
 mod npy_refused;
 mod npz;

@@ -6,6 +6,7 @@ use treepack::ErrorKind::{Checksum, Invalid, Mismatch, Unsupported};
 use treepack::pickle::{dumps, loads};
 use treepack::{Array, Callable, Dict, Format, LoadOptions, Objects, Record, Tuple, Value, npy};
 use treepack_tests::files::{replaced, zip_file};
+use treepack_tests::frozen::most_nodes;
 use treepack_tests::{array_of, assert_fails, every_node, native};
 
 use crate::{Folder, fixture, rows, unsynced};
@@ -46,14 +47,6 @@ fn python_2_is_read_in_each_of_its_protocols() {
         let bytes = std::fs::read(fixture(&format!("python2_{protocol}.pkl"))).unwrap();
         assert_eq!(native(&treepack::from_slice(&bytes).unwrap()), expected, "protocol {protocol}");
     }
-}
-
-/// Without the nodes that a pickle has no place for.
-pub fn most_nodes() -> Value {
-    let mut tree = every_node();
-    tree.as_dict_mut().unwrap().remove("unknown");
-    tree["callable"] = Callable::new("pkg.Outer.function", Value::Null).into();
-    tree
 }
 
 #[test]

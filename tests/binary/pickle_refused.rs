@@ -2,9 +2,9 @@ use treepack::ErrorKind::{Limit, Malformed, Truncated, Unsupported};
 use treepack::pickle::{dumps, loads};
 use treepack::{Array, Limits, LoadOptions, Value};
 use treepack_tests::files::{npy_of, replaced, zip_file};
+use treepack_tests::frozen::most_nodes;
 use treepack_tests::{assert_fails, refusal};
 
-use crate::pickle::most_nodes;
 use crate::{Folder, fixture};
 
 #[test]

@@ -6,8 +6,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def examples(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+def examples(page, language="python"):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scale.md"])

@@ -49,6 +49,18 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
+def test_a_new_crate_with_a_git_dependency_runs_the_readme(tmp_path):
+    url = git_url(tmp_path).removeprefix("git+")
+    run("cargo", "new", "--vcs", "none", "newcomer", cwd=tmp_path)
+    crate = tmp_path / "newcomer"
+    shutil.copy(ROOT / "Cargo.lock", crate)
+    with (crate / "Cargo.toml").open("a") as manifest:
+        manifest.write(examples("README.md", "toml").replace("URL", url).removeprefix("[dependencies]"))
+        manifest.write("[profile.dev]\ndebug = false\n")
+    (crate / "src/main.rs").write_text(examples("README.md", "rust,no_run"))
+    assert run("cargo", "run", cwd=crate) == "step 1: float32[2, 2]\n"
+
+
 @pytest.mark.parametrize("source", [wheel, source_distribution, git_url])
 def test_it_runs_the_readme_and_the_command(source, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)

@@ -2,6 +2,8 @@
 
 pub mod counting;
 pub mod files;
+pub mod frozen;
+pub mod json;
 
 use treepack::{Array, Callable, Complex, Dict, Error, ErrorKind, Objects, Placement, Record, Tuple, Value};
 
@@ -54,7 +56,7 @@ pub fn state_at(step: u64, len: usize) -> Value {
     Value::dict([("step", Value::from(step)), ("weights", Array::from(noise(len, step)).into())])
 }
 
-/// One of each node that the format has.
+/// One of each node that version 1 of the format has. The frozen files hold it, so it must not change.
 pub fn every_node() -> Value {
     let keys =
         [Value::from(1), "1".into(), Value::Null, 1.5.into(), Tuple::new([1, 2]).into(), Value::bytes(*b"k")];

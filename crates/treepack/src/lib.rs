@@ -44,5 +44,5 @@ pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_
 pub use crate::save::{SaveOptions, save, to_vec, to_writer};
 
 #[cfg(all(doctest, feature = "ndarray"))]
-#[doc = include_str!("../../../README.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Readme;

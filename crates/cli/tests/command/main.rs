@@ -2,6 +2,7 @@
 
 mod convert;
 mod diff;
+mod docs;
 mod formats;
 mod inspect;
 #[cfg(target_os = "linux")]
