@@ -24,6 +24,11 @@ fn a_bad_file_is_named_with_its_cause_by_every_reader() {
         (npy_file("{'descr': 'u1', 'shape': ()}", &[0]), Malformed, "just the keys"),
         (npy_file("{'descr': 'u1', 'shape': (), 'fortran_order': 1}", &[0]), Malformed, "True or False"),
         (npy_file("__import__('os').system('true')", &[]), Malformed, "header"),
+        (
+            npy_file("{'descr': 'u1', 'shape': (), 'fortran_order': True}\r", b"\n7"),
+            Malformed,
+            "copied as text",
+        ),
         (npy_file(&deep, &[0]), Limit, "nested"),
         (b"\x93NUMPY\x04\0\0\0\0\0".to_vec(), Unsupported, "version 4.0"),
         (b"\x93NUMPY\x02\0\x01\0\x10\0{".to_vec(), Limit, "1 MiB"),

@@ -86,6 +86,12 @@ fn what_python_could_not_load_or_would_change_is_not_written() {
         (every_node(), Unsupported, "at /unknown: "),
         (Record::new("NoModule", Dict::new()).into(), Invalid, "could not import"),
         (Callable::new("pkg.f.<locals>.g", Value::Null).into(), Invalid, "could not import"),
+        (Callable::new(&format!("pkg.{}", "f".repeat(600)), Value::Null).into(), Invalid, "could not import"),
+        (
+            array_of(&format!("[('{}', 'u1')]", "n".repeat(600)), &[0], vec![]).into(),
+            Unsupported,
+            "field's name",
+        ),
         (keyed([1.into(), 1.0.into()]), Invalid, "would drop one"),
         (keyed([0.into(), (-0.0).into()]), Invalid, "would drop one"),
         (keyed([Tuple::new([0]).into(), Tuple::new([false]).into()]), Invalid, "would drop one"),

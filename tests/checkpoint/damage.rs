@@ -164,3 +164,12 @@ fn a_step_that_has_lost_every_file_is_still_a_damaged_step() {
         "no good step is left",
     );
 }
+
+#[test]
+fn a_step_that_was_copied_as_text_says_so() {
+    let folder = tempfile::tempdir().unwrap();
+    save_all(&mut CheckpointManager::new(&folder).unwrap(), [1]);
+    let manifest = folder.path().join("step-00000001/manifest.json");
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace('\n', "\r\n")).unwrap();
+    assert_fails(CheckpointReader::new(&folder).verify(1), Malformed, "CRLF");
+}

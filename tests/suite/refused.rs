@@ -200,3 +200,24 @@ fn an_unknown_need_is_named_even_if_what_follows_looks_broken() {
     let error = refusal(r#"{"type": "__later__", "__needs__": ["shards"], "part": {"type": "__ndarray__"}}"#);
     assert_mentions(&error, "shards");
 }
+
+#[test]
+fn what_an_edit_by_hand_leaves_is_named() {
+    let cases = [
+        ("// note\n{}", "a comment"),
+        ("```json\n{}", "Markdown"),
+        ("[1,]", "comma"),
+        (r#"{"a": 1,}"#, "comma"),
+    ];
+    for (text, words) in cases {
+        assert_mentions(&refusal(text), words);
+    }
+}
+
+#[test]
+fn a_member_that_is_skipped_must_still_be_json() {
+    for (text, words) in [(&b"\xff"[..], "not UTF-8"), (b"\t", "the byte 0x09")] {
+        let node = [br#"{"type": "__tuple__", "__data__": [], "later": [""#, text, br#""]}"#].concat();
+        assert_mentions(&refusal(node), words);
+    }
+}

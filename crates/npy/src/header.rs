@@ -89,6 +89,12 @@ impl Header {
             3 => String::from_utf8(text).map_err(|_| Error::malformed("the header is not UTF-8"))?,
             _ => text[..len].iter().copied().map(char::from).collect(),
         };
+        // The line feed that follows would shift every element by a byte.
+        if text.ends_with('\r') {
+            return Err(Error::malformed(
+                "the header ends in a carriage return, so the file was copied as text, which damaged its data",
+            ));
+        }
         let header = Self::parse(&text, limits).map_err(Error::blame_file)?;
         Ok(Some((header, start.len() - have + len)))
     }

@@ -10,6 +10,9 @@ use treepack_store::Region;
 use crate::expansion::Expansion;
 use crate::span::Span;
 
+/// A longer string may be an array's data, so it stays in the file, and is no name.
+pub(crate) const SHORT_TEXT: usize = 512;
+
 pub(crate) type Id = usize;
 
 pub(crate) enum Node {

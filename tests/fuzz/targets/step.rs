@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|parts: &[u8]| {
     }
 
     let reader = CheckpointOptions::new().load_options(treepack_fuzz::options()).reader(folder.path());
-    reader.steps().unwrap().iter().for_each(|step| _ = (step.bytes(), step.saved_at()));
+    reader.steps().iter().flatten().for_each(|step| _ = (step.bytes(), step.saved_at()));
     if let Ok(restored) = reader.restore::<Value>(Pick::Latest) {
         let tree = restored.expect("a damaged step must not look like a fresh start").tree;
         assert_eq!(treepack_fuzz::options().open(&step).unwrap(), tree);

@@ -170,7 +170,16 @@ impl<'a> Cursor<'a> {
     /// For a byte that is at hand.
     #[cold]
     pub fn unexpected(&self, expected: &str) -> Error {
-        self.malformed(format_args!("expected {expected}, found {}", describe_byte(self.rest()[0])))
+        let found = match self.rest() {
+            [b'/', b'/' | b'*', ..] | [b'#', ..] => "a comment, which JSON cannot have".to_owned(),
+            [b'`', b'`', ..] => "a Markdown fence".to_owned(),
+            [b'n', b'u', b'l', b'l', ..] => "null".to_owned(),
+            [end @ (b'}' | b']'), ..] if matches!(expected, "a value" | "a key in double quotes") => {
+                format!("`{}`; is there a comma too many, or a value missing?", char::from(*end))
+            }
+            rest => describe_byte(rest[0]),
+        };
+        self.malformed(format_args!("expected {expected}, found {found}"))
     }
 }
 

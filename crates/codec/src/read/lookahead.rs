@@ -46,19 +46,29 @@ impl Lookahead {
     fn pass_over(&mut self, cursor: &mut Cursor<'_>, start: u64, limits: &Limits) -> Result<()> {
         let tags = self.tags.insert(HashMap::new());
         cursor.seek(start);
-        skip(cursor, limits, &mut |start, tag| {
+        skip(cursor, limits, skip_string, &mut |start, tag| {
             tags.entry(start).or_insert(tag);
         })
     }
 }
 
-/// Passes one value, checking only its syntax.
+/// Passes one value, checking that it is JSON.
 pub(super) fn skip_value(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
-    skip(cursor, limits, &mut |_, _| ())
+    skip(cursor, limits, |cursor| cursor.string().map(drop), &mut |_, _| ())
+}
+
+/// Passes one value whose strings may be an array's data, and are not looked at.
+pub(super) fn skim_value(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
+    skip(cursor, limits, skip_string, &mut |_, _| ())
 }
 
 /// It does not recurse, since it may start where the tree has used most of the stack.
-fn skip(cursor: &mut Cursor<'_>, limits: &Limits, found: &mut dyn FnMut(u64, Tag)) -> Result<()> {
+fn skip(
+    cursor: &mut Cursor<'_>,
+    limits: &Limits,
+    pass_string: fn(&mut Cursor<'_>) -> Result<()>,
+    found: &mut dyn FnMut(u64, Tag),
+) -> Result<()> {
     // What is passed is not kept, so it costs the load nothing.
     let budget = cursor.budget;
     // The open lists and objects, the latter with their starts.
@@ -71,7 +81,7 @@ fn skip(cursor: &mut Cursor<'_>, limits: &Limits, found: &mut dyn FnMut(u64, Tag
             (b'"', Some(object)) => {
                 Tag::from_name(&cursor.string()?).into_iter().for_each(|tag| found(object, tag))
             }
-            (b'"', None) => skip_string(cursor)?,
+            (b'"', None) => pass_string(cursor)?,
             (b'[' | b'{', _) => open.push((cursor.enter(), Some(start).filter(|_| first == b'{'))),
             _ => drop(cursor.scalar()?),
         }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use compact_str::CompactString;
 
 use super::cursor::Cursor;
-use super::lookahead::skip_value;
+use super::lookahead::{skim_value, skip_value};
 use super::tokens::Position;
 use crate::array::Shape;
 use crate::error::{Error, ErrorKind, Result};
@@ -128,7 +128,7 @@ impl Members {
             let mut members = Self::from_start(self.tag, self.start, cursor)?;
             members.may_be_external = self.may_be_external;
             while members.next(cursor, limits)?.is_some() {
-                skip_value(cursor, limits)?;
+                skim_value(cursor, limits)?;
             }
             Ok::<_, Error>(())
         };

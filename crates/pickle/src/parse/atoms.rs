@@ -8,12 +8,10 @@ use treepack_codec::internal::Excerpt;
 use treepack_codec::{Error, ErrorKind, Int, Result, Value};
 
 use super::cursor::Cursor;
-use crate::graph::Node;
+use crate::graph::{Node, SHORT_TEXT};
 use crate::opcodes::*;
 use crate::span::{Coding, Span};
 
-/// A longer string may be an array's data, so it stays in the file.
-const SHORT_TEXT: usize = 512;
 /// More than the digits, or the bytes, of the largest integer that a tree can hold.
 const LONGEST_WORD: usize = 4400;
 

@@ -3,6 +3,7 @@
 use treepack_codec::{Array, DType, DTypeKind, Field, Objects, Placement, Result};
 
 use super::Pickler;
+use crate::graph::SHORT_TEXT;
 use crate::opcodes::*;
 use crate::unsupported;
 
@@ -119,6 +120,12 @@ impl Pickler {
     }
 
     fn structure(&mut self, fields: &[Field], size: usize) -> Result<()> {
+        let mut names = fields.iter().flat_map(|field| [Some(field.name()), field.title()]).flatten();
+        if names.any(|name| name.len() > SHORT_TEXT) {
+            return Err(unsupported(format_args!(
+                "in a pickle, a field's name may have only {SHORT_TEXT} bytes"
+            )));
+        }
         self.emit(&[EMPTY_DICT, MARK]);
         for column in ["names", "formats", "offsets", "titles"] {
             self.text(column);

@@ -5,6 +5,7 @@ use treepack_codec::internal::Excerpt;
 use treepack_codec::{Array, Error, Int, Result};
 
 use super::Pickler;
+use crate::graph::SHORT_TEXT;
 use crate::opcodes::*;
 
 impl Pickler {
@@ -73,7 +74,8 @@ impl Pickler {
             self.recall(memo);
             return Ok(());
         }
-        let is_importable = !path.contains('<') && !path.split('.').any(str::is_empty);
+        let is_importable =
+            path.len() <= SHORT_TEXT && !path.contains('<') && !path.split('.').any(str::is_empty);
         let split =
             path.strip_prefix("builtins.").map_or(path.rsplit_once('.'), |name| Some(("builtins", name)));
         let Some((module, name)) = split.filter(|_| is_importable) else {

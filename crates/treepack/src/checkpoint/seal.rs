@@ -22,7 +22,12 @@ pub(super) fn unseal(text: &[u8], what: &str) -> Result<Value> {
     let parts = parts.filter(|(covered, _)| covered.ends_with(BEFORE_CRC));
     let parts = parts.and_then(|(covered, crc)| Some((covered, parse_crc(str::from_utf8(crc).ok()?)?)));
     let (covered, crc) = parts.ok_or_else(|| {
-        Error::malformed(format_args!("the {what} is cut off or damaged: it does not end in its checksum"))
+        Error::malformed(match text.ends_with(b"}\r\n") {
+            true => {
+                format!("the {what} has CRLF line ends, so the step was copied as text; change them to LF")
+            }
+            false => format!("the {what} is cut off or damaged: it does not end in its checksum"),
+        })
     })?;
     check_crc(crc32fast::hash(covered), crc)?;
     lease(text, |input| {
