@@ -19,12 +19,13 @@ pub fn time<T, E: Into<Box<dyn std::error::Error>>>(
     result.map(|_| seconds).map_err(Into::into)
 }
 
-/// Each contender's median. They take turns, so that the machine's drift falls on all alike, and the
-/// first round only warms up.
+/// Each contender's median. They take turns, so that the machine's drift falls on all alike, and in both
+/// directions, so that none always meets what the same other left behind. The first round only warms up.
 pub fn medians<const N: usize>(rounds: usize, contenders: [Contender<'_>; N]) -> Result<[f64; N]> {
     let mut samples = [(); N].map(|()| Vec::new());
     for round in 0..=rounds {
-        for turn in (0..N).map(|turn| (turn + round) % N) {
+        let step = if round % 2 == 0 { 1 } else { N - 1 };
+        for turn in (0..N).map(|turn| (round / 2 + turn * step) % N) {
             let seconds = contenders[turn]()?;
             samples[turn].extend((round > 0).then_some(seconds));
         }
