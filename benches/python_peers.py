@@ -3,120 +3,66 @@
 Prints Markdown, and draws CHART. GPT2 is a safetensors file; without it, random values of a like size stand in.
 """
 
+import contextlib
 import importlib.util
-import logging
+import multiprocessing
 import os
-import shutil
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from multiprocessing.managers import BaseManager
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import chart
-import flax.serialization
-import jax
-import jaxns_serialiser
 import numpy as np
-import orbax.checkpoint as orbax
 import safetensors.numpy
-import treepack
-from timing import seconds, wake_free_memory
+from python_contenders import CONTENDERS, Contender, Tree
 
 ROUNDS = 11
+SLOW_ROUNDS = {"jaxns": 3, "Orbax": 3}
 
 
-class Contender(NamedTuple):
-    name: str
-    file: str
-    save: Callable[[Path], object]
-    load: Callable[[Path], Any]
-    rounds: int = ROUNDS
+class Process(BaseManager):
+    contender: Callable[[str, Path, Path], Contender]
 
 
-def ours(name: str, tree: Any) -> Contender:
-    def load(file: Path) -> object:
-        return jax.block_until_ready(treepack.load(file)) if name == "JAX" else treepack.load(file)
-
-    return Contender(
-        f"treepack, {name}", f"{name}.json", lambda file: treepack.save(file, tree, sync=False), load
-    )
+Process.register("contender", Contender)
 
 
-def with_safetensors(tree: Any) -> Contender:
-    return Contender(
-        "safetensors",
-        "a.safetensors",
-        lambda file: safetensors.numpy.save_file(tree, file),
-        safetensors.numpy.load_file,
-    )
-
-
-def contenders(tree: Any) -> list[Contender]:
-    checkpointer = orbax.PyTreeCheckpointer()
-    found = [
-        with_safetensors(tree),
-        Contender(
-            "jaxns", "jaxns.json", lambda file: jaxns_serialiser.save(tree, file), jaxns_serialiser.load, 3
-        ),
-        Contender("Orbax", "orbax", lambda file: checkpointer.save(file, tree), checkpointer.restore, 3),
-        Contender(
-            "`np.savez`", "a.npz", lambda file: np.savez(file, **tree), lambda file: dict(np.load(file))
-        ),
-        Contender(
-            "flax",
-            "a.msgpack",
-            lambda file: file.write_bytes(flax.serialization.msgpack_serialize(tree)),
-            lambda file: flax.serialization.msgpack_restore(file.read_bytes()),
-        ),
-        ours("NumPy", tree),
-        ours("JAX", jax.block_until_ready(jax.device_put(tree))),
-    ]
-    if importlib.util.find_spec("torch") is None:
-        print("SKIPPED: torch, which is not installed.\n")
-        return found
-    import torch
-
-    tensors = {name: torch.from_numpy(array) for name, array in tree.items()}
-    found.insert(5, Contender("`torch.save`", "a.pt", lambda file: torch.save(tensors, file), torch.load))
-    return [*found, ours("torch", tensors)]
-
-
-def remove(file: Path) -> None:
-    if file.is_dir():
-        shutil.rmtree(file)
-    file.unlink(missing_ok=True)
-
-
-def medians(peers: list[Contender], nbytes: int, work: Callable[[Contender], float]) -> list[float]:
-    """They take turns, and the first round only warms up."""
-    samples: list[list[float]] = [[] for _ in peers]
+def medians(work: dict[str, Callable[[], float]]) -> list[float]:
+    """They take turns, in both directions, and the first round only warms up."""
+    samples: dict[str, list[float]] = {name: [] for name in work}
     for round in range(ROUNDS + 1):
-        for turn in np.roll(range(len(peers)), round):
-            if round <= peers[turn].rounds:
-                wake_free_memory(2 * nbytes)
-                samples[turn].append(work(peers[turn]))
-    return [statistics.median(times[1:]) for times in samples]
+        for name in np.roll(list(work), round // 2)[:: -1 if round % 2 else 1]:
+            if round <= SLOW_ROUNDS.get(name, ROUNDS):
+                samples[name].append(work[name]())
+    return [statistics.median(times[1:]) for times in samples.values()]
 
 
-def compare(title: str, tree: Any, peers: list[Contender], folder: Path) -> dict[str, list[float]]:
-    def save(peer: Contender) -> float:
-        elapsed = seconds(lambda: peer.save(folder / peer.file))
-        remove(folder / peer.file)
-        return elapsed
+def measure(tree: Tree, names: list[str], parent: Path) -> dict[str, list[float]]:
+    """Each contender's seconds for a save and for a load."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+        safetensors.numpy.save_file(tree, folder / "weights")
+        os.sync()
+        peers = {}
+        for name in names:
+            process = stack.enter_context(Process(ctx=multiprocessing.get_context("spawn")))
+            peers[name] = process.contender(name, folder / "weights", folder)
+        saves = medians({name: peer.time_save for name, peer in peers.items()})
+        for peer in peers.values():
+            peer.save()
+        os.sync()
+        loads = medians({name: peer.time_load for name, peer in peers.items()})
+        for name, peer in peers.items():
+            if not peer.loads_what_it_saved():
+                sys.exit(f"{name} gave other values than were saved")
+    return {name: [*pair] for name, *pair in zip(names, saves, loads, strict=True)}
 
-    nbytes = sum(array.nbytes for array in tree.values())
-    saves = medians(peers, nbytes, save)
-    for peer in peers:
-        peer.save(folder / peer.file)
-        found = peer.load(folder / peer.file)
-        if not all(np.array_equal(found[name], array) for name, array in tree.items()):
-            sys.exit(f"{peer.name} gave other values than were saved")
-    del found
-    os.sync()
-    loads = medians(peers, nbytes, lambda peer: seconds(lambda: peer.load(folder / peer.file)))
-    times = {peer.name: [*pair] for peer, *pair in zip(peers, saves, loads, strict=True)}
+
+def compare(title: str, tree: Tree, names: list[str], parent: Path) -> dict[str, list[float]]:
+    times, nbytes = measure(tree, names, parent), sum(array.nbytes for array in tree.values())
     bases = [name for name in ("safetensors", "jaxns") if name in times]
     print(f"\n### Python, {title}: {nbytes // 10**6} MB in {len(tree):,} arrays\n")
     print("| | Save | Load |", *(f"Against {name} |" for name in bases))
@@ -124,22 +70,22 @@ def compare(title: str, tree: Any, peers: list[Contender], folder: Path) -> dict
     for name, (saving, loading) in times.items():
         ratios = (f"{times[base][0] / saving:.3g}x, {times[base][1] / loading:.3g}x |" for base in bases)
         print(f"| {name} | {saving * 1e3:.0f} ms | {loading * 1e3:.0f} ms |", *ratios)
-    for peer in peers:
-        remove(folder / peer.file)
     return times
 
 
 def main(parent: str, chart_file: str, gpt2: str | None = None) -> None:
-    logging.disable(logging.WARNING)
+    names, folder = list(CONTENDERS), Path(parent).resolve()
+    if importlib.util.find_spec("torch") is None:
+        print("SKIPPED: torch, which is not installed.")
+        names = [name for name in names if "torch" not in name]
     random = np.random.default_rng(0)
     if gpt2 is None:
         title, weights = "generated", {str(n): random.random((768, 1115), np.float32) for n in range(160)}
     else:
         title, weights = "GPT-2", safetensors.numpy.load_file(gpt2)
     small = {f"layer.{n}.weight": random.random((8, 8), np.float32) for n in range(50_000)}
-    with tempfile.TemporaryDirectory(dir=Path(parent).resolve()) as folder:
-        times = compare(title, weights, contenders(weights), Path(folder))
-        compare("small arrays", small, [with_safetensors(small), ours("NumPy", small)], Path(folder))
+    times = compare(title, weights, names, folder)
+    compare("small arrays", small, ["safetensors", "treepack, NumPy"], folder)
     gigabytes = sum(array.nbytes for array in weights.values()) / 1e9
     speeds = {name: [gigabytes / elapsed for elapsed in pair] for name, pair in times.items()}
     heading = (

@@ -4,11 +4,10 @@ Prints Markdown.
 """
 
 import logging
-import multiprocessing
-import pickle
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +36,8 @@ def resident(name: str) -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(name)) >> 10
 
 
-def peak_of_a_task(task: bytes) -> int:
+def peak_of_a_task(run: Callable[[], Iterable[object]]) -> int:
     """In MiB. The first run pays for the imports."""
-    run = pickle.loads(task)
     list(run())
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
@@ -48,7 +46,7 @@ def peak_of_a_task(task: bytes) -> int:
 
 
 def main(parent: str) -> None:
-    import ray.cloudpickle
+    import ray
 
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(dir=Path(parent).resolve()) as folder, local_ray.running():
@@ -62,9 +60,8 @@ def main(parent: str) -> None:
         print(f"\n### Ray Data: {FILES} files of 64 MiB\n")
         print("| | Time | Ratio | A task's peak memory |\n|---|---|---|---|")
         for name, (_, source) in sources().items():
-            task = ray.cloudpickle.dumps(source(folder).get_read_tasks(FILES)[0].read_fn)
-            with multiprocessing.get_context("spawn").Pool(1) as fresh:
-                peak = fresh.apply(peak_of_a_task, [task])
+            task = source(folder).get_read_tasks(FILES)[0]
+            peak = ray.get(ray.remote(max_calls=1)(peak_of_a_task).remote(task.read_fn))
             print(
                 f"| {name} | {medians[name]:.2f} s | {next(iter(medians.values())) / medians[name]:.2f}x | {peak} MiB |"
             )
