@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use treepack::{Array, SaveOptions, Value};
 
 use crate::Result;
-use crate::measure::peak_resident;
+use crate::measure::{in_new_process, peak_resident};
 
 const FORMATS: [&str; 8] = ["json", "npy", "npz", "deflated.npz", "safetensors", "pkl", "json.gz", "npy.zst"];
 
@@ -23,9 +22,7 @@ pub fn once(from: &Path, to: &Path) -> Result<()> {
 }
 
 pub fn peak_of(from: &Path, to: &Path) -> Result<u64> {
-    let mut process = Command::new(std::env::current_exe()?);
-    let done = process.arg("--convert-once").args([from, to]).stderr(Stdio::inherit()).output()?;
-    Ok(String::from_utf8(done.stdout)?.trim().parse()?)
+    in_new_process("--convert-once", &[from, to])
 }
 
 pub fn run(folder: &Path) -> Result<()> {

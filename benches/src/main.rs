@@ -75,12 +75,18 @@ struct Args {
 
     #[arg(long, num_args = 2, hide = true)]
     convert_once: Vec<PathBuf>,
+
+    #[arg(long, hide = true)]
+    load_once: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     if let [from, to] = &args.convert_once[..] {
         return convert::once(from, to);
+    }
+    if let Some(file) = &args.load_once {
+        return ten_times::load_once(file);
     }
     let folder = tempfile::tempdir_in(&args.folder)?;
     let huge_pages = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");

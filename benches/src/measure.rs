@@ -2,7 +2,11 @@
 
 use std::fs;
 use std::hint::black_box;
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Instant;
+
+use memmap2::MmapMut;
 
 use crate::Result;
 
@@ -41,11 +45,15 @@ pub fn medians<const N: usize>(rounds: usize, contenders: [Contender<'_>; N]) ->
 /// A virtual machine may hand idle free pages back to its host, and then the first touch of one costs
 /// several times the work being measured. Who meets such pages would be luck.
 pub fn wake_free_memory(bytes: u64) -> Result<()> {
-    let mut memory = memmap2::MmapMut::map_anon(usize::try_from(bytes)?)?;
+    let bytes = usize::try_from(bytes)?;
+    // Small pages come from fragments that huge ones never reach, and so do those of a short write.
+    let (mut small, mut huge) = (MmapMut::map_anon(bytes.min(1 << 30))?, MmapMut::map_anon(bytes)?);
     #[cfg(target_os = "linux")]
-    let _ = memory.advise(memmap2::Advice::HugePage);
-    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
-    black_box(&memory);
+    let _ = huge.advise(memmap2::Advice::HugePage);
+    for memory in [&mut small, &mut huge] {
+        memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+        black_box(memory);
+    }
     Ok(())
 }
 
@@ -79,6 +87,13 @@ pub fn resident() -> Option<u64> {
 /// The most memory that this process has had resident. `None` without `/proc`.
 pub fn peak_resident() -> Option<u64> {
     counter("/proc/self/status", "VmHWM:").map(|kib| kib << 10)
+}
+
+/// The number that this program prints with a hidden flag, in a process where no freed memory hides what it takes.
+pub fn in_new_process(flag: &str, files: &[&Path]) -> Result<u64> {
+    let mut process = Command::new(std::env::current_exe()?);
+    let done = process.arg(flag).args(files).stderr(Stdio::inherit()).output()?;
+    Ok(String::from_utf8(done.stdout)?.trim().parse()?)
 }
 
 /// How far resident memory rose during `work`, above what stayed with its result. `None` without `/proc`.

@@ -6,7 +6,7 @@ use std::path::Path;
 use treepack::SaveOptions;
 
 use crate::large::{timed, timed_save};
-use crate::measure::{duration, extra_memory, medians};
+use crate::measure::{duration, extra_memory, in_new_process, medians, peak_resident};
 use crate::workloads::{Weights, like_gpt2, small_arrays};
 use crate::{Result, peers};
 
@@ -22,6 +22,13 @@ pub fn run(folder: &Path) -> Result<()> {
         like_gpt2().0.into_iter().map(move |(name, array)| (format!("{copy}.{name}"), array))
     });
     compare("5.5 GB", Weights(copies.collect()), folder)
+}
+
+/// What the new process does.
+pub fn load_once(file: &Path) -> Result<()> {
+    let bytes = treepack::load::<Weights>(file)?.bytes();
+    println!("{}", peak_resident().ok_or("this system does not report a process's peak memory")? - bytes);
+    Ok(())
 }
 
 fn compare(title: &str, weights: Weights, folder: &Path) -> Result<()> {
@@ -55,7 +62,7 @@ fn compare(title: &str, weights: Weights, folder: &Path) -> Result<()> {
     }
     // So that both files fit the page cache beside a load.
     drop(weights);
-    let extra = extra_memory(|| treepack::load::<Weights>(&ours), bytes)?;
+    let extra = in_new_process("--load-once", &[&ours]).ok();
     let loads = medians(
         ROUNDS,
         [&mut || timed(bytes / 2, || peers::load_safetensors(&binary)), &mut || {
