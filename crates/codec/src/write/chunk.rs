@@ -9,10 +9,14 @@ use super::text::crc_text;
 use crate::array::{RunningChecksum, Source, with_bytes};
 use crate::base64::{encode, encoded_len};
 use crate::error::Result;
+use crate::memory::HUGE_PAGE;
 
 /// Chunks end at multiples of this in the document, or a few bytes later. The kernel takes aligned
 /// writes into large pages of its cache, and a chunk still fits a core's own cache.
 const CHUNK: usize = 512 << 10;
+/// From here on, a file's chunks are huge pages. The kernel's smaller pages are scraps of free memory,
+/// which a virtual machine's host may have taken back, and then a save is several times as slow.
+const LARGE_FILE: u64 = 16 << 20;
 /// Checksummed and then encoded while it is in the nearest cache.
 const BLOCK: usize = 24 << 10;
 
@@ -63,10 +67,12 @@ pub(super) fn chunked<'a>(
     mut parts: impl Iterator<Item = Part<'a>> + Send,
     mut position: u64,
     crc_len: usize,
+    is_for_file: bool,
 ) -> impl Iterator<Item = Vec<Part<'a>>> + Send {
     let mut left_over = None;
     std::iter::from_fn(move || {
-        let end = (position + 1).next_multiple_of(CHUNK as u64);
+        let size = if is_for_file && position >= LARGE_FILE { HUGE_PAGE } else { CHUNK };
+        let end = (position + 1).next_multiple_of(size as u64);
         let (mut chunk, mut owed) = (Vec::new(), 0);
         while (position < end || owed > 0)
             && let Some(part) = left_over.take().or_else(|| parts.next())

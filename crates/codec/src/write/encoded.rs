@@ -44,7 +44,8 @@ impl Output for Encoded<'_> {
             let before = std::mem::replace(&mut text_start, piece.at)..piece.at;
             [Part::Text(&text[before]), Part::Data(piece.source(), piece.range.clone())]
         });
-        let jobs = chunked(parts.chain([Part::Text(&text[after_data..text_end])]), self.written, crc_len);
+        let parts = parts.chain([Part::Text(&text[after_data..text_end])]);
+        let jobs = chunked(parts, self.written, crc_len, self.sink.for_any_thread().is_some());
 
         let bytes = if self.sink.uses_threads() { 0 } else { shareable_bytes(pieces) };
         let work = |parts| {
