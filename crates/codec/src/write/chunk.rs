@@ -67,11 +67,11 @@ pub(super) fn chunked<'a>(
     mut parts: impl Iterator<Item = Part<'a>> + Send,
     mut position: u64,
     crc_len: usize,
-    is_for_file: bool,
+    may_be_large: bool,
 ) -> impl Iterator<Item = Vec<Part<'a>>> + Send {
     let mut left_over = None;
     std::iter::from_fn(move || {
-        let size = if is_for_file && position >= LARGE_FILE { HUGE_PAGE } else { CHUNK };
+        let size = if may_be_large && position >= LARGE_FILE { HUGE_PAGE } else { CHUNK };
         let end = (position + 1).next_multiple_of(size as u64);
         let (mut chunk, mut owed) = (Vec::new(), 0);
         while (position < end || owed > 0)

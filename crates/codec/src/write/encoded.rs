@@ -45,7 +45,10 @@ impl Output for Encoded<'_> {
             [Part::Text(&text[before]), Part::Data(piece.source(), piece.range.clone())]
         });
         let parts = parts.chain([Part::Text(&text[after_data..text_end])]);
-        let jobs = chunked(parts, self.written, crc_len, self.sink.for_any_thread().is_some());
+        // Large chunks would take too much memory in a queue, or beside a copy of their data.
+        let may_be_large = self.sink.for_any_thread().is_some()
+            && pieces.iter().all(|piece| piece.source().range_in_memory(piece.range.clone()).is_some());
+        let jobs = chunked(parts, self.written, crc_len, may_be_large);
 
         let bytes = if self.sink.uses_threads() { 0 } else { shareable_bytes(pieces) };
         let work = |parts| {
