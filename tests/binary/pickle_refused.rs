@@ -1,6 +1,6 @@
-use treepack::ErrorKind::{Limit, Malformed, Truncated, Unsupported};
+use treepack::ErrorKind::{Limit, Malformed, Mismatch, Truncated, Unsupported};
 use treepack::pickle::{dumps, loads};
-use treepack::{Array, Limits, LoadOptions, Value};
+use treepack::{Array, Dict, Error, Limits, LoadOptions, Value};
 use treepack_tests::files::{npy_of, replaced, zip_file};
 use treepack_tests::frozen::most_nodes;
 use treepack_tests::{assert_fails, refusal};
@@ -43,6 +43,46 @@ fn text_that_only_starts_like_an_old_pickle_is_not_taken_for_one() {
     assert!(!refusal("Forbidden").to_string().contains("pickle"));
     assert_eq!(treepack::from_slice::<f64>(b"Infinity").unwrap(), f64::INFINITY);
     assert_eq!(treepack::from_slice::<u8>(b"K\0.").unwrap(), 0);
+}
+
+#[test]
+fn text_that_starts_with_a_whole_old_pickle_is_not_read_as_its_value() {
+    let folder = Folder::new();
+    for (text, start) in [
+        ("]2.5]", Value::List(vec![])),
+        ("]2.5, 1.0]\n", Value::List(vec![])),
+        ("}.0", Value::Dict(Dict::new())),
+        ("Mrs. Smith has the file.\n", 0x7372.into()),
+    ] {
+        let file = folder.write("a.json", text.as_bytes());
+        assert_fails(treepack::load::<Value>(&file), Malformed, "a.json: this is not JSON");
+        assert_fails(treepack::open(&file), Malformed, "name it .pkl");
+        assert_fails(treepack::from_slice::<Value>(text.as_bytes()), Malformed, "this is not JSON");
+        assert_eq!(treepack::load::<Value>(folder.write("a.pkl", text.as_bytes())).unwrap(), start);
+        assert_eq!(loads::<Value>(text.as_bytes()).unwrap(), start);
+    }
+}
+
+#[test]
+fn no_changed_first_byte_makes_a_pickle_of_a_document() {
+    for document in ["[2.5]", "[2.5, 1.0]\n", "[22.5]", "[0.5, 2.0]", "[1.5]", "{\"a\": 2.5}"] {
+        for byte in (0..=255).filter(|&byte| byte != document.as_bytes()[0]) {
+            let damaged = [&[byte], &document.as_bytes()[1..]].concat();
+            assert!(treepack::from_slice::<Value>(&damaged).is_err(), "{}", damaged.escape_ascii());
+        }
+    }
+}
+
+#[test]
+fn whatever_follows_a_pickle_is_reported_unless_it_is_a_line_end() {
+    let refusing = LoadOptions::new().on_left_out(|_| Err(Error::mismatch("more follows")));
+    for whole in ["].", "].\n", "].\r\n"] {
+        assert_eq!(refusing.from_slice::<Value>(whole.as_bytes()).unwrap(), Value::List(vec![]));
+    }
+    for several in [&b"].N."[..], b"].(dp0\n.", b"].\x80\x02N.", b"\x80\x02].N.", b"\x80\x02].x"] {
+        assert_eq!(treepack::from_slice::<Value>(several).unwrap(), Value::List(vec![]));
+        assert_fails(refusing.from_slice::<Value>(several), Mismatch, "more follows");
+    }
 }
 
 #[test]

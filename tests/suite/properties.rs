@@ -106,6 +106,12 @@ fn edited(mut text: Vec<u8>, edits: Vec<(prop::sample::Index, bool, Option<u8>)>
     text
 }
 
+/// A zero beside the first character is UTF-16, and a text such as `].` is a whole pickle of protocol 1.
+fn is_another_format(text: &[u8]) -> bool {
+    let is_pickle = text.trim_ascii_end().ends_with(b".") && treepack::pickle::loads::<Value>(text).is_ok();
+    text[..2].contains(&0) || is_pickle
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 400, failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -126,8 +132,7 @@ proptest! {
         match (treepack::from_slice::<Value>(&text), serde_json::from_slice::<Json>(&text)) {
             (Ok(ours), Ok(theirs)) => prop_assert!(agrees(&ours, &theirs), "{ours:?} against {theirs}"),
             (Err(ours), Ok(_)) => prop_assert!(ours.to_string().contains("repeated"), "{ours}"),
-            // A zero beside the first character is UTF-16 to us.
-            (Ok(ours), Err(theirs)) => prop_assert!(text[..2].contains(&0), "{ours:?} against {theirs}"),
+            (Ok(ours), Err(theirs)) => prop_assert!(is_another_format(&text), "{ours:?} against {theirs}"),
             (Err(_), Err(_)) => {}
         }
     }

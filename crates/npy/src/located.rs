@@ -34,15 +34,15 @@ impl Located {
     pub fn new(input: Arc<dyn Input>, limits: &Limits) -> Result<Self> {
         let (header, start) = read_sized(input.size(), &|offset, out| input.read_at(offset, out), limits)?;
         let file = Region::whole(input)?;
-        if header.is_pickled {
-            let (tree, has_more) = read_pickle(&file.part(start..file.len), &Expansion::new(limits))?;
-            return Ok(Self {
-                header,
-                entry: Entry::Tree(tree),
-                rest: if has_more { Rest::Arrays } else { Rest::Nothing },
-            });
-        }
-        let end = start + header.byte_len();
+        let (entry, end) = if header.is_pickled {
+            let (tree, len) = read_pickle(&file.part(start..file.len), &Expansion::new(limits))?;
+            (Entry::Tree(tree), start + len)
+        } else {
+            let end = start + header.byte_len();
+            let stored =
+                Array::from_source(header.dtype.clone(), &header.stored_shape(), file.part(start..end))?;
+            (Entry::Array(Found { stored, is_fortran: header.is_fortran }), end)
+        };
         let next = &mut [0; MAGIC.len()][..MAGIC.len().min(file.len - end)];
         file.input.read_at(end as u64, next)?;
         let rest = match &*next {
@@ -50,8 +50,7 @@ impl Located {
             MAGIC => Rest::Arrays,
             _ => Rest::Bytes,
         };
-        let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), file.part(start..end))?;
-        Ok(Self { entry: Entry::Array(Found { stored, is_fortran: header.is_fortran }), header, rest })
+        Ok(Self { header, entry, rest })
     }
 
     /// As a tree that is one array.

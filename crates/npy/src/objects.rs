@@ -48,7 +48,7 @@ mod refusing {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    pub fn read_pickle(_: &Region, _: &Expansion) -> Result<(Value, bool)> {
+    pub fn read_pickle(_: &Region, _: &Expansion) -> Result<(Value, usize)> {
         needs_feature()
     }
 

@@ -24,10 +24,10 @@ pub use crate::expansion::Expansion;
 pub use crate::torch::read_torch;
 pub use crate::write::write_pickle;
 
-/// The tree of the pickle that `region` starts with, and whether more follows. Its arrays stay unread.
-pub fn read_pickle(region: &Region, expansion: &Expansion) -> Result<(Value, bool)> {
+/// The tree of the pickle that `region` starts with, and where it ends. Its arrays stay unread.
+pub fn read_pickle(region: &Region, expansion: &Expansion) -> Result<(Value, usize)> {
     let graph = parse::parse(region, expansion)?;
-    Ok((recognise::tree(&graph, None)?, region.len - graph.end > "\r\n".len()))
+    Ok((recognise::tree(&graph, None)?, graph.end))
 }
 
 /// The fields of an object record that are not its attributes.

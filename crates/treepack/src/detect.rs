@@ -96,7 +96,10 @@ impl LoadOptions {
             #[cfg(feature = "safetensors")]
             Binary::Safetensors => crate::safetensors::document(input, file, self),
             #[cfg(feature = "pickle")]
-            Binary::Pickle | Binary::PerhapsPickle => crate::pickle::document(input, file, self),
+            Binary::Pickle | Binary::PerhapsPickle => {
+                let is_guess = binary == Binary::PerhapsPickle && !is_named_pickle(file);
+                crate::pickle::document(input, file, is_guess, self)
+            }
             Binary::Npy => Err(Format::Npy.needs_its_feature()),
             Binary::Zip => Err(Error::new(
                 ErrorKind::Unsupported,
@@ -146,8 +149,12 @@ fn detect(input: &dyn Input, file: Option<&Path>) -> Result<Option<Binary>> {
     input.read_at(input.size() - tail.len() as u64, tail)?;
     let is_likely = tail.trim_ascii_end().ends_with(b".")
         || matches!(head, [b'(' | b']' | b'}', ..])
-        || file.and_then(Format::from_extension) == Some(Format::Pickle);
+        || is_named_pickle(file);
     Ok(binary.filter(|_| is_likely))
+}
+
+fn is_named_pickle(file: Option<&Path>) -> bool {
+    file.and_then(Format::from_extension) == Some(Format::Pickle)
 }
 
 /// A binary file whose first bytes are damaged is taken for JSON, and that error alone would mislead.

@@ -28,17 +28,19 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use treepack_codec::internal::{Document, Entry, Input, Sink, WriteSettings, Written, lease, with_feed};
+use treepack_codec::internal::{
+    Binary, Document, Entry, Input, Sink, WriteSettings, Written, lease, with_feed,
+};
 use treepack_pickle::{Expansion, read_pickle, write_pickle};
 use treepack_store::Region;
 
-use crate::{Format, LeftOut, LoadOptions, Result, SaveOptions};
+use crate::{Error, Format, LeftOut, LoadOptions, Result, SaveOptions};
 
 /// Loads a pickle of any protocol into a [`Value`](crate::Value) or any serde type.
 ///
 /// For a selection, limits or a registry, use [`LoadOptions::from_slice`].
 pub fn loads<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    lease(bytes, |input| document(input, None, &LoadOptions::new())?.deserialize())
+    lease(bytes, |input| document(input, None, false, &LoadOptions::new())?.deserialize())
 }
 
 /// A pickle of protocol 4, which Python loads with NumPy 1.26 or 2.
@@ -48,13 +50,24 @@ pub fn dumps<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
     SaveOptions::new().format(Format::Pickle).to_vec(value)
 }
 
+/// `is_guess` says that neither a mark nor the file's name nor the caller calls this a pickle.
 pub(crate) fn document(
     input: Arc<dyn Input>,
     file: Option<&Path>,
+    is_guess: bool,
     options: &LoadOptions,
 ) -> Result<Document> {
-    let (tree, has_more) = read_pickle(&Region::whole(input)?, &Expansion::new(&options.settings.limits))?;
-    if has_more {
+    let whole = Region::whole(input)?;
+    let (tree, end) = read_pickle(&whole, &Expansion::new(&options.settings.limits))?;
+    let next = &mut [0; Binary::HEAD_LEN][..Binary::HEAD_LEN.min(whole.len - end)];
+    whole.input.read_at(end as u64, next)?;
+    if !matches!(&*next, b"" | b"\n" | b"\r\n") {
+        // Damaged JSON such as `]2.5, 1]` starts with a whole pickle, and so does some prose.
+        if is_guess && !matches!(Binary::detect(next), Some(Binary::Pickle | Binary::PerhapsPickle)) {
+            return Err(Error::malformed(format_args!(
+                "this is not JSON, and only its first {end} bytes are a pickle; to read those, name it .pkl"
+            )));
+        }
         options.leave_out(LeftOut::LaterItems)?;
     }
     Document::of_entry(Entry::Tree(tree), file, &options.settings)
