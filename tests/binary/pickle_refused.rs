@@ -51,7 +51,7 @@ fn text_that_starts_with_a_whole_old_pickle_is_not_read_as_its_value() {
     for (text, start) in [
         ("]2.5]", Value::List(vec![])),
         ("]2.5, 1.0]\n", Value::List(vec![])),
-        ("}.0", Value::Dict(Dict::new())),
+        ("}.]", Value::Dict(Dict::new())),
         ("Mrs. Smith has the file.\n", 0x7372.into()),
     ] {
         let file = folder.write("a.json", text.as_bytes());

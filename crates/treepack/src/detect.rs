@@ -145,12 +145,15 @@ fn detect(input: &dyn Input, file: Option<&Path>) -> Result<Option<Binary>> {
         return Ok(binary);
     }
     // Text such as "Forbidden" starts like an old pickle too, but does not end like one.
-    let tail = &mut [0; 3][..head.len().min(3)];
-    input.read_at(input.size() - tail.len() as u64, tail)?;
-    let is_likely = tail.trim_ascii_end().ends_with(b".")
-        || matches!(head, [b'(' | b']' | b'}', ..])
-        || is_named_pickle(file);
+    let is_likely =
+        ends_as_pickle(input)? || matches!(head, [b'(' | b']' | b'}', ..]) || is_named_pickle(file);
     Ok(binary.filter(|_| is_likely))
+}
+
+pub(crate) fn ends_as_pickle(input: &dyn Input) -> Result<bool> {
+    let tail = &mut [0; 3][..input.size().min(3) as usize];
+    input.read_at(input.size() - tail.len() as u64, tail)?;
+    Ok(tail.trim_ascii_end().ends_with(b"."))
 }
 
 fn is_named_pickle(file: Option<&Path>) -> bool {

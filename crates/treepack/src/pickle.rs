@@ -34,6 +34,7 @@ use treepack_codec::internal::{
 use treepack_pickle::{Expansion, read_pickle, write_pickle};
 use treepack_store::Region;
 
+use crate::detect::ends_as_pickle;
 use crate::{Error, Format, LeftOut, LoadOptions, Result, SaveOptions};
 
 /// Loads a pickle of any protocol into a [`Value`](crate::Value) or any serde type.
@@ -62,8 +63,9 @@ pub(crate) fn document(
     let next = &mut [0; Binary::HEAD_LEN][..Binary::HEAD_LEN.min(whole.len - end)];
     whole.input.read_at(end as u64, next)?;
     if !matches!(&*next, b"" | b"\n" | b"\r\n") {
+        let starts_as_pickle = matches!(Binary::detect(next), Some(Binary::Pickle | Binary::PerhapsPickle));
         // Damaged JSON such as `]2.5, 1]` starts with a whole pickle, and so does some prose.
-        if is_guess && !matches!(Binary::detect(next), Some(Binary::Pickle | Binary::PerhapsPickle)) {
+        if is_guess && !(starts_as_pickle && ends_as_pickle(&*whole.input)?) {
             return Err(Error::malformed(format_args!(
                 "this is not JSON, and only its first {end} bytes are a pickle; to read those, name it .pkl"
             )));
