@@ -54,8 +54,8 @@ pub struct Inspect {
 
 /// Read everything and check every checksum
 ///
-/// .npy files, safetensors, pickles and the files that jaxns wrote have no checksums, so for them it checks only
-/// that the data is whole and valid.
+/// .npy files, pickles, other programs' safetensors and the files that jaxns wrote have no checksums, so for
+/// them it checks only that the data is whole and valid.
 #[derive(Debug, Args)]
 pub struct Verify {
     /// The files, steps or checkpoint folders, or - for standard input
@@ -74,7 +74,7 @@ pub struct Verify {
 #[command(after_help = "\
 Examples:
   treepack convert from_jaxns.json state.json
-  treepack convert state.json params.safetensors --select /params
+  treepack convert state.json model.safetensors --root /model
   treepack convert model.pt model.safetensors
   treepack convert weights.npz weights.json.zst --void-dtype bfloat16
   treepack convert state.json - --dialect jaxns | less")]
@@ -159,7 +159,14 @@ pub struct Completions {
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct Reading {
-    /// Take only this path and what is below it; may be repeated
+    /// Take the node at this path as the whole tree, so that names start below it
+    ///
+    /// With --root /model, the array at /model/head/weight is written as head.weight, and --select starts
+    /// at /model too.
+    #[arg(long, value_name = "PATH")]
+    pub root: Option<String>,
+
+    /// Keep only this path and what is below it, under their whole names; may be repeated
     ///
     /// `*` matches within one key, and `**` any number of levels. In a key, ~1 is a slash, ~0 a tilde and
     /// ~2 a star. Other items of a list become null, so that the rest keep their places.

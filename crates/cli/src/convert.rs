@@ -28,7 +28,7 @@ pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
     }
     if format == Format::Safetensors {
         options = options.metadata(metadata);
-    } else if !metadata.is_empty() {
+    } else if metadata.iter().any(|(key, text)| (&**key, &**text) != ("format", "pt")) {
         let keys: Vec<_> = metadata.keys().collect();
         warn(
             &args.input,

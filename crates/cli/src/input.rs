@@ -32,6 +32,9 @@ pub fn open(path: &Path, reading: &Reading, options: LoadOptions) -> treepack::R
 }
 
 pub fn open_with_rest(path: &Path, reading: &Reading, mut options: LoadOptions) -> treepack::Result<Opened> {
+    if let Some(root) = &reading.root {
+        options = options.root(root);
+    }
     if !reading.patterns.is_empty() {
         options = options.select(&reading.patterns);
     }

@@ -62,7 +62,9 @@ pub mod internal {
     pub use crate::restore::fill_targets;
     pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, SnapshotMemory, lend, receive};
     pub use crate::url::{split_url, without_credentials};
-    pub use crate::value::{DICT_CLASS, ORDERED_DICT_CLASS, SHARD_CLASS, is_selected, nothing_matches};
+    pub use crate::value::{
+        DICT_CLASS, Marks, ORDERED_DICT_CLASS, SHARD_CLASS, Tie, is_selected, nothing_matches,
+    };
     pub use crate::write::{
         Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,
         write_document,

@@ -44,7 +44,7 @@ impl Appender {
         check_layout(&header.dtype, &header.shape, 0)?;
         settings.limits.check_array(&header.dtype, &header.shape)?;
         let mut publication = Publication::begin(path, sync)?;
-        if !publication.can_go_back() {
+        if !publication.can_rewrite_start() {
             let message = "appending rewrites the header at the end, so it needs a file and not a stream";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -124,7 +124,9 @@ impl Appender {
             );
             return Err(changed.in_file(Some(&self.path)));
         }
-        let publish = |publication: Publication| publication.commit_with_start(&self.header.to_bytes()?);
+        let publish = |mut publication: Publication| {
+            publication.rewrite_start(&self.header.to_bytes()?).and_then(|()| publication.commit())
+        };
         self.publication
             .ok_or_else(failed_before)
             .and_then(publish)

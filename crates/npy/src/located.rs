@@ -64,7 +64,7 @@ impl Located {
         if let Entry::Array(found) = &mut self.entry {
             found.is_fortran = false;
         }
-        let whole = ReadSettings { selection: None, ..settings.clone() };
+        let whole = ReadSettings { patterns: None, root: String::new(), ..settings.clone() };
         let stored = Document::of_entry(self.entry, Some(file), &whole)?.into_tree().into_array()?;
         Ok(NpyArray::new(Header { dtype: stored.dtype().clone(), ..header }, stored, settings.limits))
     }

@@ -55,6 +55,8 @@ impl Call {
 
 pub(crate) struct Graph<'a> {
     pub nodes: Vec<Node>,
+    /// The spans that are a `bytearray`, in order.
+    pub bytearrays: Vec<Id>,
     pub root: Id,
     /// Just after the last opcode.
     pub end: usize,

@@ -38,6 +38,13 @@ mod fields {
     pub const STATE: &str = "__state__";
 }
 
+/// The class of a record that holds the parts of a sparse or a quantized tensor, as its hint says.
+const TENSOR_CLASS: &str = "torch.Tensor";
+/// On a callable: it stands for an object that contains it, and has the name of that object's class.
+const PARENT_HINT: &str = "parent";
+/// The attribute of an array that stands for a `Parameter` or a `bytearray`.
+const CLASS_ATTRIBUTE: &str = "__class__";
+const BYTEARRAY: &str = "builtins.bytearray";
 const OBJECT_HINT: &str = "object";
 /// On a tuple with a class: its items are the list that is the object's state, and not its arguments.
 const STATE_HINT: &str = "state";

@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use treepack_codec::internal::{key_text, refused};
-use treepack_codec::{Array, Callable, Dict, Limits, Objects, Record, Result, Tuple, Value};
+use treepack_codec::internal::{Marks, key_text, refused};
+use treepack_codec::{Array, Callable, Dict, Limits, Objects, Placement, Record, Result, Tuple, Value};
 
-use crate::DICT_CLASS;
-use crate::expansion::{NODE_BYTES, Size};
+use crate::expansion::{Expansion, NODE_BYTES, Size};
+use crate::{DICT_CLASS, PARENT_HINT, VIEW_HINT};
+
+/// By the start of their names.
+const MUTABLE_CLASSES: [&str; 3] = ["flax.nnx.", "numpy.ma.", "torch."];
 
 #[derive(Clone)]
 pub(crate) enum Plan {
@@ -16,8 +19,10 @@ pub(crate) enum Plan {
     Text(Rc<str>),
     /// A function or a class.
     Name(Rc<str>),
+    /// A reference back to an object of this class that contains it.
+    Parent(Rc<str>),
     Array(Array),
-    Branch(Rc<Branch>),
+    Branch(Rc<Branch>, Marks),
 }
 
 pub(crate) struct Branch {
@@ -72,15 +77,54 @@ impl Plan {
         let own = Size { structure: NODE_BYTES + label_len as u64, arrays: 0 };
         let (size, has_data) =
             (children.iter().map(Self::size).fold(own, Size::plus), children.iter().any(Self::has_data));
-        Ok(Self::Branch(Rc::new(Branch {
-            kind,
-            children,
-            size,
-            spelling,
-            height: below + 1,
-            has_data,
-            has_data_in_keys,
-        })))
+        let branch = Branch { kind, children, size, spelling, height: below + 1, has_data, has_data_in_keys };
+        Ok(Self::Branch(Rc::new(branch), Marks::default()))
+    }
+
+    /// `None` for what cannot have any.
+    pub fn marks(&self) -> Option<&Marks> {
+        match self {
+            Self::Array(array) => Some(array.marks()),
+            Self::Branch(_, marks) => Some(marks),
+            _ => None,
+        }
+    }
+
+    pub fn with_marks(mut self, marks: Marks) -> Self {
+        match &mut self {
+            Self::Array(array) => array.set_marks(marks),
+            Self::Branch(_, old) => *old = marks,
+            _ => {}
+        }
+        self
+    }
+
+    /// Gives a new branch the attributes that `dict` is the plan of, unless they hold an array.
+    pub fn with_attributes(mut self, dict: &Self, expansion: &Expansion) -> Result<Option<Self>> {
+        expansion.spend(dict.cost())?;
+        let Value::Dict(attributes) = dict.make()? else { return Ok(None) };
+        let Ok(marks) = Marks::default().with_attributes(attributes) else { return Ok(None) };
+        // The copies of a node share its attributes, but a save spells them out for each.
+        if let Self::Branch(branch, _) = &mut self
+            && let Some(branch) = Rc::get_mut(branch)
+        {
+            branch.size = branch.size.plus(dict.size());
+            branch.height = branch.height.max(dict.height());
+        }
+        Ok(Some(self.with_marks(marks)))
+    }
+
+    /// Whether it is an object that Python changes in place, so that its references must stay one object.
+    pub fn is_mutable(&self) -> bool {
+        match self {
+            Self::Array(array) => array.hint().is_none() && array.placement() == Placement::Host,
+            Self::Branch(branch, _) => match &branch.kind {
+                Kind::Objects(_) | Kind::Tuple(_, Some(VIEW_HINT)) => true,
+                Kind::Record(class, _) => MUTABLE_CLASSES.iter().any(|known| class.starts_with(known)),
+                _ => false,
+            },
+            _ => false,
+        }
     }
 
     /// What making it takes.
@@ -90,10 +134,10 @@ impl Plan {
 
     fn size(&self) -> Size {
         let (text_len, arrays) = match self {
-            Self::Branch(branch) => return branch.size,
+            Self::Branch(branch, _) => return branch.size,
             Self::Scalar(Value::Int(int)) if int.get::<i64>().is_none() => (int.to_string().len(), 0),
             Self::Scalar(_) => (0, 0),
-            Self::Text(text) | Self::Name(text) => (text.len(), 0),
+            Self::Text(text) | Self::Name(text) | Self::Parent(text) => (text.len(), 0),
             // Each copy gets a source of its own, which knows its path.
             Self::Array(array) => (400 + size_of_val(array.shape()), array.byte_len()),
         };
@@ -101,18 +145,18 @@ impl Plan {
     }
 
     fn spelling(&self) -> u64 {
-        if let Self::Branch(branch) = self { branch.spelling } else { 0 }
+        if let Self::Branch(branch, _) = self { branch.spelling } else { 0 }
     }
 
     fn height(&self) -> usize {
-        if let Self::Branch(branch) = self { branch.height } else { 0 }
+        if let Self::Branch(branch, _) = self { branch.height } else { 0 }
     }
 
     /// Whether it has an array that stands for more than a plain value.
     fn has_data(&self) -> bool {
         match self {
             Self::Array(array) => !matches!(array.hint(), Some("bytes" | "complex" | "scalar")),
-            Self::Branch(branch) => branch.has_data,
+            Self::Branch(branch, _) => branch.has_data,
             _ => false,
         }
     }
@@ -122,13 +166,16 @@ impl Plan {
             Self::Scalar(scalar) => Ok(scalar.clone()),
             Self::Text(text) => Ok(Value::from(&**text)),
             Self::Name(name) => Ok(Callable::new(name, Value::Null).into()),
+            Self::Parent(class) => Ok(Callable::new(class, Value::Null).with_hint(PARENT_HINT).into()),
             Self::Array(array) => Ok(array.clone().into()),
-            Self::Branch(branch) => {
+            Self::Branch(branch, marks) => {
                 let mut children = Vec::with_capacity(branch.children.len());
                 for child in &branch.children {
                     children.push(child.make()?);
                 }
-                branch.around(children).or_else(|error| refused(error).map(Value::Array))
+                let mut node = branch.around(children).or_else(|error| refused(error).map(Value::Array))?;
+                node.set_marks(marks.clone());
+                Ok(node)
             }
         }
     }

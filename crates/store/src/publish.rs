@@ -62,21 +62,6 @@ impl Publication {
         Self { may_replace, ..self }
     }
 
-    /// Whether [`commit_with_start`](Self::commit_with_start) can work.
-    pub fn can_go_back(&self) -> bool {
-        matches!(self.target, Target::Replace { .. })
-    }
-
-    /// Writes `start` over the first bytes, and commits.
-    pub fn commit_with_start(mut self, start: &[u8]) -> Result<()> {
-        let (held, mut file) = (std::mem::take(&mut self.held), self.target.file());
-        file.write_all(&held)
-            .and_then(|()| file.rewind())
-            .and_then(|()| file.write_all(start))
-            .map_err(cannot_write)?;
-        self.commit()
-    }
-
     /// Gives the file its name.
     pub fn commit(self) -> Result<()> {
         self.target.file().write_all(&self.held).map_err(cannot_write)?;
@@ -161,6 +146,18 @@ impl Sink for Publication {
         }
         system::reserve(self.target.file(), bytes)
             .map_err(|cause| Error::io(format_args!("cannot make room for {bytes} bytes"), cause))
+    }
+
+    fn can_rewrite_start(&self) -> bool {
+        !matches!(self.target, Target::Stream(_))
+    }
+
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        let (held, mut file) = (std::mem::take(&mut self.held), self.target.file());
+        file.write_all(&held)
+            .and_then(|()| file.rewind())
+            .and_then(|()| file.write_all(bytes))
+            .map_err(cannot_write)
     }
 
     fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {

@@ -89,7 +89,23 @@ impl LoadOptions {
     /// Keeps only what the patterns name, as [`Value::select`] does. A second call adds patterns.
     pub fn select(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let patterns = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned());
-        self.settings.selection.get_or_insert_default().extend(patterns);
+        self.settings.patterns.get_or_insert_default().extend(patterns);
+        self
+    }
+
+    /// Reads the node at this [path](Value::get) as if it were the whole file. A selection then starts there.
+    ///
+    /// The load fails if the file has no such node.
+    ///
+    /// ```
+    /// let text = br#"{"model": {"w": 1, "b": 2}, "step": 3}"#;
+    /// let model: treepack::Value = treepack::LoadOptions::new().root("/model").from_slice(text)?;
+    /// assert_eq!(format!("{model:?}"), r#"{"w": 1, "b": 2}"#);
+    /// # Ok::<(), treepack::Error>(())
+    /// ```
+    pub fn root(mut self, path: &str) -> Self {
+        // As in a shell, `/model/` is `/model`, and `/` is the whole.
+        self.settings.root = path.strip_suffix('/').unwrap_or(path).to_owned();
         self
     }
 
@@ -260,11 +276,7 @@ impl LoadOptions {
                     .head(&mut [0; Binary::HEAD_LEN])
                     .map(|head| !matches!(Binary::detect(head), Some(Binary::Npy | Binary::Safetensors)))
             };
-            match will_load
-                && input.is_distant()
-                && self.settings.selection.is_none()
-                && has_headers_throughout()?
-            {
+            match will_load && input.is_distant() && !self.settings.selects() && has_headers_throughout()? {
                 true => treepack_store::brought_near(input),
                 false => Ok(input),
             }

@@ -86,7 +86,7 @@ impl SaveOptions {
         self
     }
 
-    /// Adds entries to a safetensors header, such as the `("format", "pt")` that some readers ask for.
+    /// Adds entries to a safetensors header. It has `("format", "pt")` unless they give another format.
     ///
     /// Saving them in another format is an error.
     #[cfg(feature = "safetensors")]

@@ -22,6 +22,8 @@ mod typed;
 use std::fmt;
 use std::sync::Arc;
 
+use compact_str::CompactString;
+
 pub use self::element::Element;
 pub(crate) use self::element::to_native;
 pub use self::joined::joined;
@@ -42,6 +44,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::remote::{self, Remote, Resident};
+use crate::value::Marks;
 
 /// Where an array lives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -62,8 +65,22 @@ pub enum Placement {
 #[derive(Clone)]
 pub struct Array {
     body: Arc<Body>,
-    hint: Option<Arc<String>>,
+    notes: Option<Arc<Notes>>,
     placement: Placement,
+}
+
+/// What most arrays do not have.
+struct Notes {
+    hint: Option<CompactString>,
+    marks: Marks,
+}
+
+impl Notes {
+    #[inline(always)]
+    fn of(hint: Option<&str>, marks: &Marks) -> Option<Arc<Self>> {
+        (hint.is_some() || !marks.is_empty())
+            .then(|| Arc::new(Self { hint: hint.map(Into::into), marks: marks.clone() }))
+    }
 }
 
 struct Body {
@@ -108,7 +125,7 @@ impl Array {
     /// The caller has checked that the dtype and the shape describe the data.
     #[inline(always)]
     pub(crate) fn new(dtype: DType, shape: Shape, data: Data) -> Self {
-        Self { body: Arc::new(Body { dtype, shape, data }), hint: None, placement: Placement::Host }
+        Self { body: Arc::new(Body { dtype, shape, data }), notes: None, placement: Placement::Host }
     }
 
     fn checked(dtype: DType, shape: &[usize], data: Data) -> Result<Self> {
@@ -172,7 +189,7 @@ impl Array {
 
     /// What the array stands for, such as `"bytes"`, `"scalar"` or `"torch"`: the format's `__as__`.
     pub fn hint(&self) -> Option<&str> {
-        self.hint.as_deref().map(String::as_str)
+        self.notes.as_ref()?.hint.as_deref()
     }
 
     /// Sets the hint. Fails if it is a known one that does not suit this dtype and shape.
@@ -186,13 +203,24 @@ impl Array {
 
     #[inline(always)]
     pub(crate) fn with_suitable_hint(self, hint: Option<&str>) -> Self {
-        Self { hint: hint.map(|hint| Arc::new(hint.to_owned())), ..self }
+        Self { notes: Notes::of(hint, self.marks()), ..self }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn marks(&self) -> &Marks {
+        self.notes.as_ref().map_or(Marks::NONE, |notes| &notes.marks)
+    }
+
+    #[doc(hidden)]
+    pub fn set_marks(&mut self, marks: Marks) {
+        self.notes = Notes::of(self.hint(), &marks);
     }
 
     /// The same array with its data somewhere else.
     pub(crate) fn with_data(&self, data: Data) -> Self {
         let body = Body { dtype: self.dtype().clone(), shape: self.body.shape.clone(), data };
-        Self { body: Arc::new(body), hint: self.hint.clone(), placement: self.placement }
+        Self { body: Arc::new(body), notes: self.notes.clone(), placement: self.placement }
     }
 
     #[doc(hidden)]

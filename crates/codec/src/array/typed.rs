@@ -40,6 +40,12 @@ impl Array {
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.check_element::<T>()?;
         self.view().ok_or_else(|| {
+            // A mapped array that fails its checksum is not lent.
+            if let Some(Err(damage)) =
+                self.source().has_checksum().then(|| super::verify_all(&[self.source()]))
+            {
+                return damage;
+            }
             let cause = match self.source().in_memory() {
                 None => "they are neither in host memory nor mapped as they are",
                 Some(_) if self.dtype().is_big_endian() => "they are big-endian",

@@ -102,10 +102,10 @@ impl Parser<'_> {
     }
 
     pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
-        let (cursor, limits) = (&mut self.cursor, &self.limits);
         let mut parts = Parts::default();
         members.may_be_external = self.externals.is_some();
-        while let Some(member) = members.next(cursor, limits)? {
+        while let Some(member) = self.next_member(members, trail)? {
+            let (cursor, limits) = (&mut self.cursor, &self.limits);
             match member {
                 Member::DType => parts.read_dtype(cursor, limits)?,
                 Member::Shape => parts.shape = Some(OpenShape::read(cursor, limits)?),
@@ -127,6 +127,7 @@ impl Parser<'_> {
             return parts.hint.iter().try_fold(array, |array, hint| array.with_hint(hint)).map(Value::Array);
         }
 
+        let (cursor, limits) = (&mut self.cursor, &self.limits);
         let data_offset = parts.data_offset.ok_or_else(|| members.missing("__data__"))?;
         let (dtype, shape, encoding) = match (parts.dtype, parts.object_dtype, parts.shape, parts.payload) {
             (None, None, ..) => return Err(members.missing("__dtype__")),

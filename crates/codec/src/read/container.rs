@@ -82,13 +82,13 @@ impl Document {
 
 /// Fails if a node that cannot be read is among those that are kept.
 fn select(mut tree: Value, settings: &ReadSettings) -> Result<Value> {
-    let unmatched =
-        settings.selection.as_ref().map(|patterns| tree.keep_matches(patterns)).unwrap_or_default();
+    let patterns = settings.selection();
+    let unmatched = patterns.as_ref().map(|patterns| tree.keep_matches(patterns)).unwrap_or_default();
     let mut refusal = None;
     tree.for_each_array(&mut |array| refusal = refusal.take().or_else(|| array.source().refusal()));
     match refusal.filter(|_| !settings.keeps_refused) {
         Some(refusal) => Err(refusal),
-        None if unmatched.is_empty() => Ok(tree),
+        None if unmatched.is_empty() => settings.take_root(tree),
         None => Err(nothing_matches(&unmatched)),
     }
 }
@@ -127,7 +127,7 @@ fn plain_dict(
     let (names, root) = (container.names(), Trail::root());
     budget.spend(names.len().saturating_mul(NODE_BYTES))?;
     let mut tree = Value::Dict(names.into_iter().zip(0u64..).collect::<Dict>());
-    if let Some(patterns) = &settings.selection {
+    if let Some(patterns) = settings.selection() {
         tree.keep_matches(&patterns.iter().map(|pattern| first_level(pattern)).collect::<Vec<_>>());
     }
     for (name, node) in tree.as_dict_mut().into_iter().flat_map(Dict::iter_mut) {

@@ -8,9 +8,9 @@ use super::cursor::Cursor;
 use super::lookahead::{skim_value, skip_value};
 use super::tokens::Position;
 use crate::array::Shape;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Excerpt, Result};
 use crate::limits::Limits;
-use crate::value::{EXTERNAL, SHARD, Summary, Tag, Value, repeated_key};
+use crate::value::{EXTERNAL, Marks, SHARD, Summary, Tag, Value, differ_in_one_byte, repeated_key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Member {
@@ -24,6 +24,8 @@ pub(super) enum Member {
     Name,
     Keys,
     Needs,
+    Tie,
+    Attributes,
 }
 
 impl Member {
@@ -40,6 +42,8 @@ impl Member {
             "__name__" => Self::Name,
             "__keys__" => Self::Keys,
             "__needs__" => Self::Needs,
+            "__tie__" => Self::Tie,
+            "__attrs__" => Self::Attributes,
             _ => return None,
         })
     }
@@ -53,6 +57,7 @@ pub(super) struct Members {
     /// Whether the node may need [`EXTERNAL`], and whether it does.
     pub may_be_external: bool,
     pub is_external: bool,
+    pub marks: Marks,
     position: Position,
     seen: u16,
     unknown: Option<HashSet<CompactString>>,
@@ -61,7 +66,16 @@ pub(super) struct Members {
 impl Members {
     #[inline]
     fn new(tag: Tag, start: u64, position: Position) -> Self {
-        Self { tag, start, may_be_external: false, is_external: false, position, seen: 0, unknown: None }
+        Self {
+            tag,
+            start,
+            may_be_external: false,
+            is_external: false,
+            marks: Marks::default(),
+            position,
+            seen: 0,
+            unknown: None,
+        }
     }
 
     /// For a cursor that has just read the node's first member, its `type`.
@@ -89,7 +103,10 @@ impl Members {
                     self.seen |= bit;
                     self.seen != before
                 }
-                None => self.unknown.get_or_insert_default().insert(key.clone()),
+                None => {
+                    check_unknown(key).map_err(|error| error.at_offset(self.position.key_offset))?;
+                    self.unknown.get_or_insert_default().insert(key.clone())
+                }
             };
             match member {
                 _ if !is_new => return Err(repeated_key(key).at_offset(self.position.key_offset)),
@@ -135,6 +152,20 @@ impl Members {
         let from_a_child = error.path().is_some();
         let need = if from_a_child { None } else { find_need().err() };
         need.filter(|need| need.kind() == ErrorKind::Unsupported).unwrap_or(error)
+    }
+}
+
+/// A node that lost one of its optional keys would load as something else.
+#[cold]
+fn check_unknown(key: &str) -> Result<()> {
+    const OPTIONAL: [&str; 8] =
+        ["__as__", "__attrs__", "__class__", "__crc32__", "__keys__", "__needs__", "__shape__", "__tie__"];
+    match OPTIONAL.iter().find(|known| differ_in_one_byte(key, known)) {
+        Some(known) => Err(Error::malformed(format_args!(
+            "the key {} is damaged: it should be \"{known}\"",
+            Excerpt(key)
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -40,14 +40,16 @@ use crate::registry::Registry;
 use crate::remote::Destinations;
 use crate::restore::Targets;
 use crate::serde::Context;
-use crate::value::Value;
+use crate::value::{Value, nothing_matches};
 
 /// How to read.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs)]
 pub struct ReadSettings {
     /// Patterns for [`Value::select`]. `None` keeps everything.
-    pub selection: Option<Vec<String>>,
+    pub patterns: Option<Vec<String>>,
+    /// The path of the node that stands for the whole tree. The patterns start there.
+    pub root: String,
     pub limits: Limits,
     pub skip_checksums: bool,
     pub progress: Option<ProgressFn>,
@@ -62,6 +64,32 @@ pub struct ReadSettings {
 }
 
 impl ReadSettings {
+    /// Whether only a part of the tree is wanted.
+    #[inline]
+    pub fn selects(&self) -> bool {
+        self.patterns.is_some() || !self.root.is_empty()
+    }
+
+    /// The patterns, from the top of the file.
+    fn selection(&self) -> Option<Vec<String>> {
+        // A root is a path, in which a star is only a star.
+        let root = self.root.replace('*', "~2");
+        let below = |pattern: &String| match root.is_empty() || pattern.is_empty() || pattern.starts_with('/')
+        {
+            true => format!("{root}{pattern}"),
+            false => format!("{root}/{pattern}"),
+        };
+        match &self.patterns {
+            Some(patterns) => Some(patterns.iter().map(below).collect()),
+            None => self.selects().then(|| vec![root.clone()]),
+        }
+    }
+
+    /// What is at the root, in a tree that has been selected.
+    fn take_root(&self, mut tree: Value) -> Result<Value> {
+        tree.get_mut(&self.root).map(std::mem::take).ok_or_else(|| nothing_matches(&[&self.root]))
+    }
+
     #[inline]
     fn context(&self) -> Context {
         Context { destinations: self.destinations.clone(), registry: self.registry.clone() }
@@ -95,14 +123,14 @@ impl Document {
         let origin = Origin::new(input, file, settings);
         let structure = origin.input.structure().filter(|_| !will_load);
         let cursor = Cursor::new(structure.unwrap_or(&*origin.input), in_memory, settings.limits.budget());
-        let mut parser =
-            Parser::new(cursor, &origin, settings.limits, will_load && settings.selection.is_none());
+        let mut parser = Parser::new(cursor, &origin, settings.limits, will_load && !settings.selects());
         let mut tree = parser.document().map_err(|error| origin.attribute(error))?;
         let (budget, decoded) = (parser.cursor.budget, parser.decoded_bytes);
         let mut array_bytes = parser.lazy_bytes.saturating_add(decoded);
 
-        if let Some(patterns) = &settings.selection {
-            tree = tree.select(patterns).map_err(|error| origin.attribute(error))?;
+        if let Some(patterns) = settings.selection() {
+            let selected = tree.select(patterns).and_then(|tree| settings.take_root(tree));
+            tree = selected.map_err(|error| origin.attribute(error))?;
             array_bytes = tree.array_bytes();
         }
         settings.registry.apply_renames(&mut tree);

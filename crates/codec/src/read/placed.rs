@@ -49,7 +49,9 @@ pub(super) fn place_all(node: &mut Value, origin: &Arc<Origin>, trail: &Trail<'_
         Value::Array(array) if !array.is_loaded() => {
             let found = Found { stored: array.clone(), is_fortran: false };
             let placed = found.placed(array.dtype().clone(), array.shape(), origin, trail)?;
+            let marks = array.marks().clone();
             *array = placed.with_placement(array.placement()).with_suitable_hint(array.hint());
+            array.set_marks(marks);
             Ok(())
         }
         _ => node.try_children_mut(|step, child| place_all(child, origin, &trail.child(step))),

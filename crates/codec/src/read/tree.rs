@@ -1,5 +1,6 @@
 //! From JSON to the tree: plain values, and the tagged nodes that hold other nodes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -14,7 +15,7 @@ use super::tokens::Position;
 use crate::error::{Error, ErrorKind, Excerpt, Result};
 use crate::limits::Limits;
 use crate::path::{Step, Trail};
-use crate::value::{CALLABLE_STATE, Callable, Dict, Key, Objects, Record, Tag, Tuple, Value};
+use crate::value::{CALLABLE_STATE, Callable, Dict, Key, Marks, Objects, Record, Tag, Tie, Tuple, Value};
 
 /// What a node costs the load's budget, besides its text and data.
 pub(super) const NODE_BYTES: usize = 64;
@@ -33,6 +34,8 @@ pub(super) struct Parser<'a> {
     /// The arrays beside a document that is only a structure.
     pub externals: Option<Externals<'a>>,
     lookahead: Lookahead,
+    /// By their numbers in the file.
+    ties: HashMap<u64, Tie>,
 }
 
 #[derive(PartialEq)]
@@ -64,6 +67,7 @@ impl<'a> Parser<'a> {
             decoded_bytes: 0,
             externals: None,
             lookahead: Lookahead::default(),
+            ties: HashMap::new(),
         }
     }
 
@@ -129,7 +133,28 @@ impl<'a> Parser<'a> {
         }
         self.limits.check_depth(trail.depth)?;
         check_needs(&dict)?;
+        if !may_be_tagged {
+            self.check_is_plain(&dict, start)?;
+        }
         out.fill(dict);
+        Ok(())
+    }
+
+    /// Refuses a dict that is a tagged node whose tag has been damaged.
+    fn check_is_plain(&self, dict: &Dict, start: u64) -> Result<()> {
+        const CURE: &str = "correct it in the file, or use another copy";
+        if let Some((key, name)) = dict.damaged_tag() {
+            let (key, name) = (Excerpt(key), Excerpt(name));
+            return Err(Error::malformed(format_args!("the node's tag {key}: {name} is damaged; {CURE}")));
+        }
+        if dict.has_keys_of_an_array() && dict.tag_like_type().is_none() {
+            // The writer starts an array on the line of its brace, and a dict on the next.
+            let mut opening = [0; 2];
+            self.origin.input.read_at(start, &mut opening)?;
+            if &opening == b"{\"" {
+                return Err(Error::malformed(format_args!("the array's tag is damaged or missing; {CURE}")));
+            }
+        }
         Ok(())
     }
 
@@ -173,7 +198,33 @@ impl<'a> Parser<'a> {
             _ => self.container(&mut members, trail),
         }
         .map_err(|error| members.explain(error, &mut self.cursor, &self.limits))?;
+        if !members.marks.is_empty() {
+            out.set_marks(members.marks);
+        }
         Ok(())
+    }
+
+    /// Moves to the next member that is not one of the marks, which any tagged node may have.
+    #[inline]
+    pub fn next_member(&mut self, members: &mut Members, trail: &Trail<'_>) -> Result<Option<Member>> {
+        loop {
+            match members.next(&mut self.cursor, &self.limits)? {
+                Some(Member::Tie) => members.marks.tie = Some(self.tie()?),
+                Some(Member::Attributes) => {
+                    let attributes = self.fields(trail)?;
+                    members.marks = Marks::with_attributes(members.marks.clone(), attributes)?;
+                }
+                other => return Ok(other),
+            }
+        }
+    }
+
+    fn tie(&mut self) -> Result<Tie> {
+        self.cursor.budget.spend(NODE_BYTES)?;
+        let number = if self.cursor.peek()?.is_ascii_digit() { self.cursor.scalar()?.as_u64() } else { None };
+        let number =
+            number.ok_or_else(|| Error::malformed("\"__tie__\" must be a whole number, 0 or more"))?;
+        Ok(*self.ties.entry(number).or_insert_with(Tie::unique))
     }
 
     /// Passes the next value if it is a tag.
@@ -220,7 +271,7 @@ impl<'a> Parser<'a> {
     fn container(&mut self, members: &mut Members, trail: &Trail<'_>) -> Result<Value> {
         self.limits.check_depth(trail.depth)?;
         let mut parts = Parts::default();
-        while let Some(member) = members.next(&mut self.cursor, &self.limits)? {
+        while let Some(member) = self.next_member(members, trail)? {
             match (member, members.tag) {
                 (Member::Data, tag) => self.content(tag, trail, parts.data.insert(Value::Null))?,
                 (Member::Keys, Tag::Record) => self.keys(trail, &mut parts.keys)?,

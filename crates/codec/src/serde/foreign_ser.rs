@@ -7,7 +7,7 @@ use super::{Loan, TOKEN};
 use crate::array::{Array, Placement, hint};
 use crate::borrow::{accept, offer};
 use crate::dtype::Literal;
-use crate::value::{Content, Dict, Int, Summary, Tag, Tagged, Value};
+use crate::value::{Content, Dict, Int, Marks, Summary, Tag, Tagged, Tie, Value};
 use crate::write::{WriteSettings, crc_text, write_document};
 
 impl Serialize for Value {
@@ -100,6 +100,11 @@ fn entry_if_some<M: SerializeMap>(
     value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
 }
 
+fn mark_entries<M: SerializeMap>(map: &mut M, marks: &Marks) -> Result<(), M::Error> {
+    entry_if_some(map, "__tie__", marks.tie.map(Tie::id))?;
+    entry_if_some(map, "__attrs__", marks.attributes().map(Content::Fields))
+}
+
 fn tagged_node<S: Serializer>(node: &Tagged<'_>, serializer: S) -> Result<S::Ok, S::Error> {
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("type", node.tag.name())?;
@@ -107,6 +112,7 @@ fn tagged_node<S: Serializer>(node: &Tagged<'_>, serializer: S) -> Result<S::Ok,
     entry_if_some(&mut map, "__name__", node.name)?;
     entry_if_some(&mut map, "__shape__", node.shape)?;
     entry_if_some(&mut map, "__as__", node.hint)?;
+    mark_entries(&mut map, node.marks)?;
     entry_if_some(&mut map, "__needs__", node.need().map(|need| vec![need]))?;
     if let Content::Fields(dict) = node.content {
         entry_if_some(&mut map, "__keys__", dict.has_other_keys().then_some(OtherKeys(dict)))?;
@@ -123,6 +129,7 @@ fn array_node<S: Serializer>(array: &Array, serializer: S) -> Result<S::Ok, S::E
     map.serialize_entry("__dtype__", &array.dtype().to_literal())?;
     map.serialize_entry("__shape__", array.shape())?;
     entry_if_some(&mut map, "__as__", array.hint())?;
+    mark_entries(&mut map, array.marks())?;
     map.serialize_entry("__data__", &String::from_utf8_lossy(&data))?;
     map.serialize_entry("__crc32__", &String::from_utf8_lossy(&crc_text(crc32fast::hash(&bytes))))?;
     map.end()

@@ -193,7 +193,9 @@ fn note_remainders(dict: &Dict, parts: &[u64], seed: &RandomState, note: Note<'_
 
 fn emptied(node: &mut Value) -> Value {
     let taken: Vec<_> = children(node).map(take).collect();
-    let empty = node.clone();
+    let mut empty = node.clone();
+    // Other containers may get this shell, and they are not one object with this one.
+    empty.untie();
     children(node).zip(taken).for_each(|(place, child)| *place = child);
     empty
 }

@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::{Dict, Value};
+use super::{Dict, Marks, Value};
 use crate::array::{Shape, ShapeText, element_count};
 use crate::error::{Error, Result};
 
@@ -36,11 +36,12 @@ macro_rules! hint_methods {
 struct Node<L, C> {
     label: L,
     hint: Option<CompactString>,
+    marks: Marks,
     content: C,
 }
 
 fn node<L, C>(label: L, content: C) -> Box<Node<L, C>> {
-    Box::new(Node { label, hint: None, content })
+    Box::new(Node { label, hint: None, marks: Marks::default(), content })
 }
 
 impl Value {
@@ -50,6 +51,27 @@ impl Value {
             Self::Record(Record(node)) => Some(&mut node.label),
             Self::Tuple(Tuple(node)) => node.label.as_mut(),
             Self::Callable(Callable(node)) => Some(&mut node.label),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn container_marks(&self) -> Option<&Marks> {
+        match self {
+            Self::Record(Record(node)) => Some(&node.marks),
+            Self::Tuple(Tuple(node)) => Some(&node.marks),
+            Self::Objects(Objects(node)) => Some(&node.marks),
+            Self::Callable(Callable(node)) => Some(&node.marks),
+            _ => None,
+        }
+    }
+
+    pub(super) fn container_marks_mut(&mut self) -> Option<&mut Marks> {
+        match self {
+            Self::Record(Record(node)) => Some(&mut node.marks),
+            Self::Tuple(Tuple(node)) => Some(&mut node.marks),
+            Self::Objects(Objects(node)) => Some(&mut node.marks),
+            Self::Callable(Callable(node)) => Some(&mut node.marks),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! The format's tags, and a container seen as the tagged node that spells it.
 
-use super::{DICT_CLASS, Dict, Value};
+use super::{DICT_CLASS, Dict, Marks, Value};
 use crate::array::Placement;
 
 /// The need of an array node whose data is beside the document, in an .npz or a safetensors file.
@@ -53,7 +53,35 @@ fn looks_like_tag(name: &str) -> bool {
     name.len() >= 5 && name.starts_with("__") && name.ends_with("__")
 }
 
+/// Whether one changed byte would make one of the other.
+pub(crate) fn differ_in_one_byte(one: &str, other: &str) -> bool {
+    one.len() == other.len() && one.bytes().zip(other.bytes()).filter(|(a, b)| a != b).count() == 1
+}
+
 impl Dict {
+    /// The key and the value that would be a node's tag, but for one changed byte.
+    #[inline]
+    pub(crate) fn damaged_tag(&self) -> Option<(&str, &str)> {
+        self.get("__data__")?;
+        self.iter().filter_map(|(key, value)| Some((key, value.as_str()?))).find(|&(key, name)| match key {
+            "type" => Tag::ALL.iter().any(|tag| differ_in_one_byte(name, tag.name())),
+            _ => differ_in_one_byte(key, "type") && Tag::from_name(name).is_some(),
+        })
+    }
+
+    /// Whether it has all the keys of a native array, apart from the tag.
+    pub(crate) fn has_keys_of_an_array(&self) -> bool {
+        ["__data__", "__dtype__", "__shape__", "__crc32__"].iter().all(|key| self.get(key).is_some())
+    }
+
+    /// Whether a reader could take it for a tagged node, whole or damaged.
+    #[inline]
+    fn looks_tagged(&self) -> bool {
+        self.tag_like_type().is_some()
+            || (self.get("__data__").is_some()
+                && (self.damaged_tag().is_some() || self.has_keys_of_an_array()))
+    }
+
     /// The dict's own `"type"` entry, if a reader could take it for a tag.
     #[inline(always)]
     pub(crate) fn tag_like_type(&self) -> Option<&str> {
@@ -68,6 +96,7 @@ pub(crate) struct Tagged<'a> {
     pub name: Option<&'a str>,
     pub shape: Option<&'a [usize]>,
     pub hint: Option<&'a str>,
+    pub marks: &'a Marks,
     pub content: Content<'a>,
 }
 
@@ -88,7 +117,15 @@ impl<'a> Tagged<'a> {
     /// `None` for arrays and for what plain JSON spells exactly.
     #[inline]
     pub fn of(value: &'a Value) -> Option<Self> {
-        let bare = |tag, hint, content| Self { tag, class: None, name: None, shape: None, hint, content };
+        let bare = |tag, hint, content| Self {
+            tag,
+            class: None,
+            name: None,
+            shape: None,
+            hint,
+            marks: value.marks(),
+            content,
+        };
         let record = |class, hint, fields| Self {
             class: Some(class),
             ..bare(Tag::Record, hint, Content::Fields(fields))
@@ -96,8 +133,7 @@ impl<'a> Tagged<'a> {
         Some(match value {
             Value::Record(node) if !node.is_plain_dict() => record(node.class(), node.hint(), node.fields()),
             Value::Dict(_) | Value::Record(_) => {
-                let dict =
-                    value.as_dict().filter(|dict| dict.has_other_keys() || dict.tag_like_type().is_some())?;
+                let dict = value.as_dict().filter(|dict| dict.has_other_keys() || dict.looks_tagged())?;
                 record(DICT_CLASS, None, dict)
             }
             Value::Tuple(node) => {

@@ -40,7 +40,10 @@ impl<'a> Flat<'a> {
         let mut arrays = Vec::new();
         collect::<N>(tree, &mut String::new(), 0, limits, &mut arrays)?;
         let is_bare = |array: &Array| {
-            array.hint().is_none() && array.placement() == Placement::Host && N::keeps_dtype(array)
+            array.hint().is_none()
+                && array.marks().is_empty()
+                && array.placement() == Placement::Host
+                && N::keeps_dtype(array)
         };
         let dict = tree.as_dict().filter(|_| Tagged::of(tree).is_none());
         let mut is_plain =

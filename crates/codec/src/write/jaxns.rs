@@ -40,6 +40,7 @@ pub(super) fn as_tagged(value: &Value) -> Result<Option<Tagged<'_>>> {
                 {
                     Err(refuse(format_args!("a dict whose \"type\" is {}", Excerpt(name))))
                 }
+                _ if dict.damaged_tag().is_some() => Err(refuse("a dict that looks like a damaged node")),
                 _ => Ok(None),
             }
         }

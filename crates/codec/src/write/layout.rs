@@ -9,7 +9,7 @@ use crate::base64;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::path::Step;
-use crate::value::{CALLABLE_STATE, Content, Dict, EXTERNAL, Tag, Tagged, Value};
+use crate::value::{CALLABLE_STATE, Content, Dict, EXTERNAL, Marks, Tag, Tagged, Tie, Value};
 
 /// Arrays up to this size are encoded at once, which is quicker than coming back for them.
 const INLINE_ARRAY: usize = 4 << 10;
@@ -44,6 +44,8 @@ pub(super) struct Layout<'a> {
     pub array_bytes: u64,
     limits: Limits,
     externals: Option<&'a ExternalNames<'a>>,
+    /// Numbered as they are met, so that one tree always gives the same bytes.
+    ties: Option<HashMap<Tie, usize>>,
     /// Containers of the tree around the current node.
     depth: usize,
     /// Brackets of the text around it.
@@ -73,6 +75,7 @@ impl<'a> Layout<'a> {
             array_bytes: 0,
             limits: *limits,
             externals,
+            ties: None,
             depth: 0,
             indent: 0,
             is_first: true,
@@ -141,6 +144,9 @@ impl<'a> Layout<'a> {
             self.shape_member(shape);
         }
         self.string_member("__as__", node.hint);
+        if !node.marks.is_empty() && self.style != Style::Jaxns {
+            self.marks(node.marks, Self::key)?;
+        }
         if let Some(need) = node.need() {
             self.key("__needs__");
             self.push(format!("[\"{need}\"]").as_bytes());
@@ -161,6 +167,28 @@ impl<'a> Layout<'a> {
             }
         }?;
         self.close(b'}');
+        Ok(())
+    }
+
+    /// `key` starts a member.
+    #[cold]
+    fn marks(&mut self, marks: &'a Marks, key: fn(&mut Self, &str)) -> Result<()> {
+        if let Some(tie) = marks.tie {
+            let ties = self.ties.get_or_insert_default();
+            let next = ties.len();
+            let number = *ties.entry(tie).or_insert(next);
+            key(self, "__tie__");
+            push_usize(number, &mut self.text);
+        }
+        let Some(attributes) = marks.attributes() else { return Ok(()) };
+        key(self, "__attrs__");
+        let start = self.text.len();
+        self.members(attributes.iter())?;
+        // On one line, which keeps them out of a reader's way.
+        for line in self.text.split_off(start).split(|&byte| byte == b'\n') {
+            self.push(line.trim_ascii_start());
+            self.text.extend(line.ends_with(b",").then_some(b' '));
+        }
         Ok(())
     }
 
@@ -206,6 +234,9 @@ impl<'a> Layout<'a> {
             return self.jaxns_array(array);
         }
         self.native_head(array);
+        if !array.marks().is_empty() {
+            self.array_marks(array.marks())?;
+        }
         if let Some(name) = self.externals.and_then(|names| names.get(&std::ptr::from_ref(array).addr())) {
             self.push(format!(", \"__needs__\": [\"{EXTERNAL}\"], \"__name__\": ").as_bytes());
             self.string(name);
@@ -215,6 +246,14 @@ impl<'a> Layout<'a> {
         self.push(BEFORE_DATA);
         let crc = self.data(array).map_or(0, crc32fast::hash);
         self.native_tail(crc);
+        Ok(())
+    }
+
+    fn array_marks(&mut self, marks: &'a Marks) -> Result<()> {
+        marks.attributes().map_or(Ok(()), |_| self.limits.check_depth(self.depth))?;
+        self.depth += 1;
+        self.marks(marks, |layout, key| layout.push(format!(", \"{key}\": ").as_bytes()))?;
+        self.depth -= 1;
         Ok(())
     }
 

@@ -73,6 +73,16 @@ pub trait Sink {
     /// Appends `bytes`.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
+    /// Whether [`rewrite_start`](Self::rewrite_start) works.
+    fn can_rewrite_start(&self) -> bool {
+        false
+    }
+
+    /// Replaces the bytes of the first write with as many others. Nothing is written after it.
+    fn rewrite_start(&mut self, _bytes: &[u8]) -> Result<()> {
+        Err(Error::invalid("the destination cannot seek"))
+    }
+
     /// The sink itself, if any thread may write to it.
     fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
         None
@@ -104,6 +114,15 @@ impl Sink for Vec<u8> {
 
     fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
         Some(self)
+    }
+
+    fn can_rewrite_start(&self) -> bool {
+        true
+    }
+
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self[..bytes.len()].copy_from_slice(bytes);
+        Ok(())
     }
 
     fn write_whole(&mut self, document: Vec<u8>) -> Result<()> {

@@ -10,7 +10,7 @@ use crc32fast::Hasher;
 use super::batch::Ready;
 use super::layout::Hole;
 use super::stream::{Output, Stream, shareable_bytes};
-use super::{Sink, WriteSettings};
+use super::{Sink, WriteSettings, WriterSink};
 use crate::array::{Array, Piece, RunningChecksum, jobs};
 use crate::error::{Error, Result};
 use crate::parallel::{in_order, in_turns, lock};
@@ -72,8 +72,22 @@ impl Feed<'_> {
     /// Writes these arrays of the tree, and returns their size. Each step back in the tree's order costs one
     /// more run of `Serialize`.
     pub fn send(&self, arrays: &[&Array], framing: &mut dyn Framing, sink: &mut dyn Sink) -> Result<u64> {
+        self.pass(arrays, framing, sink, self.settings.progress.clone().map(Meter::new))
+    }
+
+    /// Like [`send`](Self::send), but only the framing sees the arrays, and no progress is reported.
+    pub fn scan(&self, arrays: &[&Array], framing: &mut dyn Framing) -> Result<()> {
+        self.pass(arrays, framing, &mut WriterSink(std::io::sink()), None).map(drop)
+    }
+
+    fn pass(
+        &self,
+        arrays: &[&Array],
+        framing: &mut dyn Framing,
+        sink: &mut dyn Sink,
+        meter: Option<Meter>,
+    ) -> Result<u64> {
         let total = arrays.iter().fold(0u64, |total, array| total.saturating_add(array.byte_len() as u64));
-        let meter = self.settings.progress.clone().map(Meter::new);
         meter.iter().for_each(|meter| meter.start(0, total));
         let (checksum, spare_buffers) = Default::default();
         let mut output = Raw { framing, sink, meter: meter.as_ref(), checksum, spare_buffers };

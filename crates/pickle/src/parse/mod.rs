@@ -18,7 +18,7 @@ use crate::unsupported;
 const CHECK_EVERY: u64 = 1024;
 
 pub(crate) fn parse<'a>(region: &'a Region, expansion: &'a Expansion) -> Result<Graph<'a>> {
-    let graph = Graph { nodes: Vec::new(), root: 0, end: 0, region, expansion };
+    let graph = Graph { nodes: Vec::new(), bytearrays: Vec::new(), root: 0, end: 0, region, expansion };
     let (stack, marks, memo) = Default::default();
     let mut machine =
         Machine { cursor: Cursor::new(region), graph, stack, marks, memo, protocol: 0, skipped: 0 };
@@ -95,6 +95,9 @@ impl Machine<'_> {
             opcode => {
                 let node = self.new_node(opcode)?;
                 let id = self.add(node);
+                if opcode == BYTEARRAY8 {
+                    self.graph.bytearrays.push(id);
+                }
                 self.stack.push(id);
             }
         }

@@ -1,11 +1,13 @@
 //! Strings, bytes, and the built-in types that a pickle makes by a call.
 
-use treepack_codec::{Array, Result, Value};
+use treepack_codec::internal::{Marks, Tie};
+use treepack_codec::{Array, Dict, Result, Value};
 
 use super::{Planner, misshapen};
 use crate::graph::{Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::span::not_latin1;
+use crate::{BYTEARRAY, CLASS_ATTRIBUTE};
 
 impl Planner<'_, '_> {
     pub(super) fn string(&mut self, id: Id) -> Result<Plan> {
@@ -14,7 +16,17 @@ impl Planner<'_, '_> {
         {
             return Ok(Plan::Text(text.into()));
         }
-        self.bytes(id)?.with_hint("bytes").map(Plan::Array)
+        let bytes = Plan::Array(self.bytes(id)?.with_hint("bytes")?);
+        let is_bytearray = match &self.graph.nodes[id] {
+            Node::Span(_) => self.graph.bytearrays.binary_search(&id).is_ok(),
+            _ => matches!(self.graph.bare_call(id), Some((BYTEARRAY, _))),
+        };
+        if !is_bytearray {
+            return Ok(bytes);
+        }
+        let mut marks = Marks::default().with_attributes(Dict::from_iter([(CLASS_ATTRIBUTE, BYTEARRAY)]))?;
+        marks.tie = Some(Tie::unique());
+        Ok(bytes.with_marks(marks))
     }
 
     /// The bytes, unread, of any way to spell them.

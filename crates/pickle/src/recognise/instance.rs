@@ -44,6 +44,11 @@ impl Graph<'_> {
         Some(instance)
     }
 
+    /// The name of the class that a call makes an instance of.
+    pub(super) fn class_of(&self, call: &Call) -> Option<Rc<str>> {
+        self.name(self.instance(call)?.class)
+    }
+
     /// The older protocols make an object through a function that gets the class as an argument.
     fn see_through_helper(&self, instance: &mut Instance) -> Option<()> {
         let (class, args, is_new) = match (self.global(instance.class), &instance.args[..]) {
@@ -170,7 +175,12 @@ impl Planner<'_, '_> {
         });
         self.graph.expansion.add_work(class.len() as u64);
         if let Some((kind, children)) = self.graph.simple_form(&instance, class.clone()) {
-            return self.container(kind, &children);
+            let plan = self.container(kind, &children)?;
+            let Some(attributes) = &instance.attributes else { return Ok(plan) };
+            let attributes = self.container(Kind::Dict, attributes)?;
+            if let Some(plan) = plan.with_attributes(&attributes, self.graph.expansion)? {
+                return Ok(plan);
+            }
         }
         let mut children = Vec::new();
         let Instance { args, kwargs, items, entries, attributes, state, is_new, .. } = instance;

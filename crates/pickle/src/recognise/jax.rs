@@ -31,7 +31,8 @@ impl Planner<'_, '_> {
         let array = hint
             .iter()
             .try_fold(array.with_placement(Placement::Device), |array, hint| array.with_hint(hint))?;
-        Ok(Some(Plan::Array(array)))
+        // JAX's arrays never change, so they have no ties.
+        Ok(Some(Plan::Array(array).with_marks(Default::default())))
     }
 }
 

@@ -7,18 +7,20 @@ mod jax;
 mod names;
 mod numpy;
 mod tensor;
+mod tensor_parts;
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::refused;
+use treepack_codec::internal::{Tie, refused};
 use treepack_codec::{Array, Error, Result, Value};
 
 use self::dtype::Elements;
+use self::tensor::ViewKey;
 use crate::expansion::NODE_BYTES;
 use crate::graph::{Graph, Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::torch::Storages;
-use crate::unsupported;
+use crate::{DICT_CLASS, unsupported};
 
 /// The first pickle of a file that `torch.save` wrote before version 1.6 is just this number.
 const OLD_TORCH_MARK: u128 = 0x1950_a86a_20f9_469c_fc6c;
@@ -30,10 +32,11 @@ pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Re
             tensor::RESAVE
         )));
     }
-    let (plans, bytes, dtypes) = Default::default();
-    let plan = Planner { graph, storages, plans, bytes, dtypes, nesting: 0 }.plan(graph.root)?;
+    let (plans, bytes, dtypes, views, open) = Default::default();
+    let plan = Planner { graph, storages, plans, bytes, dtypes, views, open }.plan(graph.root)?;
     graph.expansion.spend(plan.cost())?;
-    plan.make()
+    let mut tree = plan.make()?;
+    tree.drop_lone_ties().map(|()| tree)
 }
 
 struct Planner<'a, 'b> {
@@ -43,12 +46,25 @@ struct Planner<'a, 'b> {
     plans: HashMap<Id, Option<Plan>>,
     bytes: HashMap<Id, Array>,
     dtypes: HashMap<Id, Elements>,
-    nesting: usize,
+    views: HashMap<ViewKey, Tie>,
+    /// The nodes that are being planned, outermost first.
+    open: Vec<Id>,
 }
 
 /// For a call that is known by its name, with arguments that its library never writes.
 fn misshapen(what: &str) -> Error {
     Error::malformed(format_args!("{what} is not laid out as expected"))
+}
+
+/// Every reference to the node gets a copy of its plan, and so the same tie.
+fn tied_if_mutable(plan: Plan) -> Plan {
+    match plan.marks().filter(|marks| marks.tie.is_none() && plan.is_mutable()).cloned() {
+        Some(mut marks) => {
+            marks.tie = Some(Tie::unique());
+            plan.with_marks(marks)
+        }
+        None => plan,
+    }
 }
 
 impl Planner<'_, '_> {
@@ -66,19 +82,33 @@ impl Planner<'_, '_> {
             (Node::Text(text), _) => return Ok(Plan::Text(text.clone())),
             (Node::Global(name), _) => return Ok(Plan::Name(name.clone())),
             (_, Some(Some(plan))) => return Ok(plan.clone()),
-            (_, Some(None)) => {
-                return self.refuse(unsupported("there is a cycle: this is an object that contains it"));
-            }
+            (_, Some(None)) => return self.back_reference(id),
             (_, None) => {}
         }
         // This only guards the stack, and leaves room for the calls around one array. A plan checks exactly.
-        expansion.limits.check_depth(self.nesting.saturating_sub(4))?;
+        expansion.limits.check_depth(self.open.len().saturating_sub(4))?;
         self.plans.insert(id, None);
-        self.nesting += 1;
-        let plan = self.plan_anew(id).or_else(|error| self.refuse(error))?;
-        self.nesting -= 1;
+        self.open.push(id);
+        let plan = self.plan_anew(id).map(tied_if_mutable).or_else(|error| self.refuse(error))?;
+        self.open.pop();
         self.plans.insert(id, Some(plan.clone()));
         Ok(plan)
+    }
+
+    /// An object may point back to its parent. A list or a dict that simply contains itself is refused.
+    fn back_reference(&self, id: Id) -> Result<Plan> {
+        let graph = self.graph;
+        let has_state = |&open: &Id| graph.call(open).is_some_and(|call| call.state.is_some());
+        if !self.open.iter().skip_while(|&&open| open != id).any(has_state) {
+            return self.refuse(unsupported("there is a cycle: this is a container that holds itself"));
+        }
+        let class = match &graph.nodes[id] {
+            Node::Call(call) => graph.class_of(call),
+            Node::Dict(_) => Some(DICT_CLASS.into()),
+            Node::List(_) => Some("builtins.list".into()),
+            _ => None,
+        };
+        Ok(Plan::Parent(class.unwrap_or_else(|| "builtins.object".into())))
     }
 
     fn refuse(&self, error: Error) -> Result<Plan> {

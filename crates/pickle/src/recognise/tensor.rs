@@ -1,15 +1,29 @@
 //! torch's tensors, which are views of storages that are kept beside the pickle.
 
-use treepack_codec::internal::{Excerpt, View};
-use treepack_codec::{Array, DType, Placement, Result};
+use treepack_codec::internal::{Excerpt, Marks, Tie, View};
+use treepack_codec::{Array, DType, Dict, Placement, Result, Value};
 
 use super::{Planner, misshapen, unsupported};
-use crate::fields;
 use crate::graph::{Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::torch::{Signs, Storage, dtype_named, dtype_of_storage};
+use crate::{CLASS_ATTRIBUTE, fields};
 
 pub(super) const RESAVE: &str = "load it in Python, and save it again with `torch.save`";
+
+const PARAMETER: &str = "torch.nn.parameter.Parameter";
+
+/// A storage's key, and the dtype, the start, the shape, the strides and the signs of a view of it.
+pub(super) type ViewKey = (String, DType, usize, Vec<usize>, Vec<usize>, Signs);
+
+/// Gives a tensor the attributes that say what it is to autograd.
+fn for_autograd(tensor: Plan, is_parameter: bool, requires_grad: bool) -> Result<Plan> {
+    let class = is_parameter.then(|| (CLASS_ATTRIBUTE, Value::from(PARAMETER)));
+    let attributes =
+        Dict::from_iter(class.into_iter().chain(requires_grad.then(|| ("requires_grad", true.into()))));
+    let marks = tensor.marks().cloned().unwrap_or_default().with_attributes(attributes)?;
+    Ok(tensor.with_marks(marks))
+}
 
 fn bad() -> treepack_codec::Error {
     misshapen("a torch tensor")
@@ -25,38 +39,49 @@ impl Planner<'_, '_> {
                 &[function, class, args, state],
             ) => {
                 let (function, args) = graph.global(function).zip(graph.items(args)).ok_or_else(bad)?;
-                (self.dense(function, args)?.ok_or_else(bad)?, graph.name(class).ok_or_else(bad)?, state)
+                (self.rebuilt(function, args)?.ok_or_else(bad)?, graph.name(class).ok_or_else(bad)?, state)
             }
-            ("torch._utils._rebuild_parameter_with_state", &[data, _, _, state]) => {
-                (self.array(data, "a torch parameter")?, "torch.nn.parameter.Parameter".into(), state)
+            ("torch._utils._rebuild_parameter_with_state", &[data, requires_grad, _, state]) => {
+                (self.parameter(data, requires_grad)?, PARAMETER.into(), state)
             }
-            _ => return Ok(self.dense(name, args)?.map(Plan::Array)),
+            _ => return self.rebuilt(name, args),
         };
         // A subclass, or a tensor with attributes, is an object whose argument is the tensor.
-        let args = self.branch(Kind::Tuple(None, None), vec![Plan::Array(tensor)])?;
+        let args = self.branch(Kind::Tuple(None, None), vec![tensor])?;
         let attributes = graph.attributes(state);
         let state = Some(state).filter(|&state| attributes.is_none() && !graph.is_none(state));
         self.object(class, vec![Plan::Text(fields::ARGS.into()), args], attributes, state).map(Some)
     }
 
     /// `None` if the function is not one of torch's for tensors.
-    fn dense(&mut self, function: &str, args: &[Id]) -> Result<Option<Array>> {
+    fn rebuilt(&mut self, function: &str, args: &[Id]) -> Result<Option<Plan>> {
         if function == "torch.storage._load_from_bytes" {
             let message =
                 format!("`pickle` has embedded this tensor in torch's form from before 1.6; {RESAVE}");
             return Err(unsupported(message));
         }
         let Some(kind) = function.strip_prefix("torch._utils._rebuild_") else { return Ok(None) };
-        let not_dense =
-            |what| unsupported(format_args!("this is {what}, and only dense tensors can be read"));
+        let not_dense = |what| {
+            unsupported(format_args!(
+                "this is {what}, and only dense, sparse and quantized tensors can be read"
+            ))
+        };
+        let graph = self.graph;
+        let flagged =
+            |tensor, &flag: &Id| for_autograd(Plan::Array(tensor), false, graph.flag(flag) == Some(true));
         match (kind, args) {
-            ("tensor", view) => self.view(view, None, None),
-            ("tensor_v2", [_, _, _, _, _, _, more @ ..]) => self.view(&args[..4], None, more.first()),
-            ("tensor_v3", [_, _, _, _, _, _, dtype, more @ ..]) => {
-                self.view(&args[..4], Some(*dtype), more.first())
+            ("tensor", view) => self.view(view, None, None).map(Plan::Array),
+            ("tensor_v2", [_, _, _, _, requires_grad, _, more @ ..]) => {
+                flagged(self.view(&args[..4], None, more.first())?, requires_grad)
             }
-            ("parameter", &[data, ..]) => self.array(data, "a torch parameter"),
-            ("device_tensor_from_cpu_tensor" | "device_tensor_from_numpy", &[data, dtype, ..]) => {
+            ("tensor_v3", [_, _, _, _, requires_grad, _, dtype, more @ ..]) => {
+                flagged(self.view(&args[..4], Some(*dtype), more.first())?, requires_grad)
+            }
+            ("parameter", &[data, requires_grad, ..]) => self.parameter(data, requires_grad),
+            (
+                "device_tensor_from_cpu_tensor" | "device_tensor_from_numpy",
+                &[data, dtype, _, requires_grad, ..],
+            ) => {
                 let (array, (dtype, _)) = (self.array(data, "a torch tensor")?, self.torch_dtype(dtype)?);
                 if *array.dtype() != dtype {
                     return Err(unsupported(format_args!(
@@ -64,17 +89,29 @@ impl Planner<'_, '_> {
                         array.dtype()
                     )));
                 }
-                array.with_placement(Placement::Device).with_hint("torch")
+                flagged(array.with_placement(Placement::Device).with_hint("torch")?, &requires_grad)
             }
             ("tensor_v2" | "tensor_v3" | "parameter", _) => Err(bad()),
-            ("sparse_tensor" | "sparse_csr_tensor", _) => Err(not_dense("a sparse tensor")),
-            ("qtensor", _) => Err(not_dense("a quantized tensor")),
+            ("sparse_tensor" | "sparse_csr_tensor", _) => self.sparse(args),
+            ("qtensor", _) => self.quantized(args),
             ("nested_tensor", _) => Err(not_dense("a nested tensor")),
             ("meta_tensor_no_storage", _) => Err(not_dense("a meta tensor, which has no data")),
             ("wrapper_subclass", _) => Err(not_dense("a wrapper of other tensors, such as a DTensor")),
             _ => Err(not_dense(&format!("a tensor that is made by {}", Excerpt(function)))),
         }
         .map(Some)
+    }
+
+    fn parameter(&mut self, data: Id, requires_grad: Id) -> Result<Plan> {
+        let tensor = match self.plan(data)? {
+            sparse @ Plan::Branch(..)
+                if self.graph.bare_call(data).is_some_and(|(name, _)| name.starts_with("torch.")) =>
+            {
+                sparse
+            }
+            _ => Plan::Array(self.array(data, "a torch parameter")?),
+        };
+        for_autograd(tensor, true, self.graph.flag(requires_grad) == Some(true))
     }
 
     fn torch_dtype(&self, id: Id) -> Result<(DType, usize)> {
@@ -96,8 +133,14 @@ impl Planner<'_, '_> {
         graph.expansion.limits.check_dimensions(shape.len())?;
         let flag = |name| metadata.and_then(|&metadata| graph.flag(graph.get(metadata, name)?)) == Some(true);
         let signs = Signs { is_negated: flag("neg"), is_conjugated: flag("conj") };
-        let tensor =
-            storage.tensor(View { dtype, item_size, start, shape: &shape, strides: &strides }, signs)?;
+        let view = View { dtype: dtype.clone(), item_size, start, shape: &shape, strides: &strides };
+        let mut tensor = storage.tensor(view, signs)?;
+        let name = graph.items(description).and_then(|items| graph.text(items[2])).unwrap_or_default();
+        let mut marks = Marks::default();
+        marks.tie = Some(
+            *self.views.entry((name.into(), dtype, start, shape, strides, signs)).or_insert_with(Tie::unique),
+        );
+        tensor.set_marks(marks);
         Ok(tensor.with_placement(placement))
     }
 
@@ -108,7 +151,7 @@ impl Planner<'_, '_> {
         Ok(storage.tensor(view, Signs::default())?.with_placement(placement))
     }
 
-    fn storage(&mut self, description: Id) -> Result<(Storage, (DType, usize), Placement)> {
+    pub(super) fn storage(&mut self, description: Id) -> Result<(Storage, (DType, usize), Placement)> {
         let graph = self.graph;
         let (Some(storages), Some(&[kind, class, key, location, count])) =
             (&mut self.storages, graph.items(description))

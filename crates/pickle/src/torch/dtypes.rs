@@ -32,9 +32,21 @@ pub(crate) fn dtype_of_storage(class: &str) -> Result<(DType, usize)> {
             "Double" => "float64",
             "ComplexFloat" => "complex64",
             "ComplexDouble" => "complex128",
-            _ => return Err(unknown("storage", class)),
+            _ => quantized_dtype(class).ok_or_else(|| unknown("storage", class))?.1,
         },
     )
+}
+
+/// For a storage of quantized numbers: their dtype, that of its integers, and whether one byte has several.
+pub(crate) fn quantized_dtype(class: &str) -> Option<(&'static str, &'static str, bool)> {
+    Some(match class.rsplit('.').next()? {
+        "QInt8Storage" => ("qint8", "int8", false),
+        "QUInt8Storage" => ("quint8", "uint8", false),
+        "QInt32Storage" => ("qint32", "int32", false),
+        "QUInt4x2Storage" => ("quint4x2", "uint8", true),
+        "QUInt2x4Storage" => ("quint2x4", "uint8", true),
+        _ => return None,
+    })
 }
 
 fn unknown(what: &str, name: &str) -> Error {

@@ -9,7 +9,7 @@ use treepack_codec::internal::{Excerpt, ReadSettings, Source};
 use treepack_codec::{Error, Result, Value};
 use treepack_store::zip::{Archive, Member};
 
-pub(crate) use self::dtypes::{dtype_named, dtype_of_storage};
+pub(crate) use self::dtypes::{dtype_named, dtype_of_storage, quantized_dtype};
 pub(crate) use self::storage::{Signs, Storage};
 use crate::expansion::Expansion;
 use crate::unsupported;

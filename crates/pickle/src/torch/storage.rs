@@ -25,7 +25,7 @@ struct Checked {
 }
 
 /// What torch notes on a view instead of changing its data.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Signs {
     pub is_negated: bool,
     pub is_conjugated: bool,

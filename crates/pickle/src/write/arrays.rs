@@ -5,7 +5,7 @@ use treepack_codec::{Array, DType, DTypeKind, Field, Objects, Placement, Result}
 use super::Pickler;
 use crate::graph::SHORT_TEXT;
 use crate::opcodes::*;
-use crate::unsupported;
+use crate::{BYTEARRAY, CLASS_ATTRIBUTE, unsupported};
 
 pub(super) const NDARRAY: &str = "numpy.ndarray";
 
@@ -14,6 +14,11 @@ impl Pickler {
         self.limits.check_array(array.dtype(), array.shape())?;
         let hint = array.hint().unwrap_or_default();
         match (hint, hint.strip_prefix("prng:"), array.placement()) {
+            ("bytes", ..) if is_bytearray(array) => {
+                self.global(BYTEARRAY)?;
+                self.data(array);
+                self.emit(&[TUPLE1, REDUCE]);
+            }
             ("bytes" | "pickle", ..) => self.data(array),
             ("complex", ..) => {
                 self.global("builtins.complex")?;
@@ -145,6 +150,11 @@ impl Pickler {
         self.emit(&[SETITEMS]);
         Ok(())
     }
+}
+
+fn is_bytearray(array: &Array) -> bool {
+    array.marks().attributes().and_then(|attributes| attributes.get(CLASS_ATTRIBUTE)?.as_str())
+        == Some(BYTEARRAY)
 }
 
 /// NumPy's own numbers are named by their family and their bits, and it has no complex of 32.

@@ -6,7 +6,10 @@ use treepack_codec::{Callable, Dict, Error, Record, Result, Tuple, Value};
 use super::Pickler;
 use super::keys::Distinct;
 use crate::opcodes::*;
-use crate::{DICT_CLASS, OBJECT_HINT, ORDERED_DICT_CLASS, STATE_HINT, VIEW_HINT, fields};
+use crate::{
+    DICT_CLASS, OBJECT_HINT, ORDERED_DICT_CLASS, PARENT_HINT, STATE_HINT, TENSOR_CLASS, VIEW_HINT, fields,
+    unsupported,
+};
 
 impl Pickler {
     pub(super) fn tuple(&mut self, tuple: &Tuple) -> Result<()> {
@@ -44,20 +47,32 @@ impl Pickler {
     /// One with a state is what its name makes of that state.
     pub(super) fn callable(&mut self, callable: &Callable) -> Result<()> {
         match callable.state() {
+            _ if callable.hint() == Some(PARENT_HINT) => {
+                Err(unsupported("a reference to a parent cannot be written to a pickle; use another format"))
+            }
             Value::Null => self.global(callable.name()),
             state => self.call(callable.name(), std::slice::from_ref(state)),
         }
     }
 
-    pub(super) fn record(&mut self, record: &Record) -> Result<()> {
+    pub(super) fn record(&mut self, record: &Record, attributes: Option<&Dict>) -> Result<()> {
         let (class, fields) = (record.class(), record.fields());
+        let is_of_tensors =
+            class == "torch._C.Generator" || (class == TENSOR_CLASS && record.hint() != Some(OBJECT_HINT));
+        if is_of_tensors {
+            return Err(unsupported(format_args!(
+                "torch could not rebuild this {class} from a pickle's NumPy arrays; use another format"
+            )));
+        }
         if record.hint() == Some(OBJECT_HINT) {
             return self.object(class, fields);
         }
         if class == ORDERED_DICT_CLASS {
             self.global(class)?;
             self.emit(&[EMPTY_TUPLE, REDUCE]);
-            return self.entries(fields, |_| true);
+            self.entries(fields, |_| true)?;
+            return attributes
+                .map_or(Ok(()), |attributes| self.dict(attributes).map(|()| self.emit(&[BUILD])));
         }
         // By name, and through a call, since a Rust struct may stand for a dataclass as well as a named tuple.
         self.with_keywords(class, |pickler| pickler.dict(fields))?;

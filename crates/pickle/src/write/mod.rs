@@ -7,7 +7,7 @@ mod keys;
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::{Feed, Framing, Sink, Step, Written};
+use treepack_codec::internal::{Feed, Framing, Sink, Step, Tie, Written};
 use treepack_codec::{Array, DType, Dict, Limits, Result, Value};
 
 use crate::opcodes::*;
@@ -20,8 +20,9 @@ pub fn write_pickle(
     limits: &Limits,
     sink: &mut dyn Sink,
 ) -> Result<Written> {
-    let (holes, globals, dtypes) = Default::default();
-    let mut pickler = Pickler { opcodes: head, holes, globals, dtypes, memos: 0, depth: 0, limits: *limits };
+    let (holes, globals, dtypes, ties) = Default::default();
+    let mut pickler =
+        Pickler { opcodes: head, holes, globals, dtypes, ties, memos: 0, depth: 0, limits: *limits };
     pickler.emit(&[PROTO, 4]);
     pickler.node(tree)?;
     pickler.emit(&[STOP]);
@@ -58,6 +59,7 @@ struct Pickler {
     /// The memos of what has been written once already.
     globals: HashMap<String, u32>,
     dtypes: HashMap<DType, u32>,
+    ties: HashMap<Tie, (u32, Value)>,
     memos: u32,
     depth: usize,
     limits: Limits,
@@ -65,6 +67,21 @@ struct Pickler {
 
 impl Pickler {
     fn node(&mut self, node: &Value) -> Result<()> {
+        let Some(tie) = node.marks().tie else { return self.untied(node) };
+        match self.ties.get(&tie) {
+            // One of the copies may have been edited since they were tied.
+            Some((memo, first)) if first.compare(node)?.is_same() => self.recall(*memo),
+            Some(_) => self.untied(node)?,
+            None => {
+                self.untied(node)?;
+                let memo = self.remember();
+                self.ties.insert(tie, (memo, node.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn untied(&mut self, node: &Value) -> Result<()> {
         match node {
             Value::Null => self.emit(&[NONE]),
             Value::Bool(flag) => self.flag(*flag),
@@ -85,7 +102,7 @@ impl Pickler {
     fn container(&mut self, node: &Value) -> Result<()> {
         match node {
             Value::Tuple(tuple) => self.tuple(tuple),
-            Value::Record(record) => self.record(record),
+            Value::Record(record) => self.record(record, node.marks().attributes()),
             Value::Objects(objects) => self.objects(arrays::NDARRAY, objects),
             Value::Callable(callable) => self.callable(callable),
             Value::Dict(dict) => self.dict(dict),

@@ -53,12 +53,11 @@ impl Folder {
         name: String,
         mut content: impl FnMut(&mut (dyn Sink + Send)) -> Result<()>,
     ) -> Result<FileEntry> {
-        let (file, mut crc, mut bytes) = (folder.join(&name), Hasher::new(), 0);
-        let written = self
-            .storage
-            .write(&file, &mut |sink| content(&mut Summing { sink, crc: &mut crc, bytes: &mut bytes }));
+        let (file, mut sums) = (folder.join(&name), Sums::default());
+        let written = self.storage.write(&file, &mut |sink| content(&mut Summing { sink, sums: &mut sums }));
         written.map_err(|error| error.in_file(Some(&file)))?;
-        Ok(FileEntry { name, bytes, crc: crc.finalize() })
+        sums.start.combine(&sums.rest);
+        Ok(FileEntry { name, bytes: sums.bytes, crc: sums.start.finalize() })
     }
 
     /// Those that `is_unwanted`. A folder or a file that has gone is no error.
@@ -110,8 +109,15 @@ fn read_up_to(input: &dyn Input, most_bytes: u64) -> Result<Vec<u8>> {
 /// Counts and checksums what passes through.
 struct Summing<'a> {
     sink: &'a mut (dyn Sink + Send),
-    crc: &'a mut Hasher,
-    bytes: &'a mut u64,
+    sums: &'a mut Sums,
+}
+
+#[derive(Default)]
+struct Sums {
+    /// Of the first write, which may be replaced.
+    start: Hasher,
+    rest: Hasher,
+    bytes: u64,
 }
 
 impl Sink for Summing<'_> {
@@ -120,9 +126,20 @@ impl Sink for Summing<'_> {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.crc.update(bytes);
-        *self.bytes += bytes.len() as u64;
+        let crc = if self.sums.bytes == 0 { &mut self.sums.start } else { &mut self.sums.rest };
+        crc.update(bytes);
+        self.sums.bytes += bytes.len() as u64;
         self.sink.write(bytes)
+    }
+
+    fn can_rewrite_start(&self) -> bool {
+        self.sink.can_rewrite_start()
+    }
+
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.sums.start.reset();
+        self.sums.start.update(bytes);
+        self.sink.rewrite_start(bytes)
     }
 
     fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {

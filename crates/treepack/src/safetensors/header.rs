@@ -8,28 +8,30 @@ use std::fmt;
 
 use safetensors::tensor::TensorInfo;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
-use serde::ser::{Serialize, SerializeMap, Serializer};
-use treepack_codec::internal::{Binary, Excerpt, Input};
+use treepack_codec::internal::{Binary, Excerpt, Input, ReadSettings};
 
-use crate::{Error, ErrorKind, Limits, Result};
+use super::checksums;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const METADATA_KEY: &str = "__metadata__";
 pub(super) const STRUCTURE_KEY: &str = "__treepack__";
 /// The format's own limit.
 const MAX_TEXT_LEN: u64 = 100_000_000;
-const LENGTH_SIZE: usize = 8;
+pub(super) const LENGTH_SIZE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Header {
     pub tensors: Vec<(String, TensorInfo)>,
-    /// Without the structure.
+    /// Without treepack's own entries.
     pub metadata: BTreeMap<String, String>,
     pub structure: Option<String>,
+    /// Of each tensor, if the file has them and they are to be checked.
+    pub crcs: Vec<u32>,
 }
 
 impl Header {
     /// The header and its size. Its tensors cover the rest of the input exactly.
-    pub fn read(input: &dyn Input, limits: &Limits) -> Result<(Self, u64)> {
+    pub fn read(input: &dyn Input, settings: &ReadSettings) -> Result<(Self, u64)> {
         let mut head = [0; Binary::HEAD_LEN];
         input.head(&mut head)?;
         let (Some(Binary::Safetensors), [len @ .., _]) = (Binary::detect(&head), head) else {
@@ -38,12 +40,17 @@ impl Header {
         let (len, found) = (u64::from_le_bytes(len), input.size() - LENGTH_SIZE as u64);
         let rest = found.checked_sub(len).ok_or_else(|| cut_off("header", len, found))?;
         check_text_len(len)?;
-        limits.check_bytes(len as usize)?;
+        settings.limits.check_bytes(len as usize)?;
         let mut text = vec![0; len as usize];
         input.read_at(LENGTH_SIZE as u64, &mut text)?;
-        let header: Self = serde_json::from_slice(&text).map_err(|cause| {
+        let crcs = if settings.skip_checksums { Vec::new() } else { checksums::read(&text)? };
+        let mut header: Self = serde_json::from_slice(&text).map_err(|cause| {
             Error::malformed(format_args!("the safetensors header is not valid: {cause}"))
         })?;
+        if !crcs.is_empty() && crcs.len() != header.tensors.len() {
+            return Err(Error::malformed("the header does not have one checksum for each tensor"));
+        }
+        header.crcs = crcs;
         header.check_names()?;
         match header.data_len()? {
             claimed if claimed > rest => Err(cut_off("data", claimed, rest)),
@@ -90,10 +97,17 @@ impl Header {
         Ok(position as u64)
     }
 
-    /// Padded so that the data starts at a multiple of eight.
+    /// With room for the checksums, and padded so that the data starts at a multiple of eight.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; LENGTH_SIZE];
-        serde_json::to_writer(&mut bytes, self).map_err(Error::invalid)?;
+        checksums::open_metadata(self.tensors.len(), &mut bytes);
+        let structure = self.structure.iter().map(|text| (STRUCTURE_KEY, text));
+        for (key, text) in self.metadata.iter().map(|(key, text)| (&**key, text)).chain(structure) {
+            push_entry(key, text, &mut bytes)?;
+        }
+        bytes.push(b'}');
+        self.tensors.iter().try_for_each(|(name, info)| push_entry(name, info, &mut bytes))?;
+        bytes.push(b'}');
         bytes.resize(bytes.len().next_multiple_of(8), b' ');
         let len = (bytes.len() - LENGTH_SIZE) as u64;
         bytes[..LENGTH_SIZE].copy_from_slice(&len.to_le_bytes());
@@ -116,17 +130,11 @@ fn check_text_len(len: u64) -> Result<()> {
     ))
 }
 
-impl Serialize for Header {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut metadata: BTreeMap<_, _> = self.metadata.iter().map(|(key, text)| (&**key, text)).collect();
-        metadata.extend(self.structure.iter().map(|text| (STRUCTURE_KEY, text)));
-        let mut map = serializer.serialize_map(None)?;
-        if !metadata.is_empty() {
-            map.serialize_entry(METADATA_KEY, &metadata)?;
-        }
-        self.tensors.iter().try_for_each(|(name, info)| map.serialize_entry(name, info))?;
-        map.end()
-    }
+fn push_entry(key: &str, value: &impl serde::Serialize, out: &mut Vec<u8>) -> Result<()> {
+    out.push(b',');
+    serde_json::to_writer(&mut *out, key).map_err(Error::invalid)?;
+    out.push(b':');
+    serde_json::to_writer(out, value).map_err(Error::invalid)
 }
 
 impl<'de> Deserialize<'de> for Header {
@@ -153,6 +161,7 @@ impl<'de> Visitor<'de> for Header {
         }
         self.metadata = metadata.flatten().unwrap_or_default();
         self.structure = self.metadata.remove(STRUCTURE_KEY);
+        self.metadata.remove(checksums::KEY);
         Ok(self)
     }
 }

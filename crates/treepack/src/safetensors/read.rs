@@ -8,6 +8,7 @@ use safetensors::tensor::TensorInfo;
 use treepack_codec::internal::{Container, Document, Entry, Found, Input, Source};
 use treepack_store::Region;
 
+use super::checksums::Checked;
 use super::dtypes;
 use super::header::Header;
 use crate::{Array, DType, Error, ErrorKind, LeftOut, LoadOptions, Result};
@@ -17,7 +18,7 @@ pub(crate) fn document(
     file: Option<&Path>,
     options: &LoadOptions,
 ) -> Result<Document> {
-    let (mut header, data_start) = Header::read(&*input, &options.settings.limits)?;
+    let (mut header, data_start) = Header::read(&*input, &options.settings)?;
     if !header.metadata.is_empty() {
         options.leave_out(LeftOut::Metadata(std::mem::take(&mut header.metadata)))?;
     }
@@ -39,12 +40,11 @@ impl Container for Tensors {
         let TensorInfo { dtype, ref shape, data_offsets: (start, end) } = self.header.tensors[index].1;
         let region =
             Region { input: self.input.clone(), start: self.data_start + start as u64, len: end - start };
-        let stored = match dtypes::ours(dtype) {
-            Some(dtype) => Array::from_source(dtype, shape, region),
-            None if dtype == Dtype::F4 => {
-                Array::from_source("float4_e2m1fn".parse()?, shape, Nibbles(region))
-            }
-            None => Err(Error::new(
+        let stored = match (dtypes::ours(dtype), self.header.crcs.get(index)) {
+            (Some(dtype), Some(&crc)) => Array::from_source(dtype, shape, Checked::new(region, crc)),
+            (Some(dtype), None) => Array::from_source(dtype, shape, region),
+            _ if dtype == Dtype::F4 => Array::from_source("float4_e2m1fn".parse()?, shape, Nibbles(region)),
+            _ => Err(Error::new(
                 ErrorKind::Unsupported,
                 format_args!("the dtype {dtype} is packed in a way that this version cannot read"),
             )),

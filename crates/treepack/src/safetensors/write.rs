@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use safetensors::tensor::TensorInfo;
 use serde::Serialize;
-use treepack_codec::internal::{Flat, Naming, Sink, WriteSettings, Written, with_feed};
+use treepack_codec::internal::{Feed, Flat, Framing, Naming, Sink, WriteSettings, Written, with_feed};
 
-use super::dtypes;
-use super::header::{Header, METADATA_KEY, STRUCTURE_KEY};
+use super::header::{Header, LENGTH_SIZE, METADATA_KEY, STRUCTURE_KEY};
+use super::{checksums, dtypes};
 use crate::{Array, Error, Result};
 
 pub(crate) fn write<T: Serialize + ?Sized>(
@@ -17,11 +17,14 @@ pub(crate) fn write<T: Serialize + ?Sized>(
     metadata: &BTreeMap<String, String>,
     sink: &mut dyn Sink,
 ) -> Result<Written> {
-    if metadata.contains_key(STRUCTURE_KEY) {
-        return Err(Error::invalid(format_args!(
-            "the metadata key {STRUCTURE_KEY} is kept for the tree's structure"
-        )));
+    for (key, purpose) in [(STRUCTURE_KEY, "the tree's structure"), (checksums::KEY, "the checksums")] {
+        if metadata.contains_key(key) {
+            return Err(Error::invalid(format_args!("the metadata key {key} is kept for {purpose}")));
+        }
     }
+    // Hugging Face's loaders refuse a file that has metadata and no format.
+    let mut metadata = metadata.clone();
+    metadata.entry("format".into()).or_insert_with(|| "pt".into());
     with_feed(value, settings, |tree, feed| {
         let names = Names(HashSet::from([METADATA_KEY.to_owned()]));
         let Flat { arrays, structure } = Flat::of(tree, names, &settings.limits)?;
@@ -41,14 +44,59 @@ pub(crate) fn write<T: Serialize + ?Sized>(
         };
         let tensors = names.into_iter().zip(arrays.iter().zip(offsets).map(info)).collect();
         let structure = structure.map(String::from_utf8).transpose().map_err(Error::invalid)?;
-        let header = Header { tensors, metadata: metadata.clone(), structure }.to_bytes()?;
+        let header =
+            Header { tensors, metadata: metadata.clone(), structure, crcs: Vec::new() }.to_bytes()?;
 
         let bytes = (header.len() as u64).saturating_add(end as u64);
         sink.reserve(bytes)?;
-        sink.write(&header)?;
-        let in_order: Vec<_> = order.into_iter().map(|index| arrays[index]).collect();
-        Ok(Written { bytes, array_bytes: feed.send(&in_order, &mut (), sink)? })
+        Ok(Written { bytes, array_bytes: send(header, &arrays, &order, &feed, sink)? })
     })
+}
+
+/// The header has the arrays' checksums, so it is written again after them, or else they are read twice.
+fn send(
+    mut header: Vec<u8>,
+    arrays: &[&Array],
+    order: &[usize],
+    feed: &Feed<'_>,
+    sink: &mut dyn Sink,
+) -> Result<u64> {
+    let in_order: Vec<_> = order.iter().map(|&index| arrays[index]).collect();
+    let mut summing = Summing { order, crcs: vec![0; arrays.len()] };
+    if sink.can_rewrite_start() {
+        sink.write(&header)?;
+        let sent = feed.send(&in_order, &mut summing, sink)?;
+        checksums::fill_in(&mut header[LENGTH_SIZE..], &summing.crcs);
+        return sink.rewrite_start(&header).map(|()| sent);
+    }
+    feed.scan(&in_order, &mut summing)?;
+    let promised = summing.crcs.clone();
+    checksums::fill_in(&mut header[LENGTH_SIZE..], &promised);
+    sink.write(&header)?;
+    let sent = feed.send(&in_order, &mut summing, sink)?;
+    match summing.crcs == promised {
+        true => Ok(sent),
+        false => {
+            Err(Error::invalid("an array changed during the save; save again, while nothing writes to it"))
+        }
+    }
+}
+
+/// Notes each array's checksum, in the header's order.
+struct Summing<'a> {
+    order: &'a [usize],
+    crcs: Vec<u32>,
+}
+
+impl Framing for Summing<'_> {
+    fn needs_checksums(&self) -> bool {
+        true
+    }
+
+    fn end(&mut self, index: usize, crc: u32, _: &mut dyn Sink) -> Result<()> {
+        self.crcs[self.order[index]] = crc;
+        Ok(())
+    }
 }
 
 /// The format allows no padding, so the wider dtypes go first if the tree's order would misalign an array.

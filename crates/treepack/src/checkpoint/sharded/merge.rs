@@ -44,7 +44,9 @@ fn replace_shards(
     replace: &mut impl FnMut(&str, &Value) -> Result<Value>,
 ) -> Result<()> {
     if matches!(node, Value::Record(record) if record.class() == SHARD_CLASS) {
+        let marks = node.marks().clone();
         *node = replace(path, node)?;
+        node.set_marks(marks);
         return Ok(());
     }
     let len = path.len();

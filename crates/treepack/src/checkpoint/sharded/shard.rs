@@ -1,7 +1,7 @@
 //! The node that holds one process's pieces of an array.
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
-use treepack_codec::internal::{SHARD_CLASS, Tile, crc_of};
+use treepack_codec::internal::{Marks, SHARD_CLASS, Tile, crc_of};
 
 use crate::checkpoint::seal::{parse_crc, spell_crc};
 use crate::{Array, Dict, Error, Record, Result, Value};
@@ -113,6 +113,10 @@ pub(super) fn cut_up(node: &mut Value, is_leader: bool) -> Result<()> {
     for tile in std::mem::take(&mut pieces.tiles) {
         pieces.tiles.extend(tile.split(&pieces.shape)?);
     }
+    // The marks are those of the whole array.
+    pieces.tiles.iter_mut().for_each(|tile| tile.array.set_marks(Marks::default()));
+    let marks = node.marks().clone();
     *node = pieces.into();
+    node.set_marks(marks);
     Ok(())
 }
