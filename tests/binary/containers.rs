@@ -170,7 +170,8 @@ fn a_structure_that_no_longer_fits_its_arrays_is_refused_and_a_flat_load_works()
     let ([npz, _, safetensors], tree) =
         (containers(), Value::dict([("step", Value::from(1)), ("kernel", rows(0..3).into())]));
     let renamed = replaced(&npz.to_vec(&tree).unwrap(), b"kernel.npy", b"colonl.npy");
-    let file = safetensors.to_vec(&tree).unwrap();
+    // As when another program has rewritten the header, so that our checksums no longer count.
+    let file = replaced(&safetensors.to_vec(&tree).unwrap(), b"\" :", b"\": ");
     let [reshaped, retyped] = [("[3,2]", "[2,3]"), ("I32", "F32")]
         .map(|(old, new)| replaced(&file, old.as_bytes(), new.as_bytes()));
     for (file, words) in

@@ -7,7 +7,7 @@ use treepack::pickle::{dumps, loads};
 use treepack::{Array, Callable, Dict, Format, LoadOptions, Objects, Record, Tuple, Value, npy};
 use treepack_tests::files::{replaced, zip_file};
 use treepack_tests::frozen::most_nodes;
-use treepack_tests::{array_of, assert_fails, every_node, native};
+use treepack_tests::{array_of, assert_fails, every_node, native, parse};
 
 use crate::{Folder, fixture, rows, unsynced};
 
@@ -20,11 +20,10 @@ fn python_2_is_read_in_each_of_its_protocols() {
         array_of("M8[D]", &[1], 1i64.to_le_bytes().to_vec()),
         Array::from_scalar(2f32).with_hint("scalar").unwrap(),
     ];
+    let attribute = r#""__attrs__": {"__class__": "builtins.bytearray"}, "__data__""#;
+    let bytearray = parse(&native(&Value::bytes(*b"ab")).replace("\"__data__\"", attribute));
     let expected = Dict::from_iter([
-        (
-            "strings",
-            Value::list(["it's \"a\"\n".into(), Value::bytes([255, 0]), "é".into(), Value::bytes(*b"ab")]),
-        ),
+        ("strings", Value::list(["it's \"a\"\n".into(), Value::bytes([255, 0]), "é".into(), bytearray])),
         (
             "numbers",
             Value::list([

@@ -1,6 +1,6 @@
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
-use treepack::ErrorKind::{Invalid, Malformed, Truncated, Unsupported};
+use treepack::ErrorKind::{Checksum, Invalid, Malformed, Truncated, Unsupported};
 use treepack::{Array, Format, LoadOptions, SaveOptions, Value};
 use treepack_tests::files::safetensors_file;
 use treepack_tests::{array_of, assert_fails, every_node, noise};
@@ -12,7 +12,7 @@ fn to_vec(tree: &Value) -> Vec<u8> {
 }
 
 #[test]
-fn each_shared_dtype_makes_the_crates_own_file() {
+fn each_shared_dtype_is_exchanged_with_the_crate() {
     use Dtype::*;
     let theirs = [BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64];
     let theirs = theirs.into_iter().chain([F8_E4M3, F8_E4M3FNUZ, F8_E5M2, F8_E5M2FNUZ, F8_E8M0]);
@@ -23,8 +23,61 @@ fn each_shared_dtype_makes_the_crates_own_file() {
         let file = safetensors::serialize([("é", TensorView::new(dtype, vec![2, 3], &data).unwrap())], None)
             .unwrap();
         let tree = Value::dict([("é", array_of(name, &[2, 3], data))]);
-        assert_eq!((treepack::from_slice::<Value>(&file).unwrap(), to_vec(&tree)), (tree, file));
+        assert_eq!(treepack::from_slice::<Value>(&file).unwrap(), tree);
+        let tensors = |file| SafeTensors::deserialize(file).unwrap().tensors();
+        let ours = to_vec(&tree);
+        assert_eq!(tensors(&ours), tensors(&file));
     }
+}
+
+#[test]
+fn no_flipped_bit_loads_as_another_value() {
+    let tree = Value::dict([
+        ("a", Value::from(rows(0..2))),
+        ("b", Array::from(vec![1u8]).into()),
+        ("step", 7.into()),
+    ]);
+    let good = to_vec(&tree);
+    for (at, bit) in (0..good.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+        let mut bad = good.clone();
+        bad[at] ^= 1 << bit;
+        let found = treepack::from_slice::<Value>(&bad).ok();
+        assert!(found.is_none_or(|found| found == tree), "bit {bit} of byte {at}");
+    }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn damaged_data_is_an_error_however_it_is_read() {
+    let (folder, tree) = (Folder::new(), Value::dict([("w", rows(0..300_000))]));
+    let mut file = std::fs::read(folder.save("good.safetensors", &tree)).unwrap();
+    let mut streamed = Vec::new();
+    SaveOptions::new().format(Format::Safetensors).to_writer(&mut streamed, &tree).unwrap();
+    assert!(streamed == file && to_vec(&tree) == file);
+
+    *file.last_mut().unwrap() ^= 1;
+    let bad = folder.write("bad.safetensors", file);
+    assert_fails(treepack::load::<Value>(&bad), Checksum, "at /w");
+    // SAFETY: nothing changes the file.
+    let mapped = unsafe { LoadOptions::new().mapped() }.open(&bad).unwrap();
+    assert_fails(mapped["w"].as_array().unwrap().as_slice::<i32>().map(drop), Checksum, "damaged");
+    let opened = treepack::open(&bad).unwrap();
+    assert_fails(
+        opened["w"].as_array().unwrap().slice(&[0..1, 0..2]).unwrap().to_vec::<i32>(),
+        Checksum,
+        "damaged",
+    );
+    assert_ne!(LoadOptions::new().checksums(false).load::<Value>(&bad).unwrap(), tree);
+}
+
+#[test]
+fn checksums_that_another_program_has_copied_do_not_count() {
+    let ours = to_vec(&Value::dict([("w", Array::from(vec![1u8]))]));
+    let metadata = SafeTensors::read_metadata(&ours).unwrap().1.metadata().clone();
+    assert_eq!(metadata.as_ref().unwrap()["format"], "pt");
+    let tuned = safetensors::serialize([("w", TensorView::new(Dtype::U8, vec![1], &[2]).unwrap())], metadata);
+    let found: Value = treepack::from_slice(&tuned.unwrap()).unwrap();
+    assert_eq!(found, Value::dict([("w", Array::from(vec![2u8]))]));
 }
 
 #[test]
@@ -49,13 +102,13 @@ fn every_array_is_aligned_for_other_readers_and_for_views() {
 #[test]
 fn metadata_sits_beside_the_structure() {
     let (folder, options, tree) =
-        (Folder::new(), unsynced().metadata([("format", "pt")]), Value::list([rows(0..1)]));
+        (Folder::new(), unsynced().metadata([("format", "flax")]), Value::list([rows(0..1)]));
     let file = folder.path("a.safetensors");
     options.save(&file, &tree).unwrap();
     assert_eq!(treepack::open(&file).unwrap(), tree);
     assert_eq!(
         Vec::from_iter(treepack::safetensors::metadata(&file).unwrap()),
-        [("format".into(), "pt".into())]
+        [("format".into(), "flax".into())]
     );
     assert_fails(options.save(folder.path("a.npz"), &tree), Invalid, "no place for metadata");
     assert_fails(options.metadata([("__treepack__", "")]).save(&file, &tree), Invalid, "kept for");

@@ -47,11 +47,13 @@ fn a_model_and_its_optimizer_are_reachable() {
 }
 
 #[test]
-fn what_is_not_dense_is_named_and_can_be_left_out() {
+fn sparse_and_quantized_tensors_are_records_and_what_else_is_not_dense_can_be_left_out() {
     let only = |name| LoadOptions::new().select([name]).open(fixture("not_dense.pt"));
-    for name in ["sparse", "meta", "quantized"] {
-        assert_fails(only(name), Unsupported, &format!("not_dense.pt: at /{name}: this is a {name} tensor"));
-    }
+    let sparse = only("sparse").unwrap();
+    assert_eq!(sparse["sparse/indices"].as_array().unwrap().to_vec::<i64>().unwrap(), [0, 1, 0, 1]);
+    assert_eq!(sparse["sparse/values"].as_array().unwrap().to_vec::<f32>().unwrap(), [1.0, 1.0]);
+    assert_eq!(only("quantized").unwrap()["quantized/dtype"].as_str(), Some("qint8"));
+    assert_fails(only("meta"), Unsupported, "not_dense.pt: at /meta: this is a meta tensor");
     assert_eq!(only("dense").unwrap().arrays().count(), 1);
     for name in ["before_1_6.pt", "tensor_by_pickle.pkl"] {
         assert_fails(treepack::open(fixture(name)), Unsupported, "before 1.6");

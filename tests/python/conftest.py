@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,8 @@ from faulty_proxy import Proxy
 from hypothesis import HealthCheck, settings
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+# A shell starts a background job with SIGINT ignored, and the tests' programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 HERE = Path(__file__).parent
 
 settings.register_profile("usual", max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))

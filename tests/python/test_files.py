@@ -158,3 +158,37 @@ def test_a_dataset(tmp_path):
         assert [list(block) for block in treepack.Dataset(tmp_path, select="x", skip_bad_files=True)] == [
             ["x"]
         ] * 2
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.npz", "a.safetensors", "a.pkl"])
+def test_a_root_is_loaded_as_the_whole_tree(tmp_path, name):
+    model = {"w": np.ones(2), "b": np.zeros(1)}
+    treepack.save(file := tmp_path / name, {"model": model, "step": 1})
+    assert_same(treepack.load(file, root="/model", like=model), model)
+    assert_same(treepack.open(file, root="/model", select="/b")["b"].read(), model["b"])
+    with pytest.raises(treepack.Error, match="/modle"):
+        treepack.load(file, root="/modle")
+
+
+def test_a_step_has_roots_too(tmp_path):
+    with treepack.CheckpointManager(tmp_path) as manager:
+        manager.save(1, {"model": {"w": np.ones(2)}, "step": 1})
+        assert_same(manager.restore(root="/model").tree, {"w": np.ones(2)})
+        with pytest.raises(treepack.Error, match="/modle"):
+            manager.restore(root="/modle")
+        assert manager.steps() == [1]
+
+
+@pytest.mark.parametrize("format", ["npy", "pickle"])
+@pytest.mark.parametrize("read", [treepack.load, treepack.open])
+@pytest.mark.parametrize("packing", ["", ".gz"])
+@pytest.mark.parametrize("count", [2, 1_000_000])
+def test_further_arrays_or_pickles_are_told_of(tmp_path, format, read, packing, count):
+    both = treepack.dumps(np.ones(count), format=format) * 2
+    (file := tmp_path / f"two{packing}").write_bytes(gzip.compress(both, 1) if packing else both)
+    for source in [file, io.BytesIO(file.read_bytes())]:
+        with pytest.warns(
+            UserWarning, match="(two|two.gz|the file) goes on after its first array or pickle"
+        ) as said:
+            assert read(source).shape == (count,)
+        assert said[0].filename == __file__

@@ -97,3 +97,51 @@ def test_an_exit_hook_can_save(python, tmp_path):
     """
     python(program)
     assert treepack.CheckpointReader(tmp_path).steps() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda manager: manager.restore({"w": 1}), r"write `restore\(like=state\)`"),
+        (lambda manager: manager.save({"w": 1}, 1), r"write `save\(step, tree\)`"),
+        (lambda manager: manager.save(1, {}, 0.5), 'write `metrics={"loss": loss}`'),
+        (lambda manager: manager.save(1, {}, {"note": "1.5"}), "'note' is a str; give a number"),
+        (lambda manager: manager.save(1, {}, {"loss": None}), "'loss' is a NoneType; give a number"),
+        (lambda manager: manager.save(1, {}, {"loss": np.ones(3)}), r"the shape \[3\]; give one number"),
+        (
+            lambda _: treepack.CheckpointManager("unused", keep_lowest="loss"),
+            'write `keep_lowest={"loss": 1}`',
+        ),
+    ],
+)
+def test_a_usual_slip_is_told_what_to_write(tmp_path, call, advice):
+    with treepack.CheckpointManager(tmp_path) as manager, pytest.raises(TypeError, match=advice):
+        call(manager)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "manager = run()",
+        "run()",
+        "manager = run(); sys.exit(0)",
+        "atexit.register(run)",
+        "worker = fork(target=lambda: kept.append(run())); worker.start(); worker.join(); sys.exit(worker.exitcode)",
+    ],
+)
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_failed_last_save_fails_a_program_that_never_closes_its_manager(python, ending, status):
+    program = f"""
+        import atexit, multiprocessing, resource, sys
+        atexit.register(print, "every hook has run")
+        import numpy, treepack
+        kept, fork = [], multiprocessing.get_context("fork").Process
+        def run():
+            manager = treepack.CheckpointManager("run")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+            manager.save(1, numpy.ones({100_000 if status else 10}))
+            return manager
+        {ending}
+    """
+    assert python(program, status=status) == "every hook has run"
+    assert python("import treepack; print(treepack.CheckpointReader('run').steps())") == ["[1]", "[]"][status]

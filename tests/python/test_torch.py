@@ -28,11 +28,9 @@ def test_views_and_odd_shapes():
     assert_round_trip([wave.conj(), wave.conj().imag, matrix.shape, torch.bfloat16])
 
 
-def test_a_parameter_comes_back_as_its_tensor_and_both_can_be_resized():
-    parameter, plain = torch.nn.Parameter(torch.ones(2)), torch.ones(2)
-    found = again([parameter, plain])
-    assert_same(found, [plain, plain])
-    assert found[1].resize_(1000).shape == plain.resize_(1000).shape
+def test_a_saved_and_a_loaded_tensor_can_be_resized():
+    plain = torch.ones(2)
+    assert again(plain).resize_(1000).shape == plain.resize_(1000).shape
 
 
 class Special(torch.Tensor):
@@ -40,7 +38,8 @@ class Special(torch.Tensor):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda t: t.to_sparse(), lambda t: t.to("meta"), lambda t: t.as_subclass(Special)]
+    "make",
+    [lambda t: torch.nested.nested_tensor([t]), lambda t: t.to("meta"), lambda t: t.as_subclass(Special)],
 )
 def test_what_is_not_a_dense_tensor_is_refused(make):
     with pytest.raises(treepack.Error, match="at /w: cannot save"):

@@ -141,7 +141,9 @@ proptest! {
     fn the_shortcut_for_native_lines_agrees_with_the_general_reader(array in array(), edits in edits()) {
         let line = edited(native(&array.into()).into_bytes()[1..].to_vec(), edits);
         let [quick, general] = ["{", "{ "].map(|start| treepack::from_slice::<Value>(&[start.as_bytes(), &line].concat()).ok());
-        prop_assert_eq!(quick, general);
+        // With no tag, a line as the writer lays it out is a damaged array, and any other is a dict.
+        let has_lost_tag = quick.is_none() && general.as_ref().is_some_and(|tree| tree.as_dict().is_some());
+        prop_assert_eq!(quick, general.filter(|_| !has_lost_tag));
     }
 
     #[test]

@@ -1,17 +1,19 @@
 //! Arrays on their way to a file or from one.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 use treepack::cuda::{DynDeviceArray, byte_target};
 use treepack::{Placement, Target, Value};
-use treepack_codec::internal::{Source, advise_huge_pages, fill_targets, transposed};
+use treepack_codec::internal::{Source, Tie, advise_huge_pages, fill_targets, transposed};
 
 use crate::buffer::{Buffer, Viewed, Writable};
 use crate::call::{OrRaise, released};
 use crate::dlpack::device_array;
+use crate::tree::{attributes_of, with_attributes};
 
 /// Up to this size, a copy costs less than keeping the buffer.
 const COPIED: usize = 1 << 10;
@@ -31,8 +33,15 @@ impl DType {
     }
 }
 
+/// With the tie that a save has found for it.
 #[pyclass(frozen, module = "treepack._engine")]
-pub struct Array(pub treepack::Array);
+pub struct Array(pub treepack::Array, pub OnceLock<Tie>);
+
+impl From<treepack::Array> for Array {
+    fn from(array: treepack::Array) -> Self {
+        Self(array, OnceLock::new())
+    }
+}
 
 #[pymethods]
 impl Array {
@@ -53,7 +62,7 @@ impl Array {
         } else {
             treepack::Array::from_source(dtype, &shape, buffer)
         };
-        array.map(Self).or_raise(data.py())
+        array.map(Self::from).or_raise(data.py())
     }
 
     #[staticmethod]
@@ -63,30 +72,46 @@ impl Array {
         shape: Vec<usize>,
         nbytes: usize,
     ) -> PyResult<Option<Self>> {
-        Ok(device_array(capsule, &dtype.0, &shape, nbytes)?.map(|array| Self(array.into())))
+        Ok(device_array(capsule, &dtype.0, &shape, nbytes)?.map(|array| treepack::Array::from(array).into()))
     }
 
     fn marked(&self, py: Python<'_>, is_on_device: bool, hint: Option<&str>) -> PyResult<Self> {
         let array =
             self.0.clone().with_placement(if is_on_device { Placement::Device } else { Placement::Host });
         match hint {
-            Some(hint) => array.with_hint(hint).map(Self).or_raise(py),
-            None => Ok(Self(array)),
+            Some(hint) => array.with_hint(hint).map(Self::from).or_raise(py),
+            None => Ok(array.into()),
         }
+    }
+
+    fn with_attributes(&self, attributes: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut array = self.0.clone();
+        array.set_marks(with_attributes(array.marks().clone(), attributes).or_raise(attributes.py())?);
+        Ok(array.into())
     }
 
     /// The same array, no longer in its file.
     fn loaded(&self, py: Python<'_>) -> PyResult<Self> {
         let mut tree = Value::Array(self.0.clone());
-        released(py, || tree.load().and_then(|()| tree.into_array())).map(Self)
+        released(py, || tree.load().and_then(|()| tree.into_array())).map(Self::from)
     }
 
     /// The start and the stop on each of the first axes.
     fn slice(&self, py: Python<'_>, bounds: Vec<(usize, usize)>) -> PyResult<Self> {
         self.0
             .slice(&Vec::from_iter(bounds.into_iter().map(|(start, stop)| start..stop)))
-            .map(Self)
+            .map(Self::from)
             .or_raise(py)
+    }
+
+    #[getter]
+    fn tie(&self) -> Option<u64> {
+        self.0.marks().tie.map(Tie::id)
+    }
+
+    #[getter]
+    fn attributes(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
+        attributes_of(py, self.0.marks()).or_raise(py)
     }
 
     #[getter]

@@ -1,10 +1,10 @@
 //! The options of a save and of a load, and the calls that use them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
-use pyo3::exceptions::{PyUserWarning, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, Placement, SaveOptions, Value};
 use treepack_codec::internal::{Binary, Input};
@@ -103,9 +103,10 @@ pub struct Loader(pub LoadOptions);
 #[pymethods]
 impl Loader {
     #[new]
-    #[pyo3(signature = (*, will_load, select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None))]
+    #[pyo3(signature = (*, will_load, root="", select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None))]
     fn new(
         will_load: bool,
+        root: &str,
         select: Option<Vec<String>>,
         checksums: bool,
         flat: bool,
@@ -114,6 +115,7 @@ impl Loader {
     ) -> Self {
         let options = LoadOptions::new()
             .opens_to_load(will_load)
+            .root(root)
             .checksums(checksums)
             .flat(flat)
             .limits(limits(max_bytes));
@@ -133,11 +135,11 @@ impl Loader {
     }
 
     fn open_path<'py>(&self, py: Python<'py>, path: PathBuf) -> PyResult<Opened<'py>> {
-        from_value(py, self.open(py, |options| options.open(&path))?, Some(&path))
+        self.open(py, Some(&path), |options| options.open(&path))
     }
 
     fn open_file<'py>(&self, py: Python<'py>, file: Py<PyAny>) -> PyResult<Opened<'py>> {
-        from_value(py, self.open(py, |options| options.open_reader(FileObject(file)))?, None)
+        self.open(py, None, |options| options.open_reader(FileObject(file)))
     }
 
     /// `None` if the bytes are compressed, and must be read as a stream.
@@ -146,7 +148,7 @@ impl Loader {
         if treepack_store::is_wrapped(input.head(&mut [0; Binary::HEAD_LEN]).or_raise(py)?) {
             return Ok(None);
         }
-        from_value(py, self.open(py, |options| options.open_input(input))?, None).map(Some)
+        self.open(py, None, |options| options.open_input(input)).map(Some)
     }
 }
 
@@ -155,18 +157,20 @@ fn limits(max_bytes: Option<u64>) -> Limits {
 }
 
 impl Loader {
-    fn open(
+    fn open<'py>(
         &self,
-        py: Python<'_>,
+        py: Python<'py>,
+        file: Option<&Path>,
         open: impl FnOnce(LoadOptions) -> treepack::Result<Value> + Send,
-    ) -> PyResult<Value> {
+    ) -> PyResult<Opened<'py>> {
         let (sender, left_out) = mpsc::channel();
         let tree =
             released(py, || open(self.0.clone().on_left_out(move |what| sender.send(what).or(Ok(())))))?;
         if left_out.try_iter().any(|what| !matches!(what, LeftOut::Metadata(_))) {
-            let message = c"the file goes on after its first array or pickle, and only that is read";
-            PyErr::warn(py, &py.get_type::<PyUserWarning>(), message, 3)?;
+            let name = file.map_or("the file".into(), Path::to_string_lossy);
+            let message = format!("{name} goes on after its first array or pickle, and only that is read");
+            py.import("treepack._errors")?.call_method1("warn", (message,))?;
         }
-        Ok(tree)
+        from_value(py, tree, file)
     }
 }

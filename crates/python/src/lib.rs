@@ -9,6 +9,7 @@ mod call;
 mod checkpoint;
 mod dataset;
 mod dlpack;
+mod exit;
 mod files;
 mod process;
 mod stream;
@@ -29,9 +30,11 @@ mod _engine {
     #[pymodule_export]
     use crate::dataset::{Blocks, Column, Dataset};
     #[pymodule_export]
+    use crate::exit::fail_at_exit;
+    #[pymodule_export]
     use crate::files::{Loader, Saver, absolute, check_path, format_of, is_selected};
     #[pymodule_export]
-    use crate::tree::Node;
+    use crate::tree::{Node, is_same, tie};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

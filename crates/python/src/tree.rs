@@ -1,37 +1,80 @@
 //! Between a `Value` and a plain tree: `None`, bools, numbers, strings, lists, dicts, [`Array`]s and [`Node`]s.
 
+use std::cell::Cell;
+use std::sync::OnceLock;
+
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use treepack::{Callable, Dict, Error, ErrorKind, Objects, Record, Result, Tuple, Value};
-use treepack_codec::internal::{Step, key_text};
+use treepack_codec::internal::{Marks, Step, Tie, key_text};
 
 use crate::array::Array;
-use crate::call::OrRaise;
+use crate::call::{OrRaise, released};
 
 /// A record, whose content is a dict; a tuple or an object array, with a list; or a callable, with its state.
-#[pyclass(frozen, get_all, module = "treepack._engine")]
+#[pyclass(frozen, module = "treepack._engine")]
 pub struct Node {
+    #[pyo3(get)]
     kind: String,
+    #[pyo3(get)]
     content: Py<PyAny>,
+    #[pyo3(get)]
     name: Option<String>,
+    #[pyo3(get)]
     hint: Option<String>,
+    #[pyo3(get)]
     shape: Vec<usize>,
+    #[pyo3(get)]
+    attributes: Option<Py<PyAny>>,
+    tie: OnceLock<Tie>,
 }
 
 #[pymethods]
 impl Node {
     #[new]
-    #[pyo3(signature = (kind, content, name=None, hint=None, shape=Vec::new()))]
+    #[pyo3(signature = (kind, content, name=None, hint=None, shape=Vec::new(), attributes=None))]
     fn new(
         kind: String,
         content: Py<PyAny>,
         name: Option<String>,
         hint: Option<String>,
         shape: Vec<usize>,
+        attributes: Option<Py<PyAny>>,
     ) -> Self {
-        Self { kind, content, name, hint, shape }
+        Self { kind, content, name, hint, shape, attributes, tie: OnceLock::new() }
     }
+
+    #[getter]
+    fn tie(&self) -> Option<u64> {
+        self.tie.get().map(|tie| tie.id())
+    }
+}
+
+/// Marks two nodes as copies of one object. A save finds that out only when it meets the second.
+#[pyfunction]
+pub fn tie(first: &Bound<'_, PyAny>, copy: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn cell<'a>(node: &'a Bound<'_, PyAny>) -> PyResult<&'a OnceLock<Tie>> {
+        match node.cast_exact::<Array>() {
+            Ok(array) => Ok(&array.get().1),
+            Err(_) => Ok(&node.cast_exact::<Node>()?.get().tie),
+        }
+    }
+    let tie = *cell(first)?.get_or_init(Tie::unique);
+    cell(copy)?.get_or_init(|| tie);
+    Ok(())
+}
+
+/// Whether two plain trees are the same, bit for bit. It reads their arrays piece by piece.
+#[pyfunction]
+pub fn is_same(one: &Bound<'_, PyAny>, other: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let (py, one, other) = (one.py(), to_value(one)?, to_value(other)?);
+    released(py, || Ok(one.compare(&other)?.is_same()))
+}
+
+/// `attributes` is a plain dict.
+pub fn with_attributes(marks: Marks, attributes: &Bound<'_, PyAny>) -> Result<Marks> {
+    marks.with_attributes(dict_of(attributes.cast_exact::<PyDict>().map_err(|_| not_plain())?)?)
 }
 
 /// The package has bounded the depth.
@@ -41,7 +84,8 @@ pub fn to_value(tree: &Bound<'_, PyAny>) -> PyResult<Value> {
 
 fn value_of(node: &Bound<'_, PyAny>) -> Result<Value> {
     Ok(if let Ok(array) = node.cast_exact::<Array>() {
-        array.get().0.clone().into()
+        let Array(array, tie) = array.get();
+        tied(array.clone().into(), tie)
     } else if let Ok(text) = node.cast_exact::<PyString>() {
         text.to_str().map_err(|_| Error::invalid("a string with a lone surrogate is not text"))?.into()
     } else if let Ok(float) = node.cast_exact::<PyFloat>() {
@@ -62,8 +106,21 @@ fn value_of(node: &Bound<'_, PyAny>) -> Result<Value> {
         Value::List(list.iter().enumerate().map(item).collect::<Result<_>>()?)
     } else {
         let tagged = node.cast_exact::<Node>().map_err(|_| not_plain())?.get();
-        tagged.around(value_of(tagged.content.bind(node.py()))?)?
+        let mut value = tagged.around(value_of(tagged.content.bind(node.py()))?)?;
+        if let Some(attributes) = &tagged.attributes {
+            value.set_marks(with_attributes(Marks::default(), attributes.bind(node.py()))?);
+        }
+        tied(value, &tagged.tie)
     })
+}
+
+fn tied(mut value: Value, tie: &OnceLock<Tie>) -> Value {
+    if let Some(&tie) = tie.get() {
+        let mut marks = value.marks().clone();
+        marks.tie = Some(tie);
+        value.set_marks(marks);
+    }
+    value
 }
 
 fn not_plain() -> Error {
@@ -113,17 +170,37 @@ fn sorted(items: Vec<Value>) -> Result<Vec<Value>> {
     Ok(by_text.into_iter().map(|(_, item)| item).collect())
 }
 
-/// A plain tree, and each of its arrays, those in keys too.
-pub type Opened<'py> = (Bound<'py, PyAny>, Bound<'py, PyList>);
+/// A plain tree; each of its arrays, those in keys too; and whether it has a tie.
+pub type Opened<'py> = (Bound<'py, PyAny>, Bound<'py, PyList>, bool);
+
+/// What is noted while a plain tree is made.
+struct Found<'py> {
+    arrays: Bound<'py, PyList>,
+    has_ties: Cell<bool>,
+}
+
+impl<'py> Found<'py> {
+    fn new(py: Python<'py>) -> Self {
+        Self { arrays: PyList::empty(py), has_ties: Cell::new(false) }
+    }
+}
 
 pub fn from_value<'py>(
     py: Python<'py>,
     tree: Value,
     file: Option<&std::path::Path>,
 ) -> PyResult<Opened<'py>> {
-    let arrays = PyList::empty(py);
-    let tree = plain(tree, &arrays).map_err(|error| error.in_file(file)).or_raise(py)?;
-    Ok((tree, arrays))
+    let found = Found::new(py);
+    let tree = plain(tree, &found).map_err(|error| error.in_file(file)).or_raise(py)?;
+    Ok((tree, found.arrays, found.has_ties.get()))
+}
+
+/// As a plain dict.
+pub fn attributes_of(py: Python<'_>, marks: &Marks) -> Result<Option<Py<PyAny>>> {
+    marks
+        .attributes()
+        .map(|attributes| Ok(plain_dict(attributes.clone(), &Found::new(py))?.unbind()))
+        .transpose()
 }
 
 /// Only a lack of memory, or a lowered limit on an integer's digits, makes Python refuse.
@@ -131,14 +208,17 @@ fn refused(raised: PyErr) -> Error {
     Error::new(ErrorKind::Limit, raised)
 }
 
-fn plain<'py>(value: Value, arrays: &Bound<'py, PyList>) -> Result<Bound<'py, PyAny>> {
-    let py = arrays.py();
+fn plain<'py>(value: Value, found: &Found<'py>) -> Result<Bound<'py, PyAny>> {
+    let (py, marks) = (found.arrays.py(), value.marks().clone());
+    found.has_ties.set(found.has_ties.get() || marks.tie.is_some());
     let node = |kind: &str, name: Option<&str>, hint: Option<&str>, shape: &[usize]| {
         let (name, hint) = (name.map(str::to_owned), hint.map(str::to_owned));
-        Node { kind: kind.to_owned(), content: py.None(), name, hint, shape: shape.to_vec() }
+        Node::new(kind.to_owned(), py.None(), name, hint, shape.to_vec(), None)
     };
     let with = |node: Node, content: Value| {
-        Node { content: plain(content, arrays)?.unbind(), ..node }.into_bound_py_any(py).map_err(refused)
+        let (content, attributes) = (plain(content, found)?.unbind(), attributes_of(py, &marks)?);
+        let tie = marks.tie.map(OnceLock::from).unwrap_or_default();
+        Node { content, attributes, tie, ..node }.into_bound_py_any(py).map_err(refused)
     };
     match value {
         Value::Null => Ok(py.None().into_bound(py)),
@@ -149,14 +229,14 @@ fn plain<'py>(value: Value, arrays: &Bound<'py, PyList>) -> Result<Bound<'py, Py
         },
         Value::Float(float) => float.into_bound_py_any(py),
         Value::String(text) => text.into_bound_py_any(py),
-        Value::Array(array) => {
-            Array(array).into_bound_py_any(py).and_then(|array| arrays.append(&array).map(|()| array))
-        }
+        Value::Array(array) => Array::from(array)
+            .into_bound_py_any(py)
+            .and_then(|array| found.arrays.append(&array).map(|()| array)),
         Value::List(items) => {
-            let item = |(index, item)| plain(item, arrays).map_err(|error| error.within(Step::Index(index)));
+            let item = |(index, item)| plain(item, found).map_err(|error| error.within(Step::Index(index)));
             items.into_iter().enumerate().map(item).collect::<Result<Vec<_>>>()?.into_bound_py_any(py)
         }
-        Value::Dict(dict) => return plain_dict(dict, arrays),
+        Value::Dict(dict) => return plain_dict(dict, found),
         Value::Record(record) => {
             return with(
                 node("record", Some(record.class()), record.hint(), &[]),
@@ -185,11 +265,11 @@ fn plain<'py>(value: Value, arrays: &Bound<'py, PyList>) -> Result<Bound<'py, Py
     .map_err(refused)
 }
 
-fn plain_dict<'py>(dict: Dict, arrays: &Bound<'py, PyList>) -> Result<Bound<'py, PyAny>> {
-    let (made, len) = (PyDict::new(arrays.py()), dict.len());
+fn plain_dict<'py>(dict: Dict, found: &Found<'py>) -> Result<Bound<'py, PyAny>> {
+    let (made, len) = (PyDict::new(found.arrays.py()), dict.len());
     for (key, child) in dict.into_entries() {
-        let key = plain(key, arrays)?;
-        let child = plain(child, arrays).map_err(|error| error.within(Step::Key(&key.to_string())))?;
+        let key = plain(key, found)?;
+        let child = plain(child, found).map_err(|error| error.within(Step::Key(&key.to_string())))?;
         made.set_item(key, child)
             .map_err(|_| Error::mismatch("Python cannot have a list or a dict as a key"))?;
     }

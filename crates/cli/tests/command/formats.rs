@@ -25,7 +25,7 @@ fn every_command_works_on_every_format() {
         );
         assert_eq!(shell.run(&format!("diff a.json {name}")).success(), "the trees are the same\n");
         let verdict = shell.run(&format!("verify {name}")).success();
-        assert_eq!(verdict.contains("no checksum"), ["b.safetensors", "b.pkl"].contains(&name), "{verdict}");
+        assert_eq!(verdict.contains("no checksum"), name == "b.pkl", "{verdict}");
     }
     assert!(shell.run("inspect b.safetensors --flat").success().contains("/pair.0 "));
 }
@@ -69,10 +69,29 @@ fn later_arrays_are_warned_of_and_never_overwritten() {
 #[test]
 fn metadata_is_kept_where_it_has_a_place() {
     let shell = Shell::new();
-    SaveOptions::new().metadata([("format", "pt")]).save(shell.path("a.safetensors"), &Value::Null).unwrap();
+    SaveOptions::new().metadata([("run", "7")]).save(shell.path("a.safetensors"), &Value::Null).unwrap();
     shell.run_with_input("convert - b.safetensors", "a.safetensors").success();
-    assert_eq!(treepack::safetensors::metadata(shell.path("b.safetensors")).unwrap()["format"], "pt");
-    shell.run("convert a.safetensors b.npz").assert_fails(0, r#"["format"] is left out"#);
+    assert_eq!(treepack::safetensors::metadata(shell.path("b.safetensors")).unwrap()["run"], "7");
+    shell.run("convert a.safetensors b.npz").assert_fails(0, r#"["format", "run"] is left out"#);
+    shell.run("convert a.json c.safetensors").success();
+    shell.run("convert c.safetensors c.npz").success();
+}
+
+#[test]
+fn names_start_below_the_root() {
+    let (shell, weights) =
+        (Shell::new(), Value::dict([("head", Value::dict([("w", Array::from(vec![1u8]))]))]));
+    shell.save("state.json", &Value::dict([("model", weights), ("step", 1.into())]));
+    shell.run("convert state.json model.safetensors --root /model").success();
+    let names = shell.run("inspect model.safetensors --flat").success();
+    assert!(names.contains("/head.w ") && !names.contains("model."), "{names}");
+    assert_eq!(
+        shell.run("inspect state.json --root /model").success(),
+        shell.run("inspect model.safetensors").success()
+    );
+    shell.run("convert state.json part.json --select /model").success();
+    assert_eq!(shell.run("diff state.json part.json --root /model").success(), "the trees are the same\n");
+    shell.run("convert state.json out.json --root /modle").assert_fails(1, "/modle");
 }
 
 #[test]

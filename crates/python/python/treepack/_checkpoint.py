@@ -1,16 +1,13 @@
 """Numbered checkpoints in a folder."""
 
-import atexit
-import contextlib
 import dataclasses
+import math
 import operator
-import os
-import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, Unpack
 
-from . import _engine
+from . import _engine, _exit
 from ._encode import Encoder
 from ._errors import warn
 from ._files import Path, checked, profiled
@@ -66,7 +63,11 @@ class CheckpointReader:
 
         It gives `None` only if the folder has no step at all. The options are those of `treepack.load`.
         """
-        choices: list[int | tuple[str, bool]] = [] if step is None else [_step_number(step)]
+        choices: list[int | tuple[str, bool]] = (
+            []
+            if step is None
+            else [_step_number(step, "to restore into a tree, write `restore(like=state)`")]
+        )
         choices += [
             (metric, is_highest) for metric, is_highest in [(lowest, False), (highest, True)] if metric
         ]
@@ -121,6 +122,14 @@ class CheckpointManager(CheckpointReader):
         rank_timeout: float = 600,
     ) -> None:
         super().__init__(dir)
+        for name, rule in [("keep_lowest", keep_lowest), ("keep_highest", keep_highest)]:
+            if rule is not None and not isinstance(rule, Mapping):
+                metric, count = (
+                    (rule, 1) if isinstance(rule, str) else ("loss", rule if type(rule) is int else 1)
+                )
+                raise TypeError(
+                    f'{name} says how many steps to keep by each metric; write `{name}={{"{metric}": {count}}}`'
+                )
         rankings = [(False, keep_lowest or {}), (True, keep_highest or {})]
         best = [
             (metric, is_highest, count) for is_highest, counts in rankings for metric, count in counts.items()
@@ -140,8 +149,8 @@ class CheckpointManager(CheckpointReader):
         }
         self._format, self._allows_pickle, self._is_sharded = format, allow_pickle, rank is not None
         self._manager = self._opener = _engine.Manager(self._folder, _engine.Saver(format=format), rules)
-        weakref.finalize(self, self._manager.close).atexit = False
-        _OPEN.add(self)
+        weakref.finalize(self, _exit.or_fail, self._manager.close).atexit = False
+        _exit.watch(self)
 
     def save(
         self, step: SupportsIndex, tree: Any, metrics: Mapping[str, SupportsFloat] | None = None
@@ -152,7 +161,7 @@ class CheckpointManager(CheckpointReader):
         """
 
         def encode() -> tuple[object, dict[str, float]]:
-            numbers = {name: float(value) for name, value in (metrics or {}).items()}
+            numbers = _numbers(metrics)
             encoder = Encoder(
                 allow_pickle=self._allows_pickle,
                 dialect="native",
@@ -162,9 +171,9 @@ class CheckpointManager(CheckpointReader):
             return encoder.tree(tree, self._folder), numbers
 
         with profiled("save"):
-            self._manager.save(_step_number(step), encode)
-        if _EXITING.is_set():
-            self.wait()
+            self._manager.save(_step_number(step, "write `save(step, tree)`"), encode)
+        if _exit.HAS_BEGUN.is_set():
+            _exit.or_fail(self.wait)
 
     def restore(
         self,
@@ -191,11 +200,11 @@ class CheckpointManager(CheckpointReader):
 
     def remove(self, step: SupportsIndex) -> None:
         """Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step."""
-        self._manager.remove(_step_number(step))
+        self._manager.remove(_step_number(step, "`steps()` lists them"))
 
     def close(self) -> None:
         """Waits for the saves in flight, and frees the folder."""
-        _OPEN.discard(self)
+        _exit.forget(self)
         self._manager.close()
 
     def __enter__(self) -> Self:
@@ -205,22 +214,35 @@ class CheckpointManager(CheckpointReader):
         self.close()
 
 
-_OPEN: weakref.WeakSet[CheckpointManager] = weakref.WeakSet()
-_EXITING = threading.Event()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_OPEN.clear)
-
-
-@atexit.register
-def _finish_saves() -> None:
-    """The exit would end them. The managers stay open, since a later exit hook may still save."""
-    _EXITING.set()
-    with contextlib.ExitStack() as each:
-        for manager in list(_OPEN):
-            each.callback(manager.wait)
-
-
-def _step_number(step: SupportsIndex) -> int:
-    if not 0 <= (number := operator.index(step)) < 2**64:
+def _step_number(step: SupportsIndex, advice: str) -> int:
+    try:
+        number = operator.index(step)
+    except TypeError:
+        raise TypeError(f"a step is an integer, not a {type(step).__name__}; {advice}") from None
+    if not 0 <= number < 2**64:
         raise ValueError(f"a step is a number from 0 to 2**64 - 1, not {number}")
     return number
+
+
+def _numbers(metrics: Mapping[str, SupportsFloat] | None) -> dict[str, float]:
+    if metrics is None:
+        return {}
+    if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
+        raise TypeError('metrics are numbers by name; write `metrics={"loss": loss}`')
+    return {name: _number(name, value) for name, value in metrics.items()}
+
+
+def _number(name: str, value: Any) -> float:
+    shape = tuple(getattr(value, "shape", ()))
+    if math.prod(shape) != 1:
+        raise TypeError(
+            f"the metric {name!r} has the shape {list(shape)}; give one number, such as its `.mean()`"
+        )
+    try:
+        # torch warns of `float` on a tensor that requires grad, and NumPy refuses it on an array with an axis.
+        number = value.item() if hasattr(value, "item") else value
+        if not isinstance(number, str | bytes):
+            return float(number)
+    except TypeError:
+        pass
+    raise TypeError(f"the metric {name!r} is a {type(value).__name__}; give a number, or put it in the tree")

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _classes, _dtypes, _pickling, _pytrees, _registry, _standard
+from . import _arrays, _attributes, _classes, _dtypes, _pickling, _pytrees, _registry, _standard
 from ._classes import CannotRebuild
-from ._engine import Array, Loader, Node, read_small
+from ._engine import Array, Loader, Node, is_same, read_small
 from ._errors import Refusal, StandInWarning, warn
 from ._frameworks.base import Device, Template
 from ._lazy import LazyArray
 from ._memory import SMALL
-from ._plain import LEFT_OUT, PICKLED_CLASS, VALUE_HINTS, arrays_in, has_left_out
+from ._plain import LEFT_OUT, PARENT, PICKLED_CLASS, VALUE_HINTS, arrays_in, has_left_out
 from ._stand_in import Label, stand_in
+from ._ties import Copies
+
+# How many sets of attributes the copies of one array are compared with. A file must not make that quadratic.
+_MAX_VARIANTS = 8
 
 
 class Decoder:
@@ -34,12 +38,17 @@ class Decoder:
         self.device = None if device is None else Device.parse(device)
         self._importable = [allow_import] if isinstance(allow_import, str) else list(allow_import)
         self._values: dict[Array, Any] = {}
+        self.copies = Copies()
+        # What has been made of tied nodes. One tensor may be a `Parameter` in one place and plain in another.
+        self._objects: dict[Node, Any] = {}
+        self._variants: dict[Array, list[tuple[dict[str, Any], Any]]] = {}
         self._found: dict[str, type | None] = {}
         self._warned: set[str] = set()
         self._is_in_key = self._has_left_out = False
 
     def read(self, arrays: Iterable[Array], templates: Mapping[Array, Template] | None = None) -> None:
-        unread, wanted = [array for array in arrays if array not in self._values], []
+        skipped = self.copies.originals
+        unread, wanted = [array for array in arrays if array not in self._values and array not in skipped], []
         Loader.check_bytes(unread, self._max_bytes)
         for array in unread if templates else read_small(unread, SMALL, _dtypes.from_engine, self._values):
             if array.hint == "pickle" and not self._allows_pickle:
@@ -61,19 +70,69 @@ class Decoder:
     def value(self, node: Any) -> Any:
         cls = type(node)
         if cls is Array:
-            if node not in self._values:
-                return LazyArray(node, self._file)
-            return _pickling.loads(self._values[node], node) if node.hint == "pickle" else self._values[node]
+            return self._array(node)
         if cls is dict:
             return self._dict(node)
         if cls is list:
             return list(map(self.value, node))
         if cls is not Node:
             return node
-        if node.name in _registry.BY_NAME or (node.name or "").startswith("numpy."):
-            self.read(arrays_in(node))
-        is_set = node.hint in ("set", "frozenset")
-        return self.instance(node, (self._hashed if is_set else self.value)(node.content))
+        if node.tie is None:
+            return self._object(node)
+        original = self.copies.originals.get(node, node)
+        if original not in self._objects:
+            self._objects[original] = self._object(original)
+        return self._objects[original]
+
+    def bare(self, array: Array) -> Any:
+        """With no tie and no attributes."""
+        if array not in self._values:
+            return LazyArray(array, self._file)
+        return _pickling.loads(self._values[array], array) if array.hint == "pickle" else self._values[array]
+
+    def _array(self, array: Array) -> Any:
+        original = self.copies.originals.get(array, array)
+        if (attributes := array.attributes) is None:
+            return self.bare(original)
+        variants = self._variants.setdefault(original, [])
+        for others, made in variants[:_MAX_VARIANTS]:
+            if is_same(others, attributes):
+                return made
+        variants.append((attributes, self.with_attributes(self.bare(original), attributes, array)))
+        return variants[-1][1]
+
+    def with_attributes(
+        self, value: Any, saved: Mapping[str, Any], node: Any, given: Mapping[str, Any] | None = None
+    ) -> Any:
+        """`given` are those of `like`, which stand in for the ones that the file lacks."""
+        if type(value) in (LazyArray, np.ndarray):
+            return value
+        attributes = dict(given or {})
+        for name, attribute in saved.items():
+            if not has_left_out(attribute):
+                attributes[name] = self.value(attribute)
+            elif name not in attributes:
+                self.warn(f"the attribute {name} could not be saved; pass `like=` to give it", UserWarning)
+        try:
+            return _attributes.given(value, attributes)
+        except RuntimeError as cause:
+            raise Refusal(f"torch refuses the tensor's attributes: {cause}", "malformed", node) from cause
+
+    def _object(self, node: Node) -> Any:
+        if (unwrapped := _attributes.unwrapped(node)) is not None:
+            tensor, attributes = unwrapped
+            if type(value := self.value(tensor)) is not LazyArray:
+                return self.with_attributes(value, attributes, node)
+        ours = _standard.in_our_form(node)
+        if ours.name in _registry.BY_NAME or _is_made_of_data(ours):
+            self.read(arrays_in(ours))
+        is_set = ours.hint in ("set", "frozenset")
+        try:
+            value = self.instance(ours, (self._hashed if is_set else self.value)(ours.content))
+        except Refusal as refusal:
+            refusal.node = node if refusal.node is None or refusal.node is ours else refusal.node
+            raise
+        return value if node.attributes is None else self.with_attributes(value, node.attributes, node)
 
     def _hashed(self, node: Any) -> Any:
         was_in_key, self._is_in_key = self._is_in_key, True
@@ -106,6 +165,10 @@ class Decoder:
         except CannotRebuild as reason:
             if label.hint == LEFT_OUT:
                 self._has_left_out = True
+            elif label.hint == PARENT:
+                self.warn(
+                    f"a reference back to a {label.name} that holds it loads as a stand-in", StandInWarning
+                )
             else:
                 self.warn(f"{label.name or label.hint} loads as a stand-in: {reason}", StandInWarning)
             return stand_in(label, content)
@@ -176,6 +239,14 @@ class Decoder:
             warn(message if self._file is None else f"{self._file}: {message}", category)
 
 
+def _is_made_of_data(node: Node) -> bool:
+    """Whether it cannot hold a `LazyArray`."""
+    name = node.name or ""
+    return name.startswith("numpy.") or (
+        name.startswith("torch.") and Label(node.kind, name, node.hint) in _standard.BY_LABEL
+    )
+
+
 def built(build: Any, content: Any, node: Any) -> Any:
     """Runs the program's own code, whose failure gets the node's place."""
     try:
@@ -189,6 +260,8 @@ def built(build: Any, content: Any, node: Any) -> Any:
 def _build_standard(standard: _standard.Standard, content: Any) -> Any:
     try:
         made = standard.build(content)
+    except (CannotRebuild, Refusal):
+        raise
     except Exception as cause:
         raise CannotRebuild(f"its content does not suit it ({cause})") from cause
     if isinstance(made, set | frozenset) and len(made) != len(content):

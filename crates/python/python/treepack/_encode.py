@@ -2,13 +2,13 @@
 
 import enum
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
 
-from . import _classes, _frameworks, _pickling, _registry
-from ._engine import Array, Node
+from . import _attributes, _classes, _frameworks, _functions, _pickling, _registry, _ties
+from ._engine import Array, Node, tie
 from ._errors import Refusal, Unsupported
 from ._frameworks import NUMPY
 from ._lazy import LazyArray
@@ -29,6 +29,9 @@ class Encoder:
         self._is_for_pickle = format == "pickle"
         self._is_for_npy = format == "npy"
         self._ancestors: set[int] = set()
+        # Each value is kept, so that no other can take its identity.
+        self._firsts: dict[Hashable, tuple[Any, Array | Node]] = {}
+        self._is_in_pytree = False
 
     def tree(self, value: Any, file: str | None) -> Any:
         try:
@@ -47,16 +50,38 @@ class Encoder:
             return value
         try:
             if cls is np.ndarray and not value.dtype.hasobject:
-                return NUMPY.export(value)
+                return self._tied(value, NUMPY.identity(value), NUMPY.export(value))
             if cls is not dict and cls is not list and (leaf := self._leaf(value)) is not None:
-                return leaf
+                return self._tied(value, _ties.identity(value), leaf)
             self._enter(value)
             try:
-                return self._content(value, ()) if cls is dict or cls is list else self._object(value)
+                if cls is dict or cls is list:
+                    return self._content(value, ())
+                return self._tied(value, _ties.identity(value), self._object(value))
             finally:
                 self._ancestors.remove(id(value))
         except Unsupported as reason:
-            return self._pickled(value, reason)
+            return self._function(value) or self._pickled(value, reason)
+
+    def _tied(self, value: Any, identity: Hashable | None, node: Any) -> Any:
+        if identity is not None and not self._is_for_jaxns:
+            _, first = self._firsts.setdefault(identity, (value, node))
+            if first is not node:
+                tie(first, node)
+        return node
+
+    def _attributes(self, value: Any) -> dict[str, Any] | None:
+        if self._is_for_jaxns or not (attributes := _attributes.of(value)):
+            return None
+        encoder = _WithoutArrays(allow_pickle=False, dialect="native", format=None)
+        return {name: encoder.static(each) for name, each in attributes.items()}
+
+    def _function(self, value: Any) -> Node | None:
+        goes_by_name = self._is_in_pytree and not (
+            self._allows_pickle or self._is_for_pickle or self._is_for_jaxns
+        )
+        name = _functions.name_of(value) if goes_by_name else None
+        return None if name is None else Node("callable", None, name)
 
     def _enter(self, value: Any) -> None:
         if id(value) in self._ancestors:
@@ -75,18 +100,22 @@ class Encoder:
         if cls is np.memmap:
             return NUMPY.export(value)
         if cls in (bytes, bytearray, complex) or isinstance(value, np.generic):
-            return NUMPY.export_value(value)
+            return self._with_attributes(NUMPY.export_value(value), value)
         framework = _frameworks.owner(value)
-        if framework is None:
+        if framework is None or framework.is_in_parts(value):
             return None
         if self._is_sharded and (shard := framework.export_shard(value)) is not None:
             offsets = [list(offset) for offset in shard.offsets]
             fields = {"shape": list(shard.shape), "offsets": offsets, "pieces": shard.pieces}
-            return Node("record", fields, _classes.name_of(type(shard)))
+            return Node("record", fields, _classes.name_of(type(shard)), attributes=self._attributes(value))
         array = framework.export(value)
         if self._is_for_jaxns and array.hint not in (None, "weak"):
             raise Unsupported("it would come back from jaxns's form as a plain array")
-        return array
+        return self._with_attributes(array, value)
+
+    def _with_attributes(self, array: Array, value: Any) -> Array:
+        attributes = self._attributes(value)
+        return array if attributes is None else array.with_attributes(attributes)
 
     def _content(self, content: Any, static: Collection[Any]) -> Any:
         key: Any = None
@@ -107,6 +136,13 @@ class Encoder:
 
     def static(self, value: Any) -> Any:
         """What cannot be saved is left out."""
+        was_in_pytree, self._is_in_pytree = self._is_in_pytree, False
+        try:
+            return self._static(value)
+        finally:
+            self._is_in_pytree = was_in_pytree
+
+    def _static(self, value: Any) -> Any:
         try:
             return self._node(value)
         except Refusal as refusal:
@@ -147,24 +183,42 @@ class Encoder:
         kind, name, hint, shape = parts.label
         if self._is_for_jaxns and name == _classes.name_of(type(value)):
             name = f"{type(value).__module__}.{type(value).__name__}"
-        content = (
-            self._node(parts.content) if kind == "callable" else self._content(parts.content, parts.static)
-        )
-        return Node(kind, content, name, hint, shape)
+        was_in_pytree, self._is_in_pytree = self._is_in_pytree, self._is_in_pytree or parts.is_pytree
+        try:
+            content = (
+                self._node(parts.content)
+                if kind == "callable"
+                else self._content(parts.content, parts.static)
+            )
+        finally:
+            self._is_in_pytree = was_in_pytree
+        return Node(kind, content, name, hint, shape, self._attributes(value))
 
     def _pickled(self, value: Any, reason: Unsupported) -> Array:
         what = f"cannot save the {_classes.name_of(type(value)).removeprefix('builtins.')}: {reason}"
         if self._is_for_pickle or self._is_for_jaxns:
             raise Refusal(what) from None
         if not self._allows_pickle:
-            is_abstract = isinstance(value, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ()))
-            advice = (
-                "it has no data"
-                if is_abstract
-                else "`treepack.register` its class, or pass `allow_pickle=True`"
-            )
-            raise Refusal(f"{what}; {advice}") from None
+            raise Refusal(f"{what}; {_advice(value)}") from None
         return NUMPY.export(np.frombuffer(_pickling.dumps(value), np.uint8)).marked(False, "pickle")
+
+
+class _WithoutArrays(Encoder):
+    """For a node's attributes, where a file has no place for an array."""
+
+    def _node(self, value: Any) -> Any:
+        arrays = np.ndarray | np.generic | bytes | bytearray | complex | LazyArray
+        if type(value) not in _PLAIN and (isinstance(value, arrays) or _frameworks.owner(value) is not None):
+            raise Refusal("an attribute cannot hold an array")
+        return super()._node(value)
+
+
+def _advice(value: Any) -> str:
+    if isinstance(value, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ())):
+        return "it has no data"
+    if callable(getattr(type(value), "state_dict", None)):
+        return "save its `state_dict()` in its place, and give what you load to its `load_state_dict`"
+    return "`treepack.register` its class, or pass `allow_pickle=True`"
 
 
 def _is_more_than_an_array(node: Any) -> bool:
@@ -176,7 +230,9 @@ def _check_for_pickle(value: Any, parts: Parts) -> None:
     # A pickle finds an enum's member by its value.
     has_lost_value = isinstance(value, enum.Enum) and parts.content[0] is not value._value_
     is_ours = type(value) in _registry.BY_CLASS or parts.label.hint in ("pytree", "strings")
-    if (has_lost_value or is_ours) and not isinstance(value, StandIn):
+    # No argument locks a `ConfigDict`.
+    has_lost_lock = (parts.label.name or "").startswith("ml_collections.") and "locked" in parts.content
+    if (has_lost_value or has_lost_lock or is_ours) and not isinstance(value, StandIn):
         name = parts.label.name or "StringDType array"
         raise Refusal(
             f"Python could not rebuild a {name} from our pickle; use another format, or `pickle.dump`"

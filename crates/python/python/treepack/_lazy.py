@@ -40,10 +40,16 @@ class LazyArray:
 
     def read(self, *, device: Any = None) -> Any:
         """The array as `treepack.load` would give it."""
+        # That module needs this one.
+        from ._decode import Decoder
+
         try:
             if (unknown := _arrays.what_is_unknown(self._array)) is not None and str(device) != "numpy":
                 raise Refusal(f"{unknown} is not known")
-            return _arrays.read([self._array], {}, None if device is None else Device.parse(device))[0]
+            (value,) = _arrays.read([self._array], {}, None if device is None else Device.parse(device))
+            if (attributes := self._array.attributes) is None:
+                return value
+            return Decoder(self._file).with_attributes(value, attributes, self._array)
         except Refusal as refusal:
             raise refusal.placed(self._file) from refusal.__cause__
 

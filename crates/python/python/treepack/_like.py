@@ -1,14 +1,28 @@
 """Restoring a saved tree in the structure of another."""
 
+import collections
+import dataclasses
+import functools
 import json
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import _classes, _dtypes, _frameworks, _registry, _static
+from . import (
+    _attributes,
+    _classes,
+    _dtypes,
+    _frameworks,
+    _functions,
+    _optimizers,
+    _registry,
+    _standard,
+    _static,
+    _ties,
+)
 from ._decode import Decoder, built
 from ._engine import Array, Node, is_selected
 from ._errors import Error, Refusal, Unsupported, printable, step
@@ -19,7 +33,8 @@ from ._parts import Parts, as_pytree, take_apart
 from ._plain import PICKLED_CLASS, arrays_in, describe, has_left_out
 from ._pytrees import STATIC
 from ._shard import Shard
-from ._stand_in import Label
+from ._stand_in import Label, StandIn
+from ._standard import tensors
 
 # Makes a part of the result, once the arrays have been read.
 Maker = Callable[[], Any]
@@ -57,8 +72,27 @@ def restore(like: Any, saved: Any, decoder: Decoder, select: Sequence[str] | Non
         decoder.warn(
             f"{path} was saved with another value; it is static, so that of `like` is used", UserWarning
         )
+    if paths := matcher.other_autograd:
+        others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+        decoder.warn(
+            f"{paths[0]}{others} had another `requires_grad` when saved; that of `like` is used", UserWarning
+        )
     decoder.read(matcher.arrays, matcher.templates)
     return make()
+
+
+@dataclasses.dataclass
+class _Shared:
+    """What `like` has in several places, and the first of them that was found in the file."""
+
+    like: Any
+    saved: Any
+    path: str
+    make: Maker
+
+    @functools.cached_property
+    def value(self) -> Any:
+        return self.make()
 
 
 class _Matcher:
@@ -70,8 +104,68 @@ class _Matcher:
         # The leaves that were not found, which is right for those that a selection has left out.
         self.absent: list[tuple[str, str]] = []
         self.other_statics: list[str] = []
+        self.other_autograd: list[str] = []
+        self._learned: dict[int, _Shared] = {}
+        self._tied: dict[Hashable, _Shared] = {}
 
     def match(self, like: Any, saved: Any, path: str) -> Maker:
+        if like is ... or not _ties.is_learned(like):
+            return self._with_attributes(like, saved, path)
+        shared = self._learned.get(id(like))
+        if shared is None:
+            shared = self._learned[id(like)] = _Shared(
+                like, saved, path, self._with_attributes(like, saved, path)
+            )
+        elif shared.saved is _ABSENT and saved is not _ABSENT:
+            shared.saved, shared.path, shared.make = saved, path, self._with_attributes(like, saved, path)
+        elif saved is _ABSENT or (self._select is not None and _ties.is_module(like)):
+            # A selection may have other variables of a module in each place.
+            self._with_attributes(like, saved, path)
+        elif not _ties.are_equal(shared.saved, saved):
+            self._misfit(path, f"the same as at {shared.path}, since `like` ties them", "other values")
+        return lambda: shared.value
+
+    def _with_attributes(self, like: Any, saved: Any, path: str) -> Maker:
+        """`like` says what a tensor is to autograd, and the file has the last word on other attributes."""
+        attributes = None
+        if type(saved) is Node and like is not ...:
+            saved, attributes = _attributes.unwrapped(saved) or (_standard.in_our_form(saved), None)
+        make, is_tensor = self._with_ties(like, saved, path), _attributes.is_tensor(like)
+        if not (is_tensor and saved is not _ABSENT) and type(like) is not collections.OrderedDict:
+            return make
+        found, given = dict(attributes or getattr(saved, "attributes", None) or {}), _attributes.of(like)
+        if is_tensor:
+            cls, requires_grad = (
+                found.pop(_attributes.CLASS, None),
+                found.pop(_attributes.REQUIRES_GRAD, False),
+            )
+            if (cls or requires_grad) and requires_grad != like.requires_grad:
+                self.other_autograd.append(path or "/")
+        self.arrays.extend(arrays_in(found))
+        return (
+            (lambda: self._decoder.with_attributes(make(), found, saved, given)) if found or given else make
+        )
+
+    def _with_ties(self, like: Any, saved: Any, path: str) -> Maker:
+        """Plain arrays are tied only if both sides tie them."""
+        if (
+            type(saved) not in (Array, Node)
+            or saved.tie is None
+            or (identity := _ties.identity(like)) is None
+        ):
+            return self._match(like, saved, path)
+        if (first := self._tied.get((identity, saved.tie))) is None:
+            first = self._tied[identity, saved.tie] = _Shared(
+                like, saved, path, self._match(like, saved, path)
+            )
+        elif not _ties.are_equal(first.saved, saved):
+            self._decoder.copies.edited = self._decoder.copies.edited or (first.saved, saved)
+            return self._match(like, saved, path)
+        return lambda: first.value
+
+    def _match(self, like: Any, saved: Any, path: str) -> Maker:
+        if type(like) is dict and _optimizers.is_state_dict(like):
+            like = _optimizers.widened(like, saved, is_whole=self._select is None)
         if saved is _ABSENT and self._select is None:
             return self._misfit(path, _describe_like(like), "nothing")
         if type(saved) is Array and saved.hint == "pickle":
@@ -90,7 +184,10 @@ class _Matcher:
             return lambda: like
         if template is not None:
             return self._array(like, template, saved, path)
-        if like is ... or (type(like) in _VALUES and _is_value(saved, like)):
+        if like is ...:
+            self.arrays.extend(self._decoder.copies.arrays_to_read(saved))
+            return lambda: self._decoder.value(saved)
+        if type(like) in _VALUES and _is_value(saved, like):
             return self._as_saved(saved)
         return self._leaf(like, parts, saved, path)
 
@@ -121,7 +218,8 @@ class _Matcher:
 
     def _read(self, saved: Array, template: Template) -> Maker:
         self.templates[saved] = template
-        return self._as_saved(saved)
+        self.arrays.append(saved)
+        return lambda: self._decoder.bare(saved)
 
     def _shard(self, like: Shard, saved: Any, path: str) -> Maker:
         if type(saved) is not Array or tuple(like.shape) != saved.shape:
@@ -142,7 +240,7 @@ class _Matcher:
         if type(saved) is not Node:
             return self._misfit(path, _describe_like(like), describe(saved))
         if parts is None:
-            if saved.kind == "callable" and _is_same_class(saved.name, getattr(like, "__qualname__", "")):
+            if saved.kind == "callable" and _is_same_class(saved.name, _functions.name_of(like) or ""):
                 return lambda: like
             return self._misfit(path, _describe_like(like), describe(saved))
         if self._select is not None and not is_selected(self._select, [path])[0]:
@@ -150,8 +248,12 @@ class _Matcher:
         label = parts.label
         if label.kind == "callable" == saved.kind:
             return self._as_saved(saved)
-        if saved.kind != label.kind or not _is_same_class(saved.name, label.name):
+        if not _standard.is_form_of(saved, label) and (
+            saved.kind != label.kind or not _is_same_class(saved.name, label.name)
+        ):
             return self._misfit(path, _describe_like(like), describe(saved))
+        if label.name in (tensors.TENSOR, tensors.GENERATOR) and not isinstance(like, StandIn):
+            return self._of_tensors(like, saved, path)
         if label.name is None and (saved.hint, tuple(saved.shape)) != (label.hint, label.shape):
             return self._misfit(path, _describe_like(like), describe(saved))
         if isinstance(like, np.ndarray) and not like.dtype.hasobject:
@@ -165,6 +267,20 @@ class _Matcher:
         except _classes.CannotRebuild as reason:
             return self._misfit(path, _describe_like(like), f"another: {reason}")
         return lambda: member
+
+    def _of_tensors(self, like: Any, saved: Node, path: str) -> Maker:
+        """A generator, or a sparse or a quantized tensor, on the device of `like`."""
+        if not _attributes.is_tensor(like):
+            return self._as_saved(
+                Node("record", saved.content | {"device": str(like.device)}, saved.name, saved.hint)
+            )
+        if tensors.describe(like) != tensors.describe(saved):
+            return self._misfit(path, tensors.describe(like), tensors.describe(saved))
+        for part in arrays_in(saved):
+            self.templates[part] = Template(
+                _frameworks.named("torch"), part.dtype, part.shape, None if like.is_meta else like.device
+            )
+        return self._as_saved(saved)
 
     def _container(self, like: Any, parts: Parts, saved: Any, path: str) -> Maker:
         is_left_out = saved is _ABSENT
@@ -261,7 +377,7 @@ def _template(like: Any) -> Template | None:
     if isinstance(like, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ())):
         return _frameworks.named("jax").template(like)
     framework = _frameworks.owner(like)
-    return None if framework is None else framework.template(like)
+    return None if framework is None or framework.is_in_parts(like) else framework.template(like)
 
 
 def _parts(like: Any, saved: Any) -> Parts:
@@ -320,4 +436,6 @@ def _describe_like(like: Any) -> str:
         pass
     if like is None or like is ...:
         return "None" if like is None else "anything"
-    return _classes.name_of(type(like)).removeprefix("builtins.")
+    if callable(getattr(type(like), "state_dict", None)):
+        return f"{_classes.name_of(type(like))} (put its `state_dict()` in `like`)"
+    return _functions.name_of(like) or _classes.name_of(type(like)).removeprefix("builtins.")

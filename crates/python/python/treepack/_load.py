@@ -13,10 +13,11 @@ from ._engine import Array, Loader
 from ._errors import Refusal
 from ._files import Path, Readable, path_of, patterns, profiled
 
-Opened = tuple[Any, list[Array]]
+Opened = tuple[Any, list[Array], bool]
 
 
 class OpenOptions(TypedDict, total=False):
+    root: str
     select: str | Iterable[str] | None
     allow_pickle: bool
     allow_import: Sequence[str]
@@ -40,6 +41,7 @@ def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
     Options:
         like: A tree that gives the structure, the static fields, and each array's framework and sharding. Its
             arrays may be abstract, and `...` takes whatever was saved there.
+        root: The path of the part to load as if it were the whole file, such as "/model".
         select: Paths or patterns, such as "/params/*/kernel". With `like`, the rest keeps the values it has there.
         device: "cpu", "cuda", "cuda:1" or a device, for all but NumPy's arrays; "numpy" makes all NumPy's.
         allow_pickle: Whether to unpickle what was saved with it. That can run any code.
@@ -85,6 +87,7 @@ class Loading:
         self._decoder(None)
         self.loader = Loader(
             will_load=not is_lazy,
+            root=options.get("root", ""),
             select=self._select,
             checksums=options.get("checksums", True),
             flat=options.get("flat", False),
@@ -97,12 +100,20 @@ class Loading:
             return self.finish(open(self.loader), file)
 
     def finish(self, opened: Opened, file: str | None) -> Any:
-        (saved, arrays), decoder, like = opened, self._decoder(file), self._options.get("like")
+        (saved, arrays, has_ties), decoder, like = opened, self._decoder(file), self._options.get("like")
         try:
             if like is not None:
-                return _like.restore(like, saved, decoder, self._select, file)
-            (decoder.read_values if self._is_lazy else decoder.read)(arrays)
-            return decoder.value(saved)
+                tree = _like.restore(like, saved, decoder, self._select, file)
+            else:
+                if self._is_lazy:
+                    decoder.read_values(arrays)
+                else:
+                    decoder.read(decoder.copies.arrays_to_read(saved) if has_ties else arrays)
+                tree = decoder.value(saved)
+            if (edited := decoder.copies.edited) is not None:
+                first, copy = (_plain.path_of(node, saved) for node in edited)
+                decoder.warn(f"{first} and {copy} were tied, but now differ, so they load apart", UserWarning)
+            return tree
         except Refusal as refusal:
             refusal.path = "" if refusal.node is None else _plain.path_of(refusal.node, saved) or ""
             raise refusal.placed(file) from refusal.__cause__

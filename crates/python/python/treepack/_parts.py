@@ -23,6 +23,8 @@ class Parts(NamedTuple):
     static: Collection[Any] = ()
     # Its children for JAX are not its attributes. If those cannot be saved, the children may.
     may_be_pytree: bool = False
+    # Whether JAX takes it apart in the same way, so that a function in it is a leaf, and `like` will have it.
+    is_pytree: bool = False
 
 
 def take_apart(value: Any) -> Parts:
@@ -59,7 +61,7 @@ def as_pytree(value: Any) -> Parts | None:
     if (pytree := _pytrees.split(value)) is None:
         return None
     label = Label("record", _classes.name_of(type(value)), "pytree")
-    return Parts(label, _pytrees.fields_of(pytree), pytree.build, [_pytrees.STATIC])
+    return Parts(label, _pytrees.fields_of(pytree), pytree.build, [_pytrees.STATIC], is_pytree=True)
 
 
 def _registered(value: Any, registered: _registry.Registered) -> Parts:
@@ -110,4 +112,4 @@ def _dataclass(value: Any) -> Parts:
         key in attributes and attributes[key] is pytree.children[key] for key in pytree.children
     ):
         return Parts(label, attributes, build, (), pytree is not None)
-    return Parts(label, attributes, build, attributes.keys() - pytree.children.keys())
+    return Parts(label, attributes, build, attributes.keys() - pytree.children.keys(), is_pytree=True)

@@ -10,6 +10,8 @@ from ._errors import step
 VALUE_HINTS = ("bytes", "complex", "pickle", "scalar")
 # The hint of a callable in the place of static data that could not be saved.
 LEFT_OUT = "static"
+# The hint of a callable in the place of a pickled object's reference to an object that contains it.
+PARENT = "parent"
 # The field of a record that holds its class, if that cannot be found by its name.
 PICKLED_CLASS = "__pickled_class__"
 

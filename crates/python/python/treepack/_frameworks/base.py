@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -77,6 +77,14 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
         """`where` is a `Device`, a template's `where`, or `None` for where the array was."""
+
+    def identity(self, array: Any) -> Hashable | None:
+        """Equal for arrays that are the same view of one memory. `None` for one that cannot change."""
+        return id(array)
+
+    def is_in_parts(self, array: Any) -> bool:
+        """Whether it is saved as a record of dense arrays, as a sparse one is."""
+        return False
 
     def export_shard(self, array: Any) -> Shard | None:
         """The exported pieces that are this process's to save, if the array is spread over several."""

@@ -25,6 +25,9 @@ class Jax(Framework):
         data, hint = _data_and_hint(array)
         return _export_data(data).marked(True, hint)
 
+    def identity(self, array: Any) -> None:
+        return None
+
     def export_shard(self, array: Any) -> Shard | None:
         if isinstance(array, jax.core.Tracer) or array.is_deleted() or array.is_fully_addressable:
             return None

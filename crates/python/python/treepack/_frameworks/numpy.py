@@ -1,5 +1,6 @@
 """NumPy's arrays and scalars, and the Python values that a file holds as arrays."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,14 @@ class NumPy(Framework):
             raise Unsupported("NumPy would drop the zeros at its end")
         return self.export(array).marked(False, "scalar")
 
+    def identity(self, array: Any) -> Hashable | None:
+        if not array.flags.writeable:
+            return None
+        if (base := array.base) is None or not array.size:
+            return id(array)
+        is_whole = type(base) is np.ndarray and base.base is None and base.shape == array.shape
+        return id(base) if is_whole and _view(base) == _view(array) else _view(array)
+
     def template(self, array: Any) -> Template:
         return Template(self, str(_dtypes.to_engine(array.dtype)), array.shape)
 
@@ -43,6 +52,10 @@ class NumPy(Framework):
         if hint == "complex":
             return array, array.item
         return array, array.tobytes if hint in ("bytes", "pickle") else lambda: array
+
+
+def _view(array: Any) -> Hashable:
+    return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
 
 def _scalar(array: Any, saved: Array) -> object:

@@ -1,6 +1,7 @@
 """torch's tensors."""
 
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -11,15 +12,17 @@ from .._memory import Arena, Borrowed
 from .._shard import Shard
 from .base import HELD_BY_OTHERS, Device, Framework, Pending, Spread, Template, cuda_capsule, from_cuda
 
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
 
 class Torch(Framework):
     def export(self, array: Any) -> Array:
         if _is_spread(array):
             raise Refusal(HELD_BY_OTHERS)
-        if type(array) not in (torch.Tensor, torch.nn.Parameter):
+        if not _is_plain(array):
             raise Unsupported("it would come back as a plain tensor")
-        if array.layout != torch.strided or array.is_nested or array.is_quantized or array.is_meta:
-            raise Unsupported("it is not a dense tensor with data")
+        if array.layout != torch.strided or array.is_nested or array.is_meta:
+            raise Unsupported("it is not a dense, a sparse or a quantized tensor with data")
         if any(getattr(array, "names", ())):
             raise Unsupported("a file has no place for the names of its dimensions")
         if array._is_zerotensor():
@@ -31,6 +34,17 @@ class Torch(Framework):
                 exported = from_cuda(data, dtype, shape, data.numel())
         exported = exported or Array.of_host(_host_bytes(data.cpu()), dtype, shape, False)
         return exported.marked(not array.is_cpu, "torch")
+
+    def identity(self, array: Any) -> Hashable:
+        if _is_spread(array):
+            return self.identity(array._local_tensor), array.shape, array.placements
+        if not _is_plain(array) or array.layout != torch.strided or array.is_nested or array.is_quantized:
+            return id(array)
+        view = array.storage_offset(), array.shape, array.stride(), array.dtype
+        return array.untyped_storage()._cdata, *view, array.is_conj(), array.is_neg()
+
+    def is_in_parts(self, array: Any) -> bool:
+        return _is_plain(array) and (array.is_quantized or array.layout in _SPARSE)
 
     def export_shard(self, array: Any) -> Shard | None:
         if not _is_spread(array):
@@ -65,6 +79,10 @@ class Torch(Framework):
                     return capsule, lambda: tensor
         host = torch.empty(saved.shape, dtype=dtype, device="cpu")
         return _host_bytes(host), lambda: host.to(device)
+
+
+def _is_plain(tensor: Any) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter)
 
 
 def _is_spread(tensor: Any) -> bool:

@@ -1,0 +1,59 @@
+"""What an object has beside its content: a tensor's class and `requires_grad`, or a state dict's `_metadata`."""
+
+import collections
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ._engine import Node
+
+CLASS, REQUIRES_GRAD = "__class__", "requires_grad"
+_PARAMETER, _BYTEARRAY = "torch.nn.parameter.Parameter", "builtins.bytearray"
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def of(value: Any) -> dict[str, Any]:
+    if type(value) is bytearray:
+        return {CLASS: _BYTEARRAY}
+    if type(value) is collections.OrderedDict:
+        return dict(vars(value))
+    if not is_tensor(value):
+        return {}
+    found: dict[str, Any] = (
+        {CLASS: _PARAMETER} if isinstance(value, sys.modules["torch"].nn.Parameter) else {}
+    )
+    if value.requires_grad:
+        found[REQUIRES_GRAD] = True
+    # `_is_param` is how a DTensor is a `Parameter`.
+    return found | {name: each for name, each in vars(value).items() if name != "_is_param"}
+
+
+def given(value: Any, attributes: Mapping[str, Any]) -> Any:
+    """The value with these attributes. A tensor is not changed, but viewed. Other arrays have no place for any."""
+    others = dict(attributes)
+    cls, requires_grad = others.pop(CLASS, None), others.pop(REQUIRES_GRAD, None) is True
+    if type(value) is bytes:
+        return bytearray(value) if type(cls) is str and cls == _BYTEARRAY else value
+    if type(value) is collections.OrderedDict and "_metadata" in others:
+        vars(value)["_metadata"] = others["_metadata"]
+    elif is_tensor(value):
+        value = value.detach().requires_grad_(requires_grad)
+        if type(cls) is str and cls == _PARAMETER:
+            value = sys.modules["torch"].nn.Parameter(value, requires_grad)
+        vars(value).update(others)
+    return value
+
+
+def unwrapped(node: Node) -> tuple[Any, dict[str, Any]] | None:
+    """The tensor and the attributes, if it is how a `torch.save` file has a tensor with attributes of its own."""
+    if node.name not in (_PARAMETER, "torch.Tensor") or (node.kind, node.hint) != ("record", "object"):
+        return None
+    others = dict(node.content)
+    arguments = others.pop("__args__", None)
+    if type(arguments) is not Node or arguments.kind != "tuple" or len(arguments.content) != 1:
+        return None
+    (tensor,) = arguments.content
+    return tensor, (getattr(tensor, "attributes", None) or {}) | others

@@ -1,0 +1,16 @@
+"""Functions among the children of a JAX node, which a file has only by name."""
+
+import functools
+from typing import Any
+
+
+def name_of(value: Any) -> str | None:
+    """`None` if it is not a function, a wrapper of one such as `jit` makes, or a class."""
+    while isinstance(value, functools.partial):
+        value = value.func
+    name = (
+        getattr(value, "__qualname__", None) or getattr(value, "__name__", None) if callable(value) else None
+    )
+    if not isinstance(name, str):
+        return None
+    return f"{getattr(value, '__module__', None) or type(value).__module__}.{name}"

@@ -1,0 +1,163 @@
+"""The mappings of other libraries: OmegaConf's and ml_collections' configs, and flax's `FrozenDict`."""
+
+import enum
+import pathlib
+from collections.abc import Callable
+from typing import Any
+
+from .._engine import Node
+from .._errors import Unsupported
+from .._stand_in import Label
+from .base import Standard, each_exactly, exactly, library
+
+_OMEGA_DICT = "omegaconf.dictconfig.DictConfig"
+_OMEGA_TUPLE = "omegaconf.tupleconfig.TupleConfig"
+_OMEGA = (_OMEGA_DICT, "omegaconf.listconfig.ListConfig", _OMEGA_TUPLE)
+_FLAGS = ("struct", "readonly")
+
+_CONFIG_DICT, _FROZEN_CONFIG_DICT, _REFERENCE = (
+    f"ml_collections.config_dict.config_dict.{name}"
+    for name in ("ConfigDict", "FrozenConfigDict", "FieldReference")
+)
+_FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"
+
+
+def _is_plain(content: Any) -> bool:
+    """OmegaConf would look into the class of anything else."""
+    if type(content) in (dict, list, tuple):
+        return all(map(_is_plain, content.items() if type(content) is dict else content))
+    return type(content) in (type(None), bool, int, float, str, bytes) or isinstance(
+        content, enum.Enum | pathlib.Path
+    )
+
+
+def _split_omega(config: Any) -> dict[str, Any]:
+    omegaconf = library("omegaconf")
+    api = omegaconf.OmegaConf
+    try:
+        # A part of a larger config would lose what its interpolations point to.
+        content = api.to_container(config, resolve=config._get_parent() is not None)
+    except omegaconf.errors.OmegaConfBaseException as cause:
+        raise Unsupported(
+            f"it is a part of a config, and cannot be resolved ({cause.msg or cause})"
+        ) from None
+    if not _is_plain(content):
+        raise Unsupported("it holds objects")
+    flags = {"struct": api.is_struct(config), "readonly": api.is_readonly(config)}
+    return {"content": content, "flags": {name: flag for name, flag in flags.items() if flag is not None}}
+
+
+def _build_omega(fields: dict[str, Any]) -> Any:
+    """Interpolations are only parsed. They are resolved when the program reads them."""
+    content, api = exactly((dict, list, tuple), fields["content"]), library("omegaconf").OmegaConf
+    if not _is_plain(content):
+        raise TypeError("it holds objects")
+    flags = {name: exactly(bool, fields["flags"][name]) for name in _FLAGS if name in fields["flags"]}
+    config = api.create(content, flags=flags)
+    for key in fields.get("path", ()):
+        content = exactly((dict, list, tuple), content[key])
+        config = config[key]
+    return config
+
+
+def _omega_content(node: Node, filled: tuple[Any, Any] | None = None) -> Any:
+    """`filled` is the key and the content of a child that the pickle has only as a back reference."""
+    if node.name not in _OMEGA:
+        value = node.content.get("_val", node.content.get("_content"))
+        # A union holds another node.
+        is_nested = type(value) is Node and (value.name or "").startswith("omegaconf.")
+        return _omega_content(value) if is_nested else value
+    children = node.content["_content"]
+    if children is None or type(children) is str:
+        return children
+    pairs = children.items() if type(children) is dict else enumerate(getattr(children, "content", children))
+    content = {
+        key: filled[1] if filled and key == filled[0] else _omega_content(child) for key, child in pairs
+    }
+    if node.name == _OMEGA_DICT:
+        return content
+    return Node("tuple", list(content.values())) if node.name == _OMEGA_TUPLE else list(content.values())
+
+
+def _translate_omega(pickled: Node) -> Node:
+    """A part of a larger config has all of that as its parent, and is rebuilt inside it."""
+    node, content, path, flags = pickled, _omega_content(pickled), list[Any](), dict[str, Any]()
+    while True:
+        metadata, parent = node.content["_metadata"].content, node.content["_parent"]
+        flags = (metadata["flags"] or {}) | flags
+        if parent is None or parent.kind != "record":
+            break
+        path.insert(0, metadata["key"])
+        node, content = parent, _omega_content(parent, (metadata["key"], content))
+    return Node(
+        "record", {"content": content, "flags": flags} | ({"path": path} if path else {}), pickled.name
+    )
+
+
+def _split_config_dict(config: Any) -> dict[str, Any]:
+    keys = list(config.keys())
+    options = {"type_safe": config.is_type_safe, "convert_dict": config.convert_dict}
+    rare = {"allow_dotted_keys": True} if config.allow_dotted_keys else {}
+    rare |= {"sort_keys": False} if keys != sorted(keys, key=str) else {}
+    rare |= {"locked": True} if config.is_locked else {}
+    return {"initial_dictionary": dict(config.items()), **options, **rare}
+
+
+def _build_config_dict(fields: dict[str, Any]) -> Any:
+    options = dict(fields)
+    content, is_locked = exactly(dict, options.pop("initial_dictionary")), options.pop("locked", False)
+    each_exactly(bool, [is_locked, *options.values()])
+    config = library("ml_collections").ConfigDict(content, **options)
+    return config.lock() if is_locked else config
+
+
+def _translate_config_dict(pickled: Node) -> Node:
+    state = pickled.content
+    fields = {"initial_dictionary": {key: _referred(value) for key, value in state["_fields"].items()}}
+    for name, default in [("allow_dotted_keys", False), ("sort_keys", True), ("locked", False)]:
+        if state.get(f"_{name}", default) != default:
+            fields[name] = state[f"_{name}"]
+    options = {"type_safe": state["_type_safe"], "convert_dict": state.get("_convert_dict", True)}
+    return Node("record", fields | options, pickled.name)
+
+
+def _referred(node: Any) -> Any:
+    if type(node) is not Node or node.name != _REFERENCE:
+        return node
+    if node.content["_ops"]:
+        raise ValueError("its value is that of functions")
+    return _referred(node.content["_value"])
+
+
+def _build_frozen_config_dict(fields: dict[str, Any]) -> Any:
+    collections = library("ml_collections")
+    return collections.FrozenConfigDict(exactly(collections.ConfigDict, fields["initial_dictionary"]))
+
+
+def _translate_frozen_dict(pickled: Node) -> Node:
+    """Older versions of flax pickled its attributes."""
+    if pickled.hint == "pytree":
+        return pickled
+    content = pickled.content[0 if pickled.kind == "tuple" else "_dict"]
+    return Node("record", exactly(dict, content), _FROZEN_DICT, "pytree")
+
+
+# Their fields are the keywords of their constructors.
+BY_NAME = [
+    *(Standard(Label("record", name), _split_omega, _build_omega) for name in _OMEGA),
+    Standard(Label("record", _CONFIG_DICT), _split_config_dict, _build_config_dict),
+    Standard(
+        Label("record", _FROZEN_CONFIG_DICT),
+        lambda config: {"initial_dictionary": config.as_configdict()},
+        _build_frozen_config_dict,
+    ),
+]
+
+TRANSLATIONS: dict[str, Callable[[Node], Node]] = {
+    **dict.fromkeys(_OMEGA, _translate_omega),
+    _CONFIG_DICT: _translate_config_dict,
+    _FROZEN_CONFIG_DICT: lambda pickled: Node(
+        "record", {"initial_dictionary": pickled.content["_configdict"]}, pickled.name
+    ),
+    _FROZEN_DICT: _translate_frozen_dict,
+}
