@@ -130,7 +130,7 @@ def test_a_pickled_omegaconf_is_rebuilt_and_so_is_a_part_of_one():
 
 def test_a_load_runs_no_resolver():
     kinds.RAN.clear()
-    OmegaConf.register_new_resolver("run", kinds.function, replace=True)
+    OmegaConf.register_resolver("run", kinds.function, replace=True)
     config = OmegaConf.create({"part": {"a": "${run:}"}})
     for file in [treepack.dumps(config), pickle.dumps(config), pickle.dumps(config.part)]:
         assert "${run:}" in str(treepack.loads(file))

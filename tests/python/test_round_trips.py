@@ -123,8 +123,7 @@ def test_a_generator_goes_on_from_its_state(name):
 
 @pytest.mark.parametrize("length", [3, 1_000_000])
 def test_arrays_are_writable_and_apart(length):
-    same = np.ones(length)
-    first, second = again([same, same])
+    first, second = again([np.ones(length), np.ones(length)])
     first += 1
     assert (first.sum(), second.sum()) == (2 * length, length)
 

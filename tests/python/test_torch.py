@@ -41,6 +41,7 @@ class Special(torch.Tensor):
     "make",
     [lambda t: torch.nested.nested_tensor([t]), lambda t: t.to("meta"), lambda t: t.as_subclass(Special)],
 )
+@pytest.mark.filterwarnings("ignore:.*prototype stage")
 def test_what_is_not_a_dense_tensor_is_refused(make):
     with pytest.raises(treepack.Error, match="at /w: cannot save"):
         treepack.dumps({"w": make(torch.ones(2))})
