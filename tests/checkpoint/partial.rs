@@ -220,9 +220,16 @@ fn objects_of_another_shape_and_a_restore_of_nothing_are_errors() {
         Shape
     );
     assert_fails(
-        PartialRestore::new().select(["step"]).restore_into(&saved(), Targets::new()),
+        PartialRestore::new()
+            .select(["step"])
+            .restore_into(&saved(), Targets::new().with("/w", &mut vec![0u8])),
         Mismatch,
         "nothing of the saved",
+    );
+    assert_fails(
+        PartialRestore::new().restore_into(&saved(), Targets::new()),
+        Mismatch,
+        "there are no targets",
     );
 }
 

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::VarMap;
 use serde::{Deserialize, Serialize};
+use treepack::checkpoint::PartialRestore;
 use treepack::{Array, DifferenceKind, ErrorKind, LoadOptions, Placement, Targets, Value};
 use treepack_tests::counting::{Counting, peak_during};
-use treepack_tests::{array_of, assert_mentions, noise};
+use treepack_tests::{array_of, assert_fails, assert_mentions, noise};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -161,6 +162,33 @@ fn a_restore_lists_every_mismatch_and_touches_nothing() {
         assert_eq!(
             (kinds, saved(&Field(model))),
             (vec![DifferenceKind::Missing, DifferenceKind::Shape], before)
+        );
+    });
+}
+
+#[test]
+fn a_restore_that_would_restore_nothing_is_an_error() {
+    on_each_device(|device| {
+        let tree = Value::dict([("params", Value::dict([("w", Array::from(vec![1f32]))]))]);
+        let (empty, built) = (VarMap::new(), variables(device, &[("w", &[1])]));
+        let targets = |path, model| treepack::candle::targets(path, model).unwrap();
+        let lenient = PartialRestore::new().allow_missing(true).allow_unexpected(true);
+        let (kind, mut other) = (ErrorKind::Mismatch, vec![0f32]);
+        for path in ["/params", "/absent"] {
+            let words = format!("at {path}: the `VarMap` is empty");
+            assert_fails(tree.restore_into(targets(path, &empty)), kind, &words);
+            assert_fails(
+                tree.restore_into(targets(path, &empty).with("/params/w", &mut other)),
+                kind,
+                &words,
+            );
+            assert_fails(lenient.restore_into(&tree, targets(path, &empty)), kind, &words);
+        }
+        assert_fails(tree.restore_into(targets("/absent", &built)), kind, "/absent/w: expected float32[1]");
+        assert_fails(
+            lenient.restore_into(&tree, targets("/absent", &built)),
+            kind,
+            "nothing of the saved tree",
         );
     });
 }

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ShapeBuilder, s};
 use treepack::{Array, DifferenceKind, ErrorKind, Target, Targets, Value};
-use treepack_tests::{array_of, noise};
+use treepack_tests::{array_of, assert_fails, noise};
 
 #[test]
 fn buffers_of_any_layout_are_filled_in_place() {
@@ -68,4 +68,10 @@ fn every_mismatch_is_listed_before_any_buffer_is_touched() {
     assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Mismatch, message));
     assert_eq!(fits, [0.0; 2]);
     assert!(Target::from_slice(&[3], &mut fits).is_err());
+}
+
+#[test]
+fn a_restore_with_no_buffers_is_an_error() {
+    let tree = Value::dict([("w", Array::from(vec![1f32]))]);
+    assert_fails(tree.restore_into(Targets::new()), ErrorKind::Mismatch, "nothing would be restored");
 }

@@ -135,7 +135,11 @@ impl fmt::Debug for Target<'_> {
 
 /// The buffers for a `restore_into`, each with the path of its array.
 #[derive(Debug, Default)]
-pub struct Targets<'a>(pub(crate) Vec<(String, Target<'a>)>);
+pub struct Targets<'a> {
+    buffers: Vec<(String, Target<'a>)>,
+    /// Why a restore must fail, whatever buffers are added.
+    refusal: Option<Error>,
+}
 
 impl<'a> Targets<'a> {
     /// No buffers yet.
@@ -152,7 +156,24 @@ impl<'a> Targets<'a> {
 
     /// Like [`with`](Self::with), for use in a loop.
     pub fn push(&mut self, path: impl Into<String>, target: impl Into<Target<'a>>) {
-        self.0.push((path.into(), target.into()));
+        self.buffers.push((path.into(), target.into()));
+    }
+
+    /// For a model that has no buffers yet: restoring it gives this error.
+    #[doc(hidden)]
+    pub fn refused(refusal: Error) -> Self {
+        Self { buffers: Vec::new(), refusal: Some(refusal) }
+    }
+
+    /// Fails if there are none, since the caller would go on as if its state had been restored.
+    pub(crate) fn into_buffers(self) -> Result<Vec<(String, Target<'a>)>> {
+        match self.refusal {
+            Some(refusal) => Err(refusal),
+            None if self.buffers.is_empty() => Err(Error::mismatch(
+                "there are no targets, so nothing would be restored; add a buffer for each array to restore",
+            )),
+            None => Ok(self.buffers),
+        }
     }
 }
 
@@ -177,19 +198,21 @@ impl Value {
     /// [`Error::mismatches`] lists them all. After a later failure, such as a wrong checksum, the buffers
     /// hold a mix of old and new data and must not be used; call [`verify`](Self::verify) first if the
     /// old data has to survive a damaged file.
+    ///
+    /// Having no buffers at all is an error too.
     pub fn restore_into(&self, targets: Targets<'_>) -> Result<()> {
-        let (mut arrays, mut mismatches) = (Vec::new(), Vec::new());
-        for (path, target) in &targets.0 {
+        let (targets, mut arrays, mut mismatches) = (targets.into_buffers()?, Vec::new(), Vec::new());
+        for (path, target) in &targets {
             match target.check(path, self.get(path)) {
                 Ok(array) => arrays.push(array),
                 Err(mismatch) => mismatches.push(mismatch),
             }
         }
         if !mismatches.is_empty() {
-            let message = format!("{} of {} buffers do not fit the tree:", mismatches.len(), targets.0.len());
+            let message = format!("{} of {} buffers do not fit the tree:", mismatches.len(), targets.len());
             return Err(Error::listing(message, mismatches));
         }
-        fill_targets(targets.0.into_iter().map(|(_, target)| target).zip(arrays).collect())
+        fill_targets(targets.into_iter().map(|(_, target)| target).zip(arrays).collect())
     }
 }
 

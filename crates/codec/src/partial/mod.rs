@@ -148,7 +148,8 @@ impl PartialRestore {
 
     /// Fills buffers, as [`Value::restore_into`] does. Only the saved arrays count, and not other leaves.
     pub fn restore_into(&self, saved: &Value, targets: Targets<'_>) -> Result<Report> {
-        let targets = targets.0.into_iter().map(|(path, target)| (canonical(&path), target)).collect();
+        let targets =
+            targets.into_buffers()?.into_iter().map(|(path, target)| (canonical(&path), target)).collect();
         let fit = |path: &str, target: &Target<'_>, leaf: &Value| {
             let cast = leaf.as_array().filter(|array| !array.dtype().is_any_order_of(target.dtype()));
             let cast = cast.and_then(|array| self.cast(array, target.dtype())).map(Value::Array);

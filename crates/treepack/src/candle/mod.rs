@@ -1,14 +1,14 @@
 //! The tensors of candle 0.11 as serde fields: `#[serde(with = "treepack::candle")]`.
 //!
-//! The attribute takes a `Tensor`, a `Var` or a `VarMap`, and also an `Option`, `Box`, `Vec`, `[_; N]`,
-//! `BTreeMap` or `HashMap` of them. A `VarMap` is a dict, sorted by name. Tensors load on the CPU, or on the
-//! device given to [`LoadOptions::candle_device`](crate::LoadOptions::candle_device).
+//! The attribute takes a `Tensor`, a `Var` or a `VarMap`, and also the
+//! [containers](crate::vec#containers) of them. A `VarMap` is a dict, sorted by name. Tensors load on the CPU,
+//! or on the device given to [`LoadOptions::candle_device`](crate::LoadOptions::candle_device).
 //!
 //! With the feature `cuda` as well, CUDA tensors go through treepack's pinned buffers. Without it, and on
 //! other devices, one tensor at a time passes whole through host memory. A tensor that is not contiguous is
 //! first copied on its own device.
 //!
-//! A model holds on to its variables, so resume it by filling them:
+//! A model holds on to its variables, so resume it by building it first and then filling them:
 //!
 //! ```
 //! # let folder = tempfile::tempdir()?;

@@ -44,10 +44,18 @@ pub fn target(variable: &Var) -> Result<Target<'static>> {
 /// Every variable of the map, for the dict at `path` that a `VarMap` field was saved as.
 ///
 /// Add other buffers to the result to have them all checked at once.
+///
+/// Build the model first, since that is what puts its variables in the map. With an empty map, the restore
+/// fails. To get a new `VarMap` of what was saved, load a field of that type instead.
 pub fn targets<'a>(path: &str, variables: &VarMap) -> Result<Targets<'a>> {
+    let (path, variables) = (path.strip_suffix('/').unwrap_or(path), sorted(variables));
+    if variables.is_empty() {
+        let message = "the `VarMap` is empty, so nothing would be restored; build the model from it first";
+        return Ok(Targets::refused(Error::mismatch(message).at(path)));
+    }
     let mut targets = Targets::new();
-    for (name, variable) in sorted(variables) {
-        targets.push(child_path(path.strip_suffix('/').unwrap_or(path), &name), target(&variable)?);
+    for (name, variable) in variables {
+        targets.push(child_path(path, &name), target(&variable)?);
     }
     Ok(targets)
 }
