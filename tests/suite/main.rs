@@ -5,6 +5,7 @@ mod buffered;
 mod comparing;
 mod damage;
 mod dtypes;
+mod errors;
 mod huge;
 mod keys;
 mod lazy;

@@ -41,7 +41,7 @@ pub fn refusal(text: impl AsRef<[u8]>) -> Error {
 
 #[track_caller]
 pub fn assert_mentions(error: &Error, words: &str) {
-    assert!(error.to_string().contains(words), "{words:?} is not in: {error}");
+    assert!(format!("{error:#}").contains(words), "{words:?} is not in: {error:#}");
 }
 
 #[track_caller]

@@ -47,7 +47,7 @@ impl Failure {
         let (message, status) = match self {
             Self::Library(error) if error.io_error().is_some_and(is_closed_pipe) => return SUCCESS,
             Self::Output(error) if is_closed_pipe(&error) => return SUCCESS,
-            Self::Library(error) => (error.to_string(), status),
+            Self::Library(error) => (format!("{error:#}"), status),
             Self::Output(error) => (format!("cannot write the output: {error}"), status),
             Self::Usage(message) => (message, BAD_USAGE),
         };

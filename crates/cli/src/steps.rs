@@ -18,7 +18,7 @@ pub fn list(args: &Ls, out: &mut impl Write) -> Outcome {
     if args.json {
         let describe = |(number, step): &(u64, treepack::Result<Step>)| match step {
             Ok(step) => step_as_json(step),
-            Err(cause) => json!({"step": number, "damaged": cause.to_string()}),
+            Err(cause) => json!({"step": number, "damaged": format!("{cause:#}")}),
         };
         let set_aside: Vec<_> = set_aside.iter().map(|path| path.to_string_lossy()).collect();
         writeln!(
@@ -30,7 +30,7 @@ pub fn list(args: &Ls, out: &mut impl Write) -> Outcome {
     }
     writeln!(out, "{:>10}  {:>11}  {:16}  METRICS", "STEP", "SIZE", "SAVED")?;
     for (number, step) in &steps {
-        let cells = step.as_ref().map_or_else(|cause| format!("damaged: {cause}"), cells);
+        let cells = step.as_ref().map_or_else(|cause| format!("damaged: {cause:#}"), cells);
         writeln!(out, "{number:>10}  {}", cells.trim_end())?;
     }
     set_aside.iter().try_for_each(|path| writeln!(out, "{}", about_file(path, "set aside")))?;

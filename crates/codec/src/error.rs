@@ -35,6 +35,16 @@ pub enum ErrorKind {
 }
 
 /// A failure, with its cause and as much of its place as is known.
+///
+/// An I/O error that caused it is its [`source`](std::error::Error::source). `{}` leaves that out, so that a
+/// report of the whole chain shows it once. `{:#}` and `{:?}` add it.
+///
+/// ```
+/// # use treepack_codec as treepack;
+/// let error = treepack::Error::from(std::io::Error::other("the disk is gone"));
+/// assert_eq!(format!("{error}"), "an I/O operation failed");
+/// assert_eq!(format!("{error:#}"), "an I/O operation failed: the disk is gone");
+/// ```
 pub struct Error(Box<Details>);
 
 struct Details {
@@ -154,6 +164,12 @@ impl Error {
         Self::new(ErrorKind::Mismatch, message)
     }
 
+    /// For a serializer, whose errors keep only text.
+    #[doc(hidden)]
+    pub fn into_serde<E: ::serde::ser::Error>(self) -> E {
+        E::custom(format_args!("{self:#}"))
+    }
+
     pub(crate) fn listing(message: impl Display, differences: Vec<Difference>) -> Self {
         let mut error = Self::mismatch(message);
         error.0.differences = differences;
@@ -227,8 +243,8 @@ impl Display for Error {
             (None, None) => {}
         }
         Printable(&self.0.message).fmt(f)?;
-        if let Some(cause) = self.io_error() {
-            write!(f, ": {cause}")?;
+        if let Some(cause) = self.io_error().filter(|_| f.alternate()) {
+            write!(f, ": {cause:#}")?;
         }
         self.mismatches().iter().try_for_each(|mismatch| write!(f, "\n  {mismatch}"))
     }
@@ -237,13 +253,20 @@ impl Display for Error {
 // `fn main() -> Result` and `unwrap` print this form, so it reads like the message.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}({self})", self.kind())
+        write!(f, "{:?}({self:#})", self.kind())
     }
 }
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.io_error().map(|cause| cause as _)
+    }
+}
+
+impl From<io::Error> for Error {
+    /// An error of the kind [`Io`](ErrorKind::Io), or the `Error` that `cause` was made from.
+    fn from(cause: io::Error) -> Self {
+        cause.downcast().unwrap_or_else(|cause| Self::io("an I/O operation failed", cause))
     }
 }
 

@@ -43,7 +43,7 @@ impl sealed::Ordered for NpyArray {
     fn lend<S: Serializer>(&self, is_reversed: bool, serializer: S) -> Result<S::Ok, S::Error> {
         match is_reversed {
             true => self.stored().serialize(serializer),
-            false => self.in_c_order().map_err(serde::ser::Error::custom)?.serialize(serializer),
+            false => self.in_c_order().map_err(Error::into_serde)?.serialize(serializer),
         }
     }
 }

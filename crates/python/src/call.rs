@@ -57,7 +57,7 @@ pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyA
     details.set_item("path", error.path())?;
     details.set_item("line", error.line())?;
     details.set_item("column", error.column())?;
-    let (errors, text) = (py.import("treepack._errors")?, error.to_string());
+    let (errors, text) = (py.import("treepack._errors")?, format!("{error:#}"));
     match error.io_error() {
         Some(cause) => {
             let arguments =

@@ -159,7 +159,7 @@ fn resume<M: Matrix>(folder: &Path, until: u32, interval: u32) -> Result<State<M
         CheckpointOptions::new().keep_last(2).keep_best(1, Best::lowest("loss")).manager(folder)?;
     let mut state = match manager.restore::<State<M>>(Pick::Latest)? {
         Some(restored) => {
-            restored.skipped.iter().for_each(|damaged| println!("skipped {}", damaged.cause));
+            restored.skipped.iter().for_each(|damaged| println!("skipped {:#}", damaged.cause));
             println!("resumed from step {}", restored.step.number());
             restored.tree
         }

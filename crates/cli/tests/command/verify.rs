@@ -7,6 +7,7 @@ fn every_file_gets_its_verdict() {
     let ran = shell.run("verify bad.json missing.json a.json");
     ran.assert_fails(1, "bad.json: at /w (line 3, column 8): the data is damaged");
     ran.assert_fails(1, "missing.json: cannot open");
+    ran.assert_fails(1, "No such file or directory");
     assert_eq!(ran.out, "a.json: ok, 2 arrays, 18 B\n");
 }
 

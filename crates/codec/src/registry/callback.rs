@@ -44,7 +44,7 @@ impl Registry {
         build: impl Fn(State) -> Result<Arc<F>, E> + Send + Sync + 'static,
     ) -> Self {
         let build: Build<F> =
-            Box::new(move |state, context| build(context.deserialize(state)?).map_err(Error::mismatch));
+            Box::new(move |state, context| build(context.deserialize(state)?).map_err(Error::custom));
         self.with(|tables| drop(tables.callbacks.insert(name.to_owned(), Arc::new(build))))
     }
 
@@ -77,7 +77,7 @@ impl<F: ?Sized + 'static> Callback<F> {
         let function =
             entry.downcast_ref::<Build<F>>().ok_or_else(wrong_type)?(saved.state().clone(), context);
         let function = function
-            .map_err(|error| Error::new(error.kind(), format_args!("the state of {name}: {error}")))?;
+            .map_err(|error| Error::new(error.kind(), format_args!("the state of {name}: {error:#}")))?;
         Ok(Self { saved, function })
     }
 }

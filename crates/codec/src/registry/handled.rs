@@ -38,7 +38,7 @@ impl Registry {
             type_name: type_name::<T>(),
             to_node: Arc::new(move |value, registry| Some(registry.to_value(&to(value.downcast_ref()?)))),
             from_node: Arc::new(move |node, context| {
-                Ok(Box::new(from(context.deserialize(node)?).map_err(Error::mismatch)?))
+                Ok(Box::new(from(context.deserialize(node)?).map_err(Error::custom)?))
             }),
         };
         self.with(|tables| drop(tables.handlers.insert(TypeId::of::<T>(), handler)))

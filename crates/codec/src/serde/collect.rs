@@ -18,7 +18,7 @@ use crate::value::{Dict, Key, Record, Tuple, Value};
 
 impl ser::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
-        Error::invalid(message)
+        Error::invalid(format_args!("{message:#}"))
     }
 }
 

@@ -23,7 +23,7 @@ const ARRAY_ADVICE: &str = "an array needs a `treepack::Array` or `treepack::Val
 
 impl de::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
-        Error::mismatch(message)
+        Error::mismatch(format_args!("{message:#}"))
     }
 
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {

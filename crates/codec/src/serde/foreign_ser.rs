@@ -7,6 +7,7 @@ use super::{Loan, TOKEN};
 use crate::array::{Array, Placement, hint};
 use crate::borrow::{accept, offer};
 use crate::dtype::Literal;
+use crate::error::Error;
 use crate::value::{Content, Dict, Int, Marks, Summary, Tag, Tagged, Tie, Value};
 use crate::write::{WriteSettings, crc_text, write_document};
 
@@ -38,7 +39,7 @@ impl Serialize for Foreign<'_> {
         accept(|_| ());
         match (self.0, serializer.is_human_readable()) {
             (Loan::Borrowed(array), _) => {
-                Foreign(Loan::Array(&array.to_array().map_err(S::Error::custom)?)).serialize(serializer)
+                Foreign(Loan::Array(&array.to_array().map_err(Error::into_serde)?)).serialize(serializer)
             }
             (Loan::Handled(_, name), _) => Err(S::Error::custom(format_args!(
                 "{name} is saved by a registry's handler, which only treepack's own serializer can reach"
@@ -47,13 +48,13 @@ impl Serialize for Foreign<'_> {
             (Loan::Value(value), true) => value_node(value, serializer),
             (Loan::Array(array), false) => {
                 let (dtype, on_device) = (array.dtype().to_string(), array.placement() == Placement::Device);
-                let bytes = array.bytes().map_err(S::Error::custom)?;
+                let bytes = array.bytes().map_err(Error::into_serde)?;
                 (dtype, array.shape(), on_device, array.hint(), Bytes(&bytes)).serialize(serializer)
             }
             // A binary format cannot say what comes next, so a tree goes in as its document.
             (Loan::Value(value), false) => {
                 let mut document = Vec::new();
-                write_document(value, &WriteSettings::default(), &mut document).map_err(S::Error::custom)?;
+                write_document(value, &WriteSettings::default(), &mut document).map_err(Error::into_serde)?;
                 serializer.serialize_bytes(&document)
             }
         }
@@ -122,7 +123,7 @@ fn tagged_node<S: Serializer>(node: &Tagged<'_>, serializer: S) -> Result<S::Ok,
 }
 
 fn array_node<S: Serializer>(array: &Array, serializer: S) -> Result<S::Ok, S::Error> {
-    let (bytes, mut data) = (array.bytes().map_err(S::Error::custom)?, Vec::new());
+    let (bytes, mut data) = (array.bytes().map_err(Error::into_serde)?, Vec::new());
     crate::base64::append(&bytes, &mut data);
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("type", Tag::Array(array.placement()).name())?;

@@ -322,7 +322,7 @@ impl Drop for CheckpointManager {
     fn drop(&mut self) {
         self.collect(0);
         for error in self.errors.drain(..) {
-            tracing::error!(%error, "nobody collected the error of a save");
+            tracing::error!(error = %format_args!("{error:#}"), "nobody collected the error of a save");
             (self.options.report)(error);
         }
     }

@@ -36,7 +36,7 @@ pub struct CheckpointOptions {
 impl CheckpointOptions {
     /// The defaults: every step is kept, as native JSON, with one save in flight.
     pub fn new() -> Self {
-        let report = Arc::new(|error| drop(writeln!(io::stderr(), "treepack: {error}")));
+        let report = Arc::new(|error| drop(writeln!(io::stderr(), "treepack: {error:#}")));
         let (retention, save, load) = Default::default();
         Self {
             retention,

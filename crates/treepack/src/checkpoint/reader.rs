@@ -163,7 +163,7 @@ impl CheckpointReader {
         };
         let span = span(purpose, Some(&step.path.join(&step.manifest.main.name))).entered();
         skipped.iter().for_each(
-            |skipped| tracing::warn!(step = skipped.step, cause = %skipped.cause, "skipped a damaged step"),
+            |Skipped { step, cause, .. }| tracing::warn!(step, cause = %format_args!("{cause:#}"), "skipped a damaged step"),
         );
         let tree = finish(contents.parse(&self.options, purpose, &span)?)?;
         Ok(Some(Restored { tree, step, skipped }))

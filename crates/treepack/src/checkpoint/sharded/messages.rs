@@ -62,7 +62,7 @@ impl Board {
 
     pub fn post_failure(&self, message: Message, error: &Error) -> Result<()> {
         let is_timeout = error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut);
-        self.post(message, [("error", error.to_string().into()), ("is_timeout", is_timeout.into())])
+        self.post(message, [("error", format!("{error:#}").into()), ("is_timeout", is_timeout.into())])
     }
 
     /// `None` if it is not there. A failure that it tells of is the error.
