@@ -1,6 +1,6 @@
 //! The promises about memory, checked by counting allocations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::sync::Mutex;
 
@@ -230,5 +230,31 @@ fn a_manager_allocates_its_snapshot_once_in_200_saves() {
         assert_within(2 * MIB, || {
             (1..200).try_for_each(|step| manager.save(step, &state)).and_then(|()| manager.wait())
         });
+    });
+}
+
+#[derive(Serialize, Deserialize)]
+struct Floats(#[serde(with = "treepack::vec")] Vec<f32>);
+
+#[test]
+fn a_vec_with_the_attribute_is_not_copied() {
+    alone(|file| {
+        let floats = Floats(vec![0.1; 25 * MIB]);
+        assert_within(64 * MIB, || unsynced().save(file, &floats));
+        assert_within((100 + 64) * MIB, || treepack::load::<Floats>(file));
+    });
+}
+
+#[test]
+fn the_arrays_of_a_fresh_hash_map_are_not_copied() {
+    struct Named(Vec<Floats>);
+    impl Serialize for Named {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            self.0.iter().enumerate().collect::<HashMap<_, _>>().serialize(serializer)
+        }
+    }
+    alone(|file| {
+        let named = Named((0..40).map(|_| Floats(vec![0.0; MIB])).collect());
+        assert_within(64 * MIB, || unsynced().save(file, &named));
     });
 }

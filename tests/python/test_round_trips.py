@@ -203,3 +203,9 @@ def test_an_unknown_dtype_or_hint_saves_back_unchanged(change):
     with pytest.warns(treepack.StandInWarning, match="is not known"):
         found = treepack.loads(saved)
     assert treepack.dumps(found) == saved
+
+
+def test_a_rust_sequence_of_halves_is_a_numpy_array():
+    halves = np.array([1.5, 2], dtype="f2")
+    saved = treepack.dumps([halves]).replace(b'"__data__"', b'"__as__": "sequence", "__data__"')
+    assert_same(treepack.loads(saved), [halves])

@@ -33,10 +33,8 @@ fn record<const N: usize>(fields: [(&str, Value); N]) -> Value {
     Record::new("optax.State", Dict::from_iter(fields)).into()
 }
 
-/// serde's buffer has no 128-bit integers.
 fn nodes() -> Value {
     let mut tree = every_node();
-    tree["/scalars/2"] = u64::MAX.into();
     tree.as_dict_mut().unwrap().insert("looks tagged", Value::dict([("type", "__tuple__")]));
     tree
 }

@@ -160,7 +160,7 @@ fn a_difference_between_the_passes_is_an_error() {
     let (a, b) = (("a", 100_000), ("b", 100_000));
     for second in [
         state(2, &[a, b]),
-        state(1, &[b, a]),
+        state(1, &[a, ("c", 100_000)]),
         state(1, &[a]),
         state(1, &[a, b, ("c", 100_000)]),
         state(1, &[a, ("b", 100_001)]),

@@ -143,6 +143,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_advice(mut self, advice: impl Display) -> Self {
+        self.0.message = format!("{}; {advice}", self.0.message);
+        self
+    }
+
     /// The cause, without the place.
     #[doc(hidden)]
     pub fn message(&self) -> &str {

@@ -26,6 +26,7 @@ mod restore;
 mod serde;
 mod url;
 mod value;
+pub mod vec;
 mod write;
 
 pub use crate::array::{Array, Element, Placement, Stats};
@@ -35,7 +36,7 @@ pub use crate::limits::Limits;
 pub use crate::partial::{PartialRestore, Report};
 pub use crate::registry::{Callback, Registered, Registry, registered};
 pub use crate::restore::{Target, Targets};
-pub use crate::serde::{from_json, from_value, to_json, to_value};
+pub use crate::serde::{from_json, from_value, to_json, to_value, unbuffered};
 pub use crate::value::{
     Callable, Comparison, Dict, Difference, DifferenceKind, Int, Objects, Record, Tuple, Value,
 };

@@ -26,7 +26,8 @@ pub use treepack_codec::ndarray;
 pub use treepack_codec::{
     Array, Callable, Callback, Comparison, DType, DTypeKind, Dialect, Dict, Difference, DifferenceKind,
     Element, Error, ErrorKind, Field, Int, Limits, Objects, Placement, Record, Registered, Registry, Result,
-    Stats, Target, Targets, Tuple, Value, from_json, from_value, registered, to_json, to_value,
+    Stats, Target, Targets, Tuple, Value, from_json, from_value, registered, to_json, to_value, unbuffered,
+    vec,
 };
 #[doc(inline)]
 pub use treepack_store::Compression;

@@ -80,5 +80,6 @@ pub(crate) fn write<T: Serialize + ?Sized>(
     settings: &WriteSettings,
     sink: &mut dyn Sink,
 ) -> Result<Written> {
+    let settings = &WriteSettings { drops_hints: true, ..settings.clone() };
     with_feed(value, settings, |tree, feed| write_pickle(tree, &feed, Vec::new(), &settings.limits, sink))
 }

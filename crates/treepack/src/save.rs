@@ -22,7 +22,8 @@ use crate::{Compression, Dialect, Error, Format, Limits, Registry, Result};
 /// is killed. Once this returns, the new file survives a power cut. A replaced file keeps its mode, a
 /// symlink is written through, and a tree [opened](crate::open) from the old file goes on reading it.
 ///
-/// `value`'s `Serialize` may run more than once, and must give the same tree each time.
+/// `value`'s `Serialize` may run more than once, and must give the same tree each time. The order of a map
+/// may differ.
 pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     SaveOptions::new().save(path, value)
 }

@@ -15,8 +15,10 @@ pub trait Element: sealed::Plain {
 
 mod sealed {
     use super::Buffer;
+    use crate::serde::{LoadItem, SaveItem, Vectors};
 
-    pub trait Plain: Copy + Default + Send + Sync + 'static {
+    // The last two let code that is generic over `Element` use `treepack::vec`.
+    pub trait Plain: Copy + Default + Send + Sync + 'static + SaveItem<Vectors> + LoadItem<Vectors> {
         fn plain_bytes(elements: &[Self]) -> &[u8];
         /// `None` if some bytes are not a valid `Self`.
         fn plain_bytes_mut(elements: &mut [Self]) -> Option<&mut [u8]>;

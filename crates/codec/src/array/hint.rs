@@ -9,6 +9,8 @@ pub const COMPLEX: &str = "complex";
 pub const BYTES: &str = "bytes";
 pub const SCALAR: &str = "scalar";
 pub const PICKLE: &str = "pickle";
+/// A Rust sequence of `f16` or `bf16` scalars.
+pub const SEQUENCE: &str = "sequence";
 
 pub fn check(hint: &str, dtype: &DType, shape: &[usize]) -> Result<()> {
     let (suits, needs) = match hint {

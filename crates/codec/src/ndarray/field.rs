@@ -5,8 +5,11 @@ use ::serde::de::Error as _;
 use ::serde::{Deserializer, Serialize, Serializer};
 
 use super::strided::lend;
-use crate::array::Element;
-use crate::serde::{LoadArrays, Loan, SaveArrays, Wanted, deserialize_array};
+use crate::array::{Array, Element};
+use crate::error::{Error, Result};
+use crate::path::Step;
+use crate::serde::{LoadArrays, Loan, SaveArrays, deserialize_on_host, from_value, into_elements};
+use crate::value::{Dict, Value};
 
 #[derive(Debug)]
 pub enum Ndarray {}
@@ -29,6 +32,25 @@ impl<T: Element, R: Data<Elem = T>, I: Dimension> SaveArrays<Ndarray> for ArrayB
 impl<T: Element, R: DataOwned<Elem = T>, I: Dimension> LoadArrays<Ndarray> for ArrayBase<R, I> {
     #[inline]
     fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserialize_array(deserializer, Wanted::OnHost)?.into_owned_ndarray().map_err(D::Error::custom)
+        match deserialize_on_host(deserializer)? {
+            Value::Array(array) => Ok(array),
+            other => array_of_fields::<T>(other),
+        }
+        .and_then(Array::into_owned_ndarray)
+        .map_err(D::Error::custom)
     }
+}
+
+/// Reads what ndarray's own serde writes for a field with no attribute: `{"v": 1, "dim": [..], "data": [..]}`.
+fn array_of_fields<T: Element>(mut node: Value) -> Result<Array> {
+    let has_fields = |fields: &&mut Dict| {
+        fields.len() == 3
+            && fields.get("v").and_then(Value::as_u64) == Some(1)
+            && ["dim", "data"].iter().all(|name| fields.get(name).is_some())
+    };
+    let Some(fields) = node.as_dict_mut().filter(has_fields) else { return node.into_array() };
+    let [dim, data] = ["dim", "data"].map(|name| fields.remove(name).unwrap_or_default());
+    let shape: Vec<usize> = from_value(dim).map_err(|error| error.within(Step::Key("dim")))?;
+    let elements = into_elements::<T>(data).map_err(|error| error.within(Step::Key("data")))?;
+    Array::from_vec(&shape, elements).map_err(|error| Error::mismatch(error.message()))
 }

@@ -1,10 +1,10 @@
 //! ndarray's arrays as serde fields: `#[serde(with = "treepack::ndarray")]`.
 //!
-//! The attribute takes an array of any layout and any [`Element`](crate::Element), and also an `Option`,
-//! `Box`, `Vec`, `[_; N]`, `BTreeMap` or `HashMap` of them, nested at will. Views can be saved. A loaded
-//! array is in C order.
+//! The attribute takes an array of any layout and any [`Element`](crate::Element), and also the
+//! [containers](crate::vec#containers) of them. Views can be saved. A loaded array is in C order.
 //!
-//! Without the attribute, ndarray's own serde writes a list of numbers with no dtype.
+//! Without the attribute, ndarray's own serde writes a list of numbers with no dtype. The attribute loads
+//! that too, so adding it keeps old files readable.
 
 mod convert;
 mod field;

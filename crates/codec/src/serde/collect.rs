@@ -1,12 +1,16 @@
 //! The serializer that builds a tree.
 
+use std::any::type_name;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use ::serde::ser::{self, Serialize};
 use compact_str::CompactString;
 
 use super::foreign_de::interpret;
-use super::{BorrowedArray, Loan, TOKEN, handle};
+use super::halves::Half;
+use super::pairing::{Positions, child_of, has_same_items, is_hash_set};
+use super::{BorrowedArray, Loan, TOKEN, handle, wide};
 use crate::array::{Array, Placement, hint};
 use crate::borrow::accept;
 use crate::dtype::DType;
@@ -18,11 +22,13 @@ use crate::value::{Dict, Key, Record, Tuple, Value};
 
 impl ser::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
-        Error::invalid(format_args!("{message:#}"))
+        // The alternate form of one of our errors has its cause, which would be lost here.
+        wide::with_cure_for_saving(Error::invalid(format_args!("{message:#}")))
     }
 }
 
-type TakeArray<'a> = &'a mut dyn FnMut(&BorrowedArray<'_>) -> Result<Array>;
+/// In a second pass, it also gets the first's node at the array's place.
+type TakeArray<'a> = &'a mut dyn FnMut(&BorrowedArray<'_>, Option<&Value>) -> Result<Array>;
 
 pub(super) struct Collector<'a> {
     limits: Limits,
@@ -33,15 +39,34 @@ pub(super) struct Collector<'a> {
     depth: usize,
     /// The tagged JSON of one of our types is being collected, to be interpreted as a whole.
     is_raw: bool,
+    is_key: bool,
+    /// In a second pass, the first's node at the place that is being collected.
+    earlier: Option<&'a Value>,
+    /// The last `f16` or `bf16`, for the list that it may be an item of.
+    last_half: Option<(Half, u16)>,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(limits: &Limits, registry: &'a Registry, take_array: TakeArray<'a>) -> Self {
-        Self { limits: *limits, registry, take_array, root: None, depth: 0, is_raw: false }
+        Self {
+            limits: *limits,
+            registry,
+            take_array,
+            root: None,
+            depth: 0,
+            is_raw: false,
+            is_key: false,
+            earlier: None,
+            last_half: None,
+        }
     }
 
     pub fn with_root(self, root: &'a mut dyn FnMut(&Value)) -> Self {
         Self { root: Some(root), ..self }
+    }
+
+    pub fn after(self, first_pass: &'a Value) -> Self {
+        Self { earlier: Some(first_pass), ..self }
     }
 
     pub fn collect<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<Value> {
@@ -60,19 +85,21 @@ impl<'a> Collector<'a> {
     ) -> Result<()> {
         // This only stops a cycle. The writer checks the depth exactly.
         self.limits.check_depth(self.depth)?;
-        self.depth += 1;
+        let earlier = self.earlier;
+        (self.depth, self.earlier) = (self.depth + 1, earlier.and_then(|node| child_of(node, variant, step)));
         let result = value.serialize(Slot { collector: self, out });
-        self.depth -= 1;
+        (self.depth, self.earlier) = (self.depth - 1, earlier);
         result.map_err(|error| variant.map(Step::Key).into_iter().fold(error.within(step), Error::within))
     }
 
     /// A key's arrays are needed at once, to tell it from other keys.
     fn key<T: Serialize + ?Sized>(&self, key: &T) -> Result<Value> {
         self.limits.check_depth(self.depth)?;
-        let mut copy = |array: &BorrowedArray<'_>| array.to_array();
+        let mut copy = |array: &BorrowedArray<'_>, _: Option<&Value>| array.to_array();
         Collector {
             depth: self.depth + 1,
             is_raw: self.is_raw,
+            is_key: true,
             ..Collector::new(&self.limits, self.registry, &mut copy)
         }
         .collect(key)
@@ -85,7 +112,7 @@ impl<'a> Collector<'a> {
                 (Some(Loan::Value(tree)), Some(root)) if self.depth == 0 => root(tree),
                 (Some(&Loan::Value(tree)), _) => *out = tree.clone(),
                 (Some(&Loan::Array(array)), _) => *out = Value::Array(array.clone()),
-                (Some(Loan::Borrowed(array)), _) => out.fill((self.take_array)(array)?),
+                (Some(Loan::Borrowed(array)), _) => out.fill((self.take_array)(array, self.earlier)?),
                 (Some(&Loan::Handled(value, name)), _) => *out = self.registry.node_of(value, name)?,
                 (None, _) => *out = self.buffered_node(tagged)?,
             }
@@ -93,10 +120,18 @@ impl<'a> Collector<'a> {
         })
     }
 
+    /// Makes a 0-d array of the bits that an `f16` or a `bf16` has given.
+    fn half(&mut self, half: Half, out: &mut Value) {
+        // A key keeps its bits: Python cannot hash an array, and a float would not pass serde's buffer.
+        if let Some(bits) = out.as_u64().and_then(|bits| bits.try_into().ok()).filter(|_| !self.is_key) {
+            (*out, self.last_half) = (half.scalar(bits), Some((half, bits)));
+        }
+    }
+
     /// serde kept the node's tagged form to replay, as it does for the variants of a flattened enum.
     #[cold]
     fn buffered_node<T: Serialize + ?Sized>(&self, tagged: &T) -> Result<Value> {
-        let mut copy = |array: &BorrowedArray<'_>| array.to_array();
+        let mut copy = |array: &BorrowedArray<'_>, _: Option<&Value>| array.to_array();
         let mut node = Collector {
             is_raw: true,
             ..Collector::new(&self.limits.for_raw_json(), self.registry, &mut copy)
@@ -197,7 +232,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
             placement: Placement::Host,
             source: &bytes,
         };
-        let array = (self.collector.take_array)(&array)?;
+        let array = (self.collector.take_array)(&array, self.collector.earlier)?;
         self.fill(array)
     }
 
@@ -230,6 +265,10 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<()> {
         if name == TOKEN && !self.collector.is_raw {
             self.collector.node(value, self.out)
+        } else if let Some(half) = Half::named(name) {
+            value.serialize(Slot { collector: self.collector, out: self.out })?;
+            self.collector.half(half, self.out);
+            Ok(())
         } else {
             value.serialize(self)
         }
@@ -249,7 +288,23 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
 
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Items<'c, 'a>> {
-        Ok(Items { slot: self, items: Vec::with_capacity(len.unwrap_or(0).min(1 << 20)), variant: None })
+        let items = Vec::with_capacity(len.unwrap_or(0).min(1 << 20));
+        self.collector.last_half = None;
+        Ok(Items { slot: self, items, variant: None, halves: Halves::Possible })
+    }
+
+    #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<()> {
+        let earlier_set = self.collector.earlier.filter(|_| is_hash_set(type_name::<I>()));
+        let mut items = items.into_iter();
+        let mut list =
+            Slot { collector: self.collector, out: self.out }.serialize_seq(Some(items.size_hint().0))?;
+        items.try_for_each(|item| ser::SerializeSeq::serialize_element(&mut list, &item))?;
+        ser::SerializeSeq::end(list)?;
+        if let Some(earlier) = earlier_set.filter(|earlier| has_same_items(earlier, self.out)) {
+            *self.out = earlier.clone();
+        }
+        Ok(())
     }
 
     fn serialize_tuple(self, len: usize) -> Result<Items<'c, 'a>> {
@@ -257,7 +312,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
     }
 
     fn serialize_tuple_struct(self, _: &'static str, len: usize) -> Result<Items<'c, 'a>> {
-        self.serialize_seq(Some(len))
+        Ok(Items { halves: Halves::No, ..self.serialize_seq(Some(len))? })
     }
 
     fn serialize_tuple_variant(
@@ -267,12 +322,36 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
         variant: &'static str,
         len: usize,
     ) -> Result<Items<'c, 'a>> {
-        Ok(Items { variant: Some(variant), ..self.serialize_seq(Some(len))? })
+        Ok(Items { variant: Some(variant), halves: Halves::No, ..self.serialize_seq(Some(len))? })
     }
 
     fn serialize_map(self, len: Option<usize>) -> Result<Entries<'c, 'a>> {
         let dict = Dict::with_capacity(len.unwrap_or(0).min(1 << 20));
-        Ok(Entries { slot: self, dict, keyed: Vec::new(), key: None })
+        let earlier = self.collector.earlier.and_then(Value::as_dict).map(Positions::of).transpose()?;
+        Ok(Entries { slot: self, dict, keyed: Vec::new(), key: None, earlier })
+    }
+
+    /// A second pass takes the entries in the first's order, so that their arrays are lent in turn.
+    fn collect_map<K: Serialize, V: Serialize, I: IntoIterator<Item = (K, V)>>(
+        self,
+        entries: I,
+    ) -> Result<()> {
+        let entries = entries.into_iter();
+        let (mut map, mut early) = (self.serialize_map(Some(entries.size_hint().0))?, BTreeMap::new());
+        for (key, value) in entries {
+            let key = map.key(&key)?;
+            match map.earlier.as_ref().and_then(|earlier| earlier.find(&key)) {
+                Some((position, _)) if position > map.len() && !early.contains_key(&position) => {
+                    early.insert(position, (key, value));
+                }
+                _ => map.push(key, &value)?,
+            }
+            while let Some((key, value)) = early.remove(&map.len()) {
+                map.push(key, &value)?;
+            }
+        }
+        early.into_values().try_for_each(|(key, value)| map.push(key, &value))?;
+        ser::SerializeMap::end(map)
     }
 
     #[inline(always)]
@@ -295,6 +374,41 @@ struct Items<'c, 'a> {
     slot: Slot<'c, 'a>,
     items: Vec<Value>,
     variant: Option<&'static str>,
+    halves: Halves,
+}
+
+/// Whether a list is all `f16` or all `bf16`, which makes it one array.
+enum Halves {
+    Possible,
+    /// The items so far, which are here in place of their nodes.
+    SoFar(Half, Vec<u16>),
+    No,
+}
+
+impl Items<'_, '_> {
+    #[inline]
+    fn len(&self) -> usize {
+        self.items.len() + if let Halves::SoFar(_, bits) = &self.halves { bits.len() } else { 0 }
+    }
+
+    /// Moves the only node to the halves if it is one more of them, and else makes nodes of them all.
+    fn gather_half(&mut self) {
+        let is_scalar = matches!(&self.items[..], [Value::Array(array)] if array.shape().is_empty());
+        match (&mut self.halves, self.slot.collector.last_half.take().filter(|_| is_scalar)) {
+            (Halves::Possible, Some((half, bits))) => {
+                (self.halves, self.items) = (Halves::SoFar(half, vec![bits]), Vec::new());
+            }
+            (Halves::SoFar(half, so_far), Some((next, bits))) if next == *half => {
+                so_far.push(bits);
+                self.items.clear();
+            }
+            (halves, _) => {
+                if let Halves::SoFar(half, so_far) = std::mem::replace(halves, Halves::No) {
+                    self.items.splice(..0, so_far.into_iter().map(|bits| half.scalar(bits)));
+                }
+            }
+        }
+    }
 }
 
 macro_rules! serialize_items {
@@ -305,14 +419,21 @@ macro_rules! serialize_items {
 
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<()> {
-                let index = self.items.len();
+                let (step, last) = (Step::Index(self.len()), self.items.len());
                 self.items.push(Value::Null);
-                self.slot.collector.child(self.variant, Step::Index(index), item, &mut self.items[index])
+                self.slot.collector.child(self.variant, step, item, &mut self.items[last])?;
+                if !matches!(self.halves, Halves::No) {
+                    self.gather_half();
+                }
+                Ok(())
             }
 
             #[inline]
             fn end(self) -> Result<()> {
-                self.slot.fill(in_variant(self.variant, Value::List(self.items)))
+                match self.halves {
+                    Halves::SoFar(half, bits) => self.slot.fill(half.sequence(bits)),
+                    _ => self.slot.fill(in_variant(self.variant, Value::List(self.items))),
+                }
             }
         }
     )*};
@@ -365,6 +486,34 @@ struct Entries<'c, 'a> {
     /// That entry, and all the later ones.
     keyed: Vec<(Key, Value)>,
     key: Option<Key>,
+    earlier: Option<Positions<'a>>,
+}
+
+impl Entries<'_, '_> {
+    fn len(&self) -> usize {
+        self.dict.len() + self.keyed.len()
+    }
+
+    fn key<T: Serialize + ?Sized>(&self, key: &T) -> Result<Key> {
+        Ok(hashable(self.slot.collector.key(key)?).into())
+    }
+
+    fn push<T: Serialize + ?Sized>(&mut self, key: Key, value: &T) -> Result<()> {
+        match key {
+            Key::Text(name) if self.keyed.is_empty() => {
+                let (name, out) = self.dict.push(name)?;
+                self.slot.collector.child(None, Step::Key(name), value, out)
+            }
+            key => {
+                let earlier = self.earlier.as_ref().and_then(|earlier| earlier.find(&key));
+                let name = earlier.map_or_else(|| key.base_name(), |(_, name)| name.into());
+                let mut out = Value::Null;
+                self.slot.collector.child(None, Step::Key(&name), value, &mut out)?;
+                self.keyed.push((key, out));
+                Ok(())
+            }
+        }
+    }
 }
 
 impl ser::SerializeMap for Entries<'_, '_> {
@@ -372,24 +521,13 @@ impl ser::SerializeMap for Entries<'_, '_> {
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
-        self.key = Some(hashable(self.slot.collector.key(key)?).into());
+        self.key = Some(self.key(key)?);
         Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         let key = self.key.take().ok_or_else(|| Error::invalid("a map gave a value before its key"))?;
-        match key {
-            Key::Text(name) if self.keyed.is_empty() => {
-                let (name, out) = self.dict.push(name)?;
-                self.slot.collector.child(None, Step::Key(name), value, out)
-            }
-            key => {
-                let mut out = Value::Null;
-                self.slot.collector.child(None, Step::Key(&key.base_name()), value, &mut out)?;
-                self.keyed.push((key, out));
-                Ok(())
-            }
-        }
+        self.push(key, value)
     }
 
     fn end(mut self) -> Result<()> {

@@ -5,30 +5,39 @@ use std::mem::take;
 use std::slice::IterMut;
 
 use ::serde::de::value::{BytesDeserializer, StrDeserializer};
-use ::serde::de::{self, DeserializeSeed, Expected, Unexpected, Visitor};
+use ::serde::de::{self, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
 use compact_str::CompactString;
 
-use super::TOKEN;
 use super::contents::{unwrap_entries, unwrap_items, unwrap_object};
-use super::handle::Load;
+use super::elements::visit_elements;
+use super::halves::{Half, visit_buffered};
+use super::handle::{Load, current_load};
 use super::keys::Name;
-use super::scalars::{exact_float, narrow, plain_element};
+use super::scalars::{exact_float, has_plain_numbers, narrow, plain_element};
+use super::{TOKEN, wide};
 use crate::array::hint;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::path::Step;
 use crate::value::{Dict, Int, Summary, Value};
 
 const ARRAY_ADVICE: &str = "an array needs a `treepack::Array` or `treepack::Value`, \
-                            or an ndarray with `#[serde(with = \"treepack::ndarray\")]`";
+                            an ndarray with `#[serde(with = \"treepack::ndarray\")]`, \
+                            or, if it is 1-d, a `Vec` with `#[serde(with = \"treepack::vec\")]`";
 
 impl de::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
-        Error::mismatch(format_args!("{message:#}"))
+        // The alternate form of one of our errors has its cause, which would be lost here.
+        let error = Error::mismatch(format_args!("{message:#}"));
+        if wide::is_refusal(error.message()) {
+            current_load().inspect(|load| load.has_refused_wide.set(true));
+        }
+        error
     }
 
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         match found {
-            // The only newtype struct that we give is a handle.
+            // The only newtype struct that we give is a handle, or a 0-d array in place of one.
             Unexpected::NewtypeStruct => Error::mismatch(format_args!(
                 "expected {expected}, found an array or another tagged node; {ARRAY_ADVICE}"
             )),
@@ -65,6 +74,10 @@ impl<'a> Deserializer<'a> {
         self.node.as_array().is_some_and(|array| array.hint() == Some(hint::BYTES))
     }
 
+    fn is_vector(&self) -> bool {
+        self.node.as_array().is_some_and(|array| array.shape().len() == 1 && has_plain_numbers(array.dtype()))
+    }
+
     fn into_bytes(self) -> Result<Vec<u8>> {
         self.load.read(self.node)?;
         take(self.node).into_array()?.into_vec()
@@ -96,6 +109,7 @@ impl<'a> Deserializer<'a> {
         match self.node {
             Value::Null => visitor.visit_unit(),
             Value::Bool(boolean) => visitor.visit_bool(*boolean),
+            Value::Int(int) if wide::needs_handle(int, &visitor) => visit_handle(int.clone().into(), visitor),
             Value::Int(int) => {
                 visit_int(int, visitor).unwrap_or_else(|visitor| visit_handle(int.clone().into(), visitor))
             }
@@ -106,7 +120,24 @@ impl<'a> Deserializer<'a> {
             Value::Dict(dict) => Self::entries(load, dict, false, visitor),
             Value::Record(record) => Self::entries(load, record.fields_mut(), false, visitor),
             _ if self.is_bytes() => visitor.visit_byte_buf(self.into_bytes()?),
+            Value::Array(array) => match Half::of_scalar(array).or_else(|| Half::of_sequence(array)) {
+                Some(half) => visit_buffered(half, array, load, visitor),
+                None => visit_handle(take(self.node), visitor),
+            },
             node => visit_handle(take(node), visitor),
+        }
+    }
+
+    /// An `f16` or a `bf16` asks for its bits. A float or a 0-d array gives those of its value.
+    fn half<'de, V: Visitor<'de>>(self, half: Half, visitor: V) -> Result<V::Value> {
+        unwrap_object(self.node);
+        if self.node.as_array().is_some_and(|array| array.shape().is_empty()) {
+            self.load.read(self.node)?;
+        }
+        match half.bits_of(self.node)? {
+            Some(bits) => visitor.visit_newtype_struct(bits.into_deserializer()),
+            None if self.node.as_array().is_some() => Err(self.misfit(&half.name())),
+            None => visitor.visit_newtype_struct(self),
         }
     }
 
@@ -217,7 +248,10 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.is_bytes() { self.visit(visitor) } else { self.deserialize_bool(visitor) }
+        if self.is_vector() && self.node.as_array().is_some_and(|array| *array.dtype() == DType::UINT8) {
+            return visitor.visit_byte_buf(self.into_bytes()?);
+        }
+        self.deserialize_bool(visitor)
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -240,6 +274,8 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
         if name == TOKEN {
             visitor.visit_bytes(&self.load.pass(take(self.node)))
+        } else if let Some(half) = Half::named(name) {
+            self.half(half, visitor)
         } else {
             visitor.visit_newtype_struct(self)
         }
@@ -256,6 +292,10 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             _ if self.is_bytes() => {
                 de::value::SeqDeserializer::new(self.into_bytes()?.into_iter()).deserialize_any(visitor)
             }
+            _ if self.is_vector() => {
+                self.load.read(self.node)?;
+                visit_elements(&take(self.node).into_array()?, self.load, visitor)
+            }
             Value::Array(_) => Err(self.misfit(&visitor)),
             _ => self.deserialize_bool(visitor),
         }
@@ -263,7 +303,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     /// A `Complex` asks for a tuple, and a 0-d complex array gives one.
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
-        if self.is_bytes() { self } else { self.plain(&visitor)? }.deserialize_seq(visitor)
+        if self.is_vector() { self } else { self.plain(&visitor)? }.deserialize_seq(visitor)
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(

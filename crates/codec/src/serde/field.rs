@@ -1,8 +1,10 @@
 //! The containers that a `#[serde(with = ...)]` module takes. `Kind` says whose arrays they hold.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use ::serde::de::{DeserializeOwned, Error as _};
 use ::serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -17,6 +19,34 @@ pub trait SaveArrays<Kind> {
 pub trait LoadArrays<Kind>: Sized {
     /// Like `Deserialize::deserialize`.
     fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
+}
+
+/// The `Kind` of `treepack::vec`.
+#[derive(Debug)]
+pub enum Vectors {}
+
+/// What a sequence may hold: arrays, which make a list, or elements, which make one array.
+pub trait SaveItem<Kind>: Sized {
+    /// Saves the sequence that is `front` and then `back`.
+    fn save_items<S: Serializer>(front: &[Self], back: &[Self], serializer: S) -> Result<S::Ok, S::Error>;
+}
+
+/// The same, for loading.
+pub trait LoadItem<Kind>: Sized {
+    /// Loads a whole sequence.
+    fn load_items<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Self>, D::Error>;
+}
+
+impl<Kind, T: SaveArrays<Kind>> SaveItem<Kind> for T {
+    fn save_items<S: Serializer>(front: &[T], back: &[T], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(front.iter().chain(back).map(Field::new))
+    }
+}
+
+impl<Kind, T: LoadArrays<Kind>> LoadItem<Kind> for T {
+    fn load_items<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(|field: Field<T, Kind>| field.0).collect())
+    }
 }
 
 /// Lets serde's own containers carry what these traits take.
@@ -46,17 +76,54 @@ impl<Kind, T: SaveArrays<Kind> + ?Sized> SaveArrays<Kind> for &T {
     }
 }
 
-impl<Kind, T: SaveArrays<Kind> + ?Sized> SaveArrays<Kind> for Box<T> {
-    fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (**self).save_arrays(serializer)
-    }
+macro_rules! pointers {
+    ($($pointer:ident)*) => {$(
+        impl<Kind, T: SaveArrays<Kind> + ?Sized> SaveArrays<Kind> for $pointer<T> {
+            fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                (**self).save_arrays(serializer)
+            }
+        }
+
+        impl<Kind, T: LoadArrays<Kind>> LoadArrays<Kind> for $pointer<T> {
+            fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                T::load_arrays(deserializer).map(Self::new)
+            }
+        }
+
+        impl<Kind, T: LoadItem<Kind>> LoadArrays<Kind> for $pointer<[T]> {
+            fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                T::load_items(deserializer).map(Self::from)
+            }
+        }
+    )*};
 }
 
-impl<Kind, T: LoadArrays<Kind>> LoadArrays<Kind> for Box<T> {
-    fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        T::load_arrays(deserializer).map(Box::new)
-    }
+pointers!(Box Rc Arc);
+
+macro_rules! tuples {
+    () => {};
+    ($First:ident $first:ident $($Item:ident $item:ident)*) => {
+        tuples!(@one $First $first $($Item $item)*);
+        tuples!($($Item $item)*);
+    };
+    (@one $($Item:ident $item:ident)*) => {
+        impl<Kind, $($Item: SaveArrays<Kind>),*> SaveArrays<Kind> for ($($Item,)*) {
+            fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let ($($item,)*) = self;
+                ($(Field::<_, Kind>::new($item),)*).serialize(serializer)
+            }
+        }
+
+        impl<Kind, $($Item: LoadArrays<Kind>),*> LoadArrays<Kind> for ($($Item,)*) {
+            fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let ($($item,)*) = <($(Field<$Item, Kind>,)*)>::deserialize(deserializer)?;
+                Ok(($($item.0,)*))
+            }
+        }
+    };
 }
+
+tuples!(T0 t0 T1 t1 T2 t2 T3 t3 T4 t4 T5 t5 T6 t6 T7 t7 T8 t8 T9 t9 T10 t10 T11 t11);
 
 impl<Kind, T: SaveArrays<Kind>> SaveArrays<Kind> for Option<T> {
     fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -70,35 +137,48 @@ impl<Kind, T: LoadArrays<Kind>> LoadArrays<Kind> for Option<T> {
     }
 }
 
-impl<Kind, T: SaveArrays<Kind>> SaveArrays<Kind> for [T] {
+impl<Kind, T: SaveItem<Kind>> SaveArrays<Kind> for [T] {
     fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter().map(Field::new))
+        T::save_items(self, &[], serializer)
     }
 }
 
-impl<Kind, T: SaveArrays<Kind>> SaveArrays<Kind> for Vec<T> {
+impl<Kind, T: SaveItem<Kind>> SaveArrays<Kind> for Vec<T> {
     fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self[..].save_arrays(serializer)
+        T::save_items(self, &[], serializer)
     }
 }
 
-impl<Kind, T: LoadArrays<Kind>> LoadArrays<Kind> for Vec<T> {
+impl<Kind, T: LoadItem<Kind>> LoadArrays<Kind> for Vec<T> {
     fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Vec::deserialize(deserializer)?.into_iter().map(|field: Field<T, Kind>| field.0).collect())
+        T::load_items(deserializer)
     }
 }
 
-impl<Kind, T: SaveArrays<Kind>, const N: usize> SaveArrays<Kind> for [T; N] {
+impl<Kind, T: SaveItem<Kind>> SaveArrays<Kind> for VecDeque<T> {
     fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self[..].save_arrays(serializer)
+        let (front, back) = self.as_slices();
+        T::save_items(front, back, serializer)
     }
 }
 
-impl<Kind, T: LoadArrays<Kind>, const N: usize> LoadArrays<Kind> for [T; N] {
+impl<Kind, T: LoadItem<Kind>> LoadArrays<Kind> for VecDeque<T> {
+    fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::load_items(deserializer).map(Self::from)
+    }
+}
+
+impl<Kind, T: SaveItem<Kind>, const N: usize> SaveArrays<Kind> for [T; N] {
+    fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        T::save_items(self, &[], serializer)
+    }
+}
+
+impl<Kind, T: LoadItem<Kind>, const N: usize> LoadArrays<Kind> for [T; N] {
     fn load_arrays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let miscount =
-            |fields: Vec<T>| D::Error::custom(format_args!("expected {N} items, found {}", fields.len()));
-        Vec::load_arrays(deserializer)?.try_into().map_err(miscount)
+            |items: Vec<T>| D::Error::custom(format_args!("expected {N} items, found {}", items.len()));
+        T::load_items(deserializer)?.try_into().map_err(miscount)
     }
 }
 

@@ -1,6 +1,6 @@
 //! `Deserialize` for our types: from a handle, from the tagged node, or from the binary shape.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use ::serde::de::{
@@ -8,6 +8,7 @@ use ::serde::de::{
 };
 
 use super::TOKEN;
+use super::halves::{Buffered, Half};
 use super::handle::{self, Wanted};
 use crate::array::{Array, Placement};
 use crate::error::{Error, Result};
@@ -42,6 +43,16 @@ pub(crate) fn deserialize_array<'de, D: Deserializer<'de>>(
         .map_err(D::Error::custom)
 }
 
+/// For a type that takes an array, and also other nodes that stand for one.
+#[inline]
+pub(crate) fn deserialize_on_host<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: true, wanted: Wanted::OnHost })
+}
+
+pub(super) fn deserialize_unread<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    deserializer.deserialize_newtype_struct(TOKEN, Node { is_array: false, wanted: Wanted::Unread })
+}
+
 struct Node {
     is_array: bool,
     wanted: Wanted,
@@ -56,13 +67,13 @@ impl<'de> Visitor<'de> for Node {
 
     #[inline]
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Value, E> {
-        Raw { depth: 0, wanted: self.wanted, is_unsized: None }.visit_bytes(bytes)
+        Raw { depth: 0, wanted: self.wanted, is_unsized: None, halves: None }.visit_bytes(bytes)
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
         if deserializer.is_human_readable() {
             let is_unsized = Cell::new(false);
-            let mut tree = Raw { depth: 0, wanted: self.wanted, is_unsized: Some(&is_unsized) }
+            let mut tree = Raw { depth: 0, wanted: self.wanted, is_unsized: Some(&is_unsized), halves: None }
                 .deserialize(deserializer)?;
             match handle::current_load().filter(|_| !self.is_array) {
                 Some(load) => {
@@ -109,12 +120,26 @@ struct Raw<'a> {
     wanted: Wanted,
     /// Set for a map of unknown length. Of the maps from serde's buffer, only a flattened one is that.
     is_unsized: Option<&'a Cell<bool>>,
+    /// Gets the items of the list around this node, if that was one array of `f16` or `bf16`.
+    halves: Option<&'a RefCell<Vec<Buffered>>>,
 }
 
 impl Raw<'_> {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
         Limits::new().for_raw_json().check_depth(self.depth).map_err(E::custom)?;
-        Ok(Self { depth: self.depth + 1, is_unsized: None, ..self })
+        Ok(Self { depth: self.depth + 1, is_unsized: None, halves: None, ..self })
+    }
+
+    /// An integer of this type may be a [`Buffered`].
+    fn integer_or(self, half: Half, is_item: bool, integer: i64) -> Value {
+        match (Buffered::find(half, is_item, integer), self.halves) {
+            (Some(item), Some(halves)) if is_item => {
+                halves.borrow_mut().push(item);
+                Value::Null
+            }
+            (Some(scalar), _) => half.scalar(scalar.bits),
+            (None, _) => integer.into(),
+        }
     }
 }
 
@@ -143,13 +168,28 @@ impl<'de> Visitor<'de> for Raw<'_> {
 
     visit_scalars! {
         visit_bool bool,
-        visit_i64 i64,
         visit_i128 i128,
         visit_u64 u64,
         visit_u128 u128,
         visit_f64 f64,
         visit_str &str,
         visit_string String,
+    }
+
+    fn visit_u16<E>(self, integer: u16) -> Result<Value, E> {
+        Ok(self.integer_or(Half::F16, false, integer.into()))
+    }
+
+    fn visit_u32<E>(self, integer: u32) -> Result<Value, E> {
+        Ok(self.integer_or(Half::BF16, false, integer.into()))
+    }
+
+    fn visit_i32<E>(self, integer: i32) -> Result<Value, E> {
+        Ok(self.integer_or(Half::F16, true, integer.into()))
+    }
+
+    fn visit_i64<E>(self, integer: i64) -> Result<Value, E> {
+        Ok(self.integer_or(Half::BF16, true, integer))
     }
 
     #[inline(always)]
@@ -174,10 +214,14 @@ impl<'de> Visitor<'de> for Raw<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let inner = self.inner()?;
-        std::iter::from_fn(|| access.next_element_seed(inner).transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::List)
+        let halves = RefCell::new(Vec::new());
+        let inner = Raw { halves: Some(&halves), ..self.inner()? };
+        let items = std::iter::from_fn(|| access.next_element_seed(inner).transpose());
+        let items = items.collect::<Result<_, _>>()?;
+        Ok(match &halves.into_inner()[..] {
+            [] => Value::List(items),
+            all @ [first, ..] => first.half.sequence(all.iter().map(|item| item.bits).collect()),
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {

@@ -4,7 +4,7 @@
 //! `flatten`, `untagged` and internal tags. They start with a random number, so no file can forge them.
 
 use std::cell::{Cell, RefCell};
-
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -12,8 +12,10 @@ use std::sync::LazyLock;
 use ::serde::de::DeserializeOwned;
 
 use super::deserializer::Deserializer;
+use super::halves::Buffered;
 use super::read_ahead::ReadAhead;
 use super::shells::Shells;
+use super::wide;
 use crate::array::{Array, Placement};
 use crate::error::{Error, Result};
 use crate::limits::{Budget, Limits};
@@ -26,7 +28,6 @@ use crate::value::Value;
 pub(crate) enum Wanted {
     /// Read: those marked for a device to the one in the options, and the rest to the host.
     Placed,
-    #[cfg_attr(not(feature = "ndarray"), expect(dead_code))]
     OnHost,
     Unread,
 }
@@ -72,6 +73,10 @@ pub(super) struct Load {
     /// Nodes whose handles serde may be holding, to claim once, twice or never.
     buffered: RefCell<Vec<Parked>>,
     pub shells: Shells,
+    /// The `f16`s and `bf16`s that serde may be holding.
+    pub halves: RefCell<HashSet<Buffered>>,
+    /// serde's buffer has refused a `u128` or an `i128`.
+    pub has_refused_wide: Cell<bool>,
     budget: Cell<Budget>,
     ahead: Cell<Option<Box<ReadAhead>>>,
     pub context: Context,
@@ -106,6 +111,8 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
         direct: Cell::new(None),
         buffered: RefCell::new(Vec::new()),
         shells: Shells::default(),
+        halves: RefCell::default(),
+        has_refused_wide: Cell::new(false),
         budget: Cell::new(budget),
         ahead: Cell::new(has_lazy_arrays.then(|| Box::new(ReadAhead::of(&tree)))),
         context,
@@ -120,6 +127,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(
         (None, Ok(value)) => {
             load.uploader.take().map_or(Ok(()), |uploader| uploader.finish()).map(|()| value)
         }
+        (None, Err(error)) if load.has_refused_wide.get() => Err(wide::with_cure_for_loading(error, &tree)),
         (None, Err(error)) => Err(error),
         (Some(failure), Err(reported)) if failure.path().is_none() => {
             Err(failure.at(reported.path().unwrap_or_default()))
@@ -168,6 +176,14 @@ impl Load {
         result.map_err(|error| self.fail(error))
     }
 
+    /// Like [`read`](Self::read), and leaves the arrays that have been read ahead as they are.
+    pub fn read_alone(&self, node: &mut Value) -> Result<()> {
+        let mut budget = self.budget.get();
+        let result = self.waiting(|| node.load_within(&mut budget));
+        self.budget.set(budget);
+        result.map_err(|error| self.fail(error))
+    }
+
     fn waiting<R>(&self, work: impl FnOnce() -> R) -> R {
         self.is_waiting.set(true);
         (work(), self.is_waiting.set(false)).0
@@ -176,7 +192,7 @@ impl Load {
     /// Fails the whole load, whatever becomes of the error that this returns.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
-        let stand_in = Error::new(error.kind(), &error);
+        let stand_in = Error::new(error.kind(), format_args!("{error:#}"));
         self.failure.set(self.failure.take().or(Some(error)));
         stand_in
     }

@@ -5,6 +5,7 @@ use ::serde::de::{self, Visitor};
 use ::serde::forward_to_deserialize_any;
 
 use super::deserializer::Deserializer;
+use super::halves::Half;
 use super::handle::Load;
 use crate::error::{Error, Result};
 use crate::value::{Value, json_key_name};
@@ -54,8 +55,13 @@ impl<'de> de::Deserializer<'de> for Name<'_> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value> {
-        visitor.visit_newtype_struct(self)
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
+        match Half::named(name) {
+            Some(_) => {
+                Deserializer::new(&mut self.to_scalar(), self.load).deserialize_newtype_struct(name, visitor)
+            }
+            None => visitor.visit_newtype_struct(self),
+        }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(

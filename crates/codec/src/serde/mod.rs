@@ -6,32 +6,38 @@
 mod collect;
 mod contents;
 mod deserializer;
+mod elements;
 mod field;
 mod foreign_de;
 mod foreign_ser;
+mod halves;
 mod handle;
 mod json;
 mod keys;
+mod numbers;
 mod outline;
+mod pairing;
 mod read_ahead;
 mod receive;
 mod scalars;
 mod shells;
 mod snapshot;
+pub mod unbuffered;
+mod wide;
 
 use std::any::Any;
 
 use ::serde::de::DeserializeOwned;
 use ::serde::{Serialize, Serializer};
 
-pub use self::field::{LoadArrays, SaveArrays};
+pub use self::field::{LoadArrays, LoadItem, SaveArrays, SaveItem, Vectors};
+pub(crate) use self::foreign_de::deserialize_on_host;
 pub(crate) use self::handle::{Context, current_context, deserialize};
 pub use self::json::{from_json, to_json};
+pub(crate) use self::numbers::into_elements;
 pub(crate) use self::outline::{SecondPass, with_outline};
 pub use self::receive::{Receiver, receive};
 pub use self::snapshot::SnapshotMemory;
-#[cfg(feature = "ndarray")]
-pub(crate) use self::{foreign_de::deserialize_array, handle::Wanted};
 use crate::array::{Array, Data, Placement, Shape, Source};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -106,7 +112,7 @@ pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
 impl Registry {
     /// [`to_value`] with this registry.
     pub fn to_value<T: Serialize + ?Sized>(&self, value: &T) -> Result<Value> {
-        collect::Collector::new(&Limits::new(), self, &mut |array| array.to_array()).collect(value)
+        collect::Collector::new(&Limits::new(), self, &mut |array, _| array.to_array()).collect(value)
     }
 
     /// [`from_value`] with this registry.

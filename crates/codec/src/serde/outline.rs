@@ -1,19 +1,21 @@
 //! Saving in two passes, because serde lends an array only during a call.
 //!
 //! The first pass builds the tree, with a stand-in for each large array. The second has each of those
-//! lent again, in the same order, to be written with no copy.
+//! lent again, to be written with no copy.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use ::serde::Serialize;
 
 use super::BorrowedArray;
 use super::collect::Collector;
+use super::halves::with_sequences_as_lists;
 use crate::array::{Array, Data, Source, with_bytes};
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::value::{SHARD_CLASS, Value};
-use crate::write::WriteSettings;
+use crate::write::{Dialect, WriteSettings};
 
 /// The first pass copies arrays up to this size, so that a small state needs no second pass.
 const COPIED_ARRAY: usize = 64 << 10;
@@ -34,29 +36,34 @@ impl SecondPass<'_> {
     }
 }
 
-/// Decides which arrays are copied. Both passes decide alike.
+/// Decides which arrays are copied.
 #[derive(Default)]
-struct Pass {
-    copied: usize,
-    /// The size of each array that is awaited.
-    lens: Vec<usize>,
+struct FirstPass {
+    copied_bytes: usize,
+    awaited: usize,
 }
 
-impl Pass {
+impl FirstPass {
     #[inline]
     fn take(&mut self, array: &BorrowedArray<'_>) -> Result<Array> {
         let len = array.source.len();
-        let is_small = len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied + len <= COPIED_TOTAL);
+        let is_small =
+            len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied_bytes + len <= COPIED_TOTAL);
         // Copying from a device here would cost one wait for each array.
         if is_small && (len == 0 || array.source.remote().is_none()) {
-            self.copied += len;
-            // It is only going to be written, so it needs no alignment.
-            let copy = with_bytes(array.source, 0..len, <[u8]>::to_vec)?;
-            return Ok(array.with_data(Data::Memory(Buffer::Align1(copy))));
+            self.copied_bytes += len;
+            return copy(array);
         }
-        self.lens.push(len);
-        Ok(array.with_data(Data::Awaited { turn: self.lens.len() - 1, len }))
+        self.awaited += 1;
+        Ok(array.with_data(Data::Awaited { turn: self.awaited - 1, len }))
     }
+}
+
+#[inline]
+fn copy(array: &BorrowedArray<'_>) -> Result<Array> {
+    // It is only going to be written, so it needs no alignment.
+    let bytes = with_bytes(array.source, 0..array.source.len(), <[u8]>::to_vec)?;
+    Ok(array.with_data(Data::Memory(Buffer::Align1(bytes))))
 }
 
 /// Calls `write` once, with the tree of `value`.
@@ -67,10 +74,12 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
 ) -> Result<R> {
     let mut write = |tree: &Value, second_pass: SecondPass<'_>| {
         settings.refuses_shards.then(|| check_no_shard(tree)).transpose()?;
-        write(tree, second_pass)
+        let drops_hints = settings.drops_hints || settings.dialect == Dialect::Jaxns;
+        let with_lists = if drops_hints { with_sequences_as_lists(tree)? } else { None };
+        write(with_lists.as_ref().unwrap_or(tree), second_pass)
     };
-    let (mut pass, mut root_result) = (Pass::default(), None);
-    let mut take = |array: &BorrowedArray<'_>| pass.take(array);
+    let (mut pass, mut root_result) = (FirstPass::default(), None);
+    let mut take = |array: &BorrowedArray<'_>, _: Option<&Value>| pass.take(array);
     // A `Value` is its own outline, and need not be cloned.
     let mut write_root = |tree: &Value| {
         root_result.get_or_insert_with(|| write(tree, SecondPass(None)));
@@ -82,8 +91,8 @@ pub(crate) fn with_outline<T: Serialize + ?Sized, R>(
         return result.and_then(|written| tree.map(|_| written));
     }
     let tree = tree?;
-    let again = |lend: Lend<'_>| second_pass(value, settings, &tree, &pass.lens, lend);
-    write(&tree, SecondPass(if pass.lens.is_empty() { None } else { Some(&again) }))
+    let again = |lend: Lend<'_>| second_pass(value, settings, &tree, pass.awaited, lend);
+    write(&tree, SecondPass(if pass.awaited == 0 { None } else { Some(&again) }))
 }
 
 fn check_no_shard(node: &Value) -> Result<()> {
@@ -95,39 +104,70 @@ fn check_no_shard(node: &Value) -> Result<()> {
     node.children().try_for_each(|(step, child)| check_no_shard(child).map_err(|error| error.within(step)))
 }
 
+/// Hands the awaited arrays on in the first pass's order.
+struct Turns<'a> {
+    lend: Lend<'a>,
+    next: usize,
+    /// Copies of those that came too soon, from a map that gives its entries one by one, as under `flatten`.
+    early: BTreeMap<usize, Buffer>,
+}
+
+impl Turns<'_> {
+    fn take(&mut self, turn: usize, source: &dyn Source) -> Result<()> {
+        if turn < self.next || self.early.contains_key(&turn) {
+            return Err(changed());
+        } else if turn > self.next {
+            self.early.insert(turn, Buffer::read(source, 1)?);
+            return Ok(());
+        }
+        (self.lend)(source)?;
+        self.next += 1;
+        while let Some(copy) = self.early.remove(&self.next) {
+            (self.lend)(&copy.bytes())?;
+            self.next += 1;
+        }
+        Ok(())
+    }
+}
+
 fn second_pass<T: Serialize + ?Sized>(
     value: &T,
     settings: &WriteSettings,
     first: &Value,
-    lens: &[usize],
+    awaited: usize,
     lend: Lend<'_>,
 ) -> Result<()> {
     // Kept here as well, since a `Serialize` in between may reword the error or drop it.
     let failure = Cell::new(None);
-    let mut pass = Pass::default();
-    let mut take = |array: &BorrowedArray<'_>| {
-        let taken = pass.take(array)?;
-        match taken.awaited_turn() {
-            Some(turn) if lens.get(turn) != Some(&taken.byte_len()) => Err(changed()),
-            Some(_) => lend(array.source).map(|()| taken).map_err(|error| {
-                let stand_in = Error::invalid(&error);
-                failure.set(failure.take().or(Some(error)));
-                stand_in
-            }),
-            None => Ok(taken),
+    let fail = |error: Error| {
+        let stand_in = Error::invalid(format_args!("{error:#}"));
+        failure.set(failure.take().or(Some(error)));
+        stand_in
+    };
+    let mut turns = Turns { lend, next: 0, early: BTreeMap::new() };
+    let mut take = |array: &BorrowedArray<'_>, earlier: Option<&Value>| {
+        let (earlier, len) = (earlier.and_then(Value::as_array), array.source.len());
+        match earlier.and_then(|earlier| Some((earlier.awaited_turn()?, earlier.byte_len()))) {
+            Some((turn, awaited_len)) if awaited_len == len => {
+                turns.take(turn, array.source).map_err(fail)?;
+                Ok(array.with_data(Data::Awaited { turn, len }))
+            }
+            None if len <= COPIED_ARRAY => copy(array),
+            _ => Err(changed()),
         }
     };
-    let second = Collector::new(&settings.limits, &settings.registry, &mut take).collect(value);
+    let second = Collector::new(&settings.limits, &settings.registry, &mut take).after(first).collect(value);
     let second = failure.take().map_or(second, Err)?;
     match first.first_difference(&second)? {
         Some(difference) => Err(changed().at(difference.path())),
-        None if pass.lens != lens => Err(changed()),
+        None if turns.next != awaited => Err(changed()),
         None => Ok(()),
     }
 }
 
 fn changed() -> Error {
     Error::invalid(
-        "the value changed while it was being saved: `Serialize` runs more than once and must give the same tree",
+        "the value changed while it was being saved: `Serialize` runs more than once and must give the same tree; \
+         if it cannot, save what `treepack::to_value` makes of it",
     )
 }

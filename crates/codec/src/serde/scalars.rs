@@ -1,7 +1,7 @@
 //! Numbers on their way into Rust's scalar types, with no digit lost in silence.
 
 use crate::array::Array;
-use crate::dtype::{DTypeKind, Number};
+use crate::dtype::{DType, DTypeKind, Number};
 use crate::error::{Error, Result};
 use crate::value::{Summary, Value};
 
@@ -49,16 +49,23 @@ pub(super) fn exact_float(value: &Value) -> Result<Option<f64>> {
 
 /// A 0-d array as the plain value of its element, such as optax's `count`. `None` if that would change it.
 pub(super) fn plain_element(array: &Array) -> Result<Option<Value>> {
-    let dtype = array.dtype();
-    let is_plain =
-        !matches!(dtype.kind(), DTypeKind::DateTime | DTypeKind::TimeDelta) && dtype.word_size() <= 8;
-    let Some(numeric) = dtype.numeric().filter(|_| is_plain && array.shape().is_empty()) else {
+    if !array.shape().is_empty() || !has_plain_numbers(array.dtype()) {
         return Ok(None);
-    };
-    Ok(Some(match numeric.read(&array.bytes()?) {
+    }
+    Ok(plain_number(array.dtype(), &array.bytes()?))
+}
+
+/// Whether a bool, an integer, a float or two hold each element exactly.
+pub(super) fn has_plain_numbers(dtype: &DType) -> bool {
+    let is_time = matches!(dtype.kind(), DTypeKind::DateTime | DTypeKind::TimeDelta);
+    !is_time && dtype.word_size() <= 8 && dtype.numeric().is_some()
+}
+
+pub(super) fn plain_number(dtype: &DType, element: &[u8]) -> Option<Value> {
+    Some(match dtype.numeric()?.read(element) {
         Number::Int(int) if dtype.kind() == DTypeKind::Bool => Value::Bool(int != 0),
         Number::Int(int) => int.into(),
         Number::Real(real) => real.into(),
         Number::Complex(re, im) => Value::list([re, im]),
-    }))
+    })
 }

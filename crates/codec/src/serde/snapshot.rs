@@ -39,7 +39,8 @@ impl SnapshotMemory {
         let Self { buffers, slots } = std::mem::take(self);
         let (old_buffers, old_slots) = (buffers.into_iter(), slots.into_iter());
         let mut copier = Copier { old_buffers, old_slots, memory: self, filling: Vec::new(), used: 0 };
-        let mut take = |array: &BorrowedArray<'_>| Ok(array.with_data(copier.copy(array.source)?));
+        let mut take =
+            |array: &BorrowedArray<'_>, _: Option<&Value>| Ok(array.with_data(copier.copy(array.source)?));
         let mut tree = Collector::new(&settings.limits, &settings.registry, &mut take).collect(value)?;
 
         // A `Value` lends no array. Those that it has in host memory cannot change, and are shared.

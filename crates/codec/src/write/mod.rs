@@ -52,6 +52,8 @@ pub struct WriteSettings {
     pub registry: Registry,
     /// For a save that would pass for a whole step.
     pub refuses_shards: bool,
+    /// For a format that keeps only the hints that it has a type for.
+    pub drops_hints: bool,
 }
 
 /// The sizes of a finished document.

@@ -43,7 +43,7 @@ def _refused(array: Array, cause: Exception) -> Refusal:
 
 def _saved_by(array: Array) -> Framework:
     hint = array.hint
-    if hint is None:
+    if hint in (None, "sequence"):
         return _frameworks.named("jax") if array.is_on_device else NUMPY
     if hint in VALUE_HINTS:
         return NUMPY
@@ -55,7 +55,7 @@ def what_is_unknown(array: Array) -> str | None:
     hint = array.hint
     if (
         hint is not None
-        and hint not in (*VALUE_HINTS, "cupy", "torch", "weak")
+        and hint not in (*VALUE_HINTS, "cupy", "sequence", "torch", "weak")
         and not hint.startswith("prng:")
     ):
         return f"the hint {hint}"
