@@ -27,9 +27,8 @@ fn the_commands_run() {
     let commands: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("treepack ")).collect();
     assert!(commands.len() >= 10);
     for command in commands {
-        // The README compares a file with a part of it.
-        let (ran, status) = (shell.run(command), i32::from(command.starts_with("diff")));
-        assert_eq!((ran.status, ran.err.contains("error")), (Some(status), false), "{command}: {ran:?}");
+        let ran = shell.run(command);
+        assert_eq!((ran.status, ran.err.contains("error")), (Some(0), false), "{command}: {ran:?}");
     }
 }
 
