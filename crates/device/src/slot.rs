@@ -30,6 +30,8 @@ pub(crate) fn release_pool() {
 
 struct Pinned {
     start: NonNull<u8>,
+    /// The driver does not initialise the memory. It has been from here to its end.
+    initialised_from: usize,
     /// The memory lasts only as long as the context that it was pinned in.
     context: ManuallyDrop<Arc<CudaContext>>,
 }
@@ -41,12 +43,12 @@ impl Pinned {
     fn new(context: &Arc<CudaContext>) -> Result<Self> {
         in_context(context, || {
             // Portable, to serve every GPU; not write-combined, which the CPU reads very slowly.
-            // SAFETY: the memory is only ever used as bytes.
+            // SAFETY: no byte is lent until `room` has cleared it or a copy has filled it.
             let start = unsafe { result::malloc_host(SLOT_BYTES, CU_MEMHOSTALLOC_PORTABLE) }
                 .or_cannot(format_args!("pin {SLOT_BYTES} bytes of host memory"))?;
             let start =
                 NonNull::new(start.cast()).ok_or_else(|| device_error("the driver pinned no memory"))?;
-            Ok(Self { start, context: ManuallyDrop::new(context.clone()) })
+            Ok(Self { start, initialised_from: SLOT_BYTES, context: ManuallyDrop::new(context.clone()) })
         })
     }
 }
@@ -123,6 +125,8 @@ pub(crate) struct PinnedSlot {
     memory: ManuallyDrop<Pinned>,
     /// How much of it has been given to copies.
     used: usize,
+    /// A copy was given a part that it may not have filled.
+    has_gap: bool,
     users: Vec<User>,
 }
 
@@ -130,15 +134,52 @@ impl PinnedSlot {
     pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
         let kept = pool().pop();
         let memory = ManuallyDrop::new(kept.map_or_else(|| Pinned::new(context), Ok)?);
-        Ok(Self { memory, used: 0, users: Vec::new() })
+        Ok(Self { memory, used: 0, has_gap: false, users: Vec::new() })
     }
 
     pub fn of(slot: &mut dyn Slot) -> Result<&mut Self> {
         (slot as &mut dyn Any).downcast_mut().ok_or_else(|| device_error("the slot is not a CUDA one"))
     }
 
-    /// Gives up the front of the room to a copy that is about to go on `stream`.
-    pub fn give(&mut self, len: usize, stream: &Arc<CudaStream>) -> Result<*mut u8> {
+    /// Has `start` put a copy on `stream` that fills the front of the room.
+    pub fn fill(
+        &mut self,
+        len: usize,
+        stream: &Arc<CudaStream>,
+        start: impl FnOnce(*mut u8) -> Result<()>,
+    ) -> Result<()> {
+        let (part, had_gap) = (self.give(len, stream)?, std::mem::replace(&mut self.has_gap, true));
+        start(part).map(|()| self.has_gap = had_gap)
+    }
+
+    /// Has `start` put a copy on `stream` that reads the front of the room.
+    pub fn drain(
+        &mut self,
+        len: usize,
+        stream: &Arc<CudaStream>,
+        start: impl FnOnce(*const u8) -> Result<()>,
+    ) -> Result<()> {
+        self.initialise_room();
+        start(self.give(len, stream)?)
+    }
+
+    /// Only the first load into this memory pays for it. A save has its copies fill the memory.
+    fn initialise_room(&mut self) {
+        let Pinned { start, initialised_from, .. } = &mut *self.memory;
+        if self.used < *initialised_from {
+            // SAFETY: it is inside the allocation, and no copy has been given any of it.
+            unsafe { start.add(self.used).write_bytes(0, *initialised_from - self.used) };
+            *initialised_from = self.used;
+        }
+    }
+
+    fn wait_for_users(&mut self) -> Result<()> {
+        self.users.iter_mut().try_for_each(User::wait)?;
+        self.users.drain(..).for_each(User::leave);
+        Ok(())
+    }
+
+    fn give(&mut self, len: usize, stream: &Arc<CudaStream>) -> Result<*mut u8> {
         if len > SLOT_BYTES - self.used {
             return Err(device_error("a copy is larger than the room in its slot"));
         }
@@ -151,8 +192,13 @@ impl PinnedSlot {
 }
 
 impl Slot for PinnedSlot {
+    fn room_len(&self) -> usize {
+        SLOT_BYTES - self.used
+    }
+
     fn room(&mut self) -> &mut [u8] {
-        // SAFETY: it is inside the allocation, and no copy has been given any of it.
+        self.initialise_room();
+        // SAFETY: it is inside the allocation, it is initialised, and no copy has been given any of it.
         unsafe {
             std::slice::from_raw_parts_mut(self.memory.start.as_ptr().add(self.used), SLOT_BYTES - self.used)
         }
@@ -163,15 +209,18 @@ impl Slot for PinnedSlot {
     }
 
     fn wait(&mut self) -> Result<&[u8]> {
-        self.users.iter_mut().try_for_each(User::wait)?;
-        self.users.drain(..).for_each(User::leave);
-        // SAFETY: it is inside the allocation, and every copy has ended.
+        self.wait_for_users()?;
+        if self.has_gap {
+            return Err(device_error("a copy from the GPU could not be started"));
+        }
+        // SAFETY: it is inside the allocation, every copy has ended, and each has filled its part or found it
+        // initialised.
         Ok(unsafe { std::slice::from_raw_parts(self.memory.start.as_ptr(), self.used) })
     }
 
     fn reopen(&mut self) -> Result<()> {
-        self.wait()?;
-        self.used = 0;
+        self.wait_for_users()?;
+        (self.used, self.has_gap) = (0, false);
         Ok(())
     }
 
@@ -191,7 +240,7 @@ unsafe impl Sync for Idle {}
 
 impl Frozen for Idle {
     fn bytes(&self) -> &[u8] {
-        // SAFETY: it is inside the allocation, and every copy has ended.
+        // SAFETY: `freeze` has had these same bytes from `wait`.
         unsafe { std::slice::from_raw_parts(self.0.memory.start.as_ptr(), self.0.used) }
     }
 

@@ -70,12 +70,13 @@ impl<B: Bytes> Remote for Cuda<B> {
     fn start_read(&self, range: Range<usize>, slot: &mut dyn Slot) -> Result<()> {
         let all = self.0.bytes();
         let (part, stream) = (all.try_slice(range).ok_or_else(out_of_bounds)?, &copy_stream(all.stream()));
-        let host = PinnedSlot::of(slot)?.give(part.len(), stream)?;
-        // SAFETY: both ranges have this length, and the slot leaves its own alone until the copy ends.
-        let copy = |device| unsafe {
-            sys::cuMemcpyDtoHAsync_v2(host.cast(), device, part.len(), stream.cu_stream())
-        };
-        enqueue(stream, "from", || part.device_ptr(stream), copy)
+        PinnedSlot::of(slot)?.fill(part.len(), stream, |host| {
+            // SAFETY: both ranges have this length, and the slot leaves its own alone until the copy ends.
+            let copy = |device| unsafe {
+                sys::cuMemcpyDtoHAsync_v2(host.cast(), device, part.len(), stream.cu_stream())
+            };
+            enqueue(stream, "from", || part.device_ptr(stream), copy)
+        })
     }
 }
 
@@ -84,11 +85,12 @@ impl<B: BytesMut> RemoteMut for Cuda<B> {
         let mut all = self.0.bytes_mut();
         let (stream, len) = (copy_stream(all.stream()), range.len());
         let mut part = all.try_slice_mut(range).ok_or_else(out_of_bounds)?;
-        let host = PinnedSlot::of(slot)?.give(len, &stream)?;
-        // SAFETY: as for reading.
-        let copy =
-            |device| unsafe { sys::cuMemcpyHtoDAsync_v2(device, host.cast(), len, stream.cu_stream()) };
-        enqueue(&stream, "to", || part.device_ptr_mut(&stream), copy)
+        PinnedSlot::of(slot)?.drain(len, &stream, |host| {
+            // SAFETY: as for reading.
+            let copy =
+                |device| unsafe { sys::cuMemcpyHtoDAsync_v2(device, host.cast(), len, stream.cu_stream()) };
+            enqueue(&stream, "to", || part.device_ptr_mut(&stream), copy)
+        })
     }
 }
 

@@ -23,6 +23,9 @@ pub(crate) const GRAIN: usize = 96;
 
 /// Host memory that copies fill or drain from front to back. Dropping it waits for them.
 pub trait Slot: Any {
+    /// The size of the [`room`](Self::room). Unlike that, it never has to clear new memory.
+    fn room_len(&self) -> usize;
+
     /// The part that no copy has been given yet.
     fn room(&mut self) -> &mut [u8];
 
@@ -91,7 +94,7 @@ pub(crate) fn read(remote: &dyn Remote, mut offset: usize, out: &mut [u8]) -> Re
         return Ok(());
     }
     let mut slot = remote.new_slot()?;
-    for part in out.chunks_mut(slot.room().len()) {
+    for part in out.chunks_mut(slot.room_len()) {
         slot.reopen()?;
         remote.start_read(offset..offset + part.len(), &mut *slot)?;
         part.copy_from_slice(slot.wait()?);

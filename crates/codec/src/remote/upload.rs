@@ -34,7 +34,7 @@ impl Uploader {
                 continue;
             }
             let slot = self.slot_for(first.memory, wanted)?;
-            let ranges = ranges_that_fit(uploads, offset, slot.room().len());
+            let ranges = ranges_that_fit(uploads, offset, slot.room_len());
             decode(uploads, &ranges, slot.room(), &mut checksum)?;
             for (upload, range) in uploads.iter_mut().zip(&ranges).filter(|(_, range)| !range.is_empty()) {
                 upload.memory.start_write(range.clone(), slot)?;
@@ -54,7 +54,7 @@ impl Uploader {
 
     /// The newest slot, after turning the ring if it has no room for any of the `wanted` bytes.
     fn slot_for(&mut self, memory: &dyn RemoteMut, wanted: usize) -> Result<&mut dyn Slot> {
-        if self.0.back_mut().is_none_or(|slot| fitting(wanted, slot.room().len()) == 0) {
+        if self.0.back_mut().is_none_or(|slot| fitting(wanted, slot.room_len()) == 0) {
             self.0.back_mut().map_or(Ok(()), |slot| slot.close())?;
             if self.0.len() < RING {
                 self.0.push_back(memory.new_slot()?);

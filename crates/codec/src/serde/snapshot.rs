@@ -90,7 +90,7 @@ impl Copier<'_> {
     fn start_copies(&mut self, remote: &dyn Remote) -> Result<Data> {
         let (mut pieces, mut done) = (Vec::new(), 0);
         while done < remote.byte_len() {
-            let room = self.filling.last_mut().map_or(0, |slot| slot.room().len());
+            let room = self.filling.last_mut().map_or(0, |slot| slot.room_len());
             let len = fitting(remote.byte_len() - done, room);
             let (Some(slot), Some(shared), 1..) = (self.filling.last_mut(), self.memory.slots.last(), len)
             else {

@@ -64,7 +64,7 @@ impl Batch {
             Some(slot) => slot,
             none => none.insert(remote.new_slot()?),
         };
-        let len = fitting(remote.byte_len() - offset, slot.room().len());
+        let len = fitting(remote.byte_len() - offset, slot.room_len());
         if len > 0 {
             remote.start_read(offset..offset + len, &mut **slot)?;
             self.pieces.push(Piece { hole, range: offset..offset + len, keeper: Keeper::Slot });

@@ -3,3 +3,4 @@
 mod biting;
 mod costs;
 mod failures;
+mod pinned;
