@@ -10,6 +10,7 @@ mod compress;
 mod deflate;
 mod file;
 mod location;
+mod lock;
 mod publish;
 mod region;
 mod spool;

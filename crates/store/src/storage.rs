@@ -11,6 +11,7 @@ use treepack_codec::internal::{Input, Sink};
 use treepack_codec::{Error, Result};
 
 use crate::file::{FileInput, Mapping};
+use crate::lock::Lock;
 use crate::publish::{Publication, sync_folder};
 
 /// A name in a folder.
@@ -57,6 +58,8 @@ pub trait Storage: Debug + Send + Sync {
     fn remove_folder(&self, folder: &Path) -> io::Result<()>;
 
     /// Holds the file's lock until the result is dropped or the process ends. `WouldBlock` if another has it.
+    ///
+    /// A forked child does not hold it.
     fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 }
 
@@ -108,32 +111,6 @@ impl Storage for Disk {
     }
 
     fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        lock(OpenOptions::new().write(true).create(true), file)
-    }
-}
-
-#[cfg(unix)]
-fn lock(options: &mut OpenOptions, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-    use rustix::fs::{FlockOperation, flock};
-    struct Locked(File);
-    impl Drop for Locked {
-        fn drop(&mut self) {
-            // Closing is not enough while a forked process has the descriptor too.
-            let _ = flock(&self.0, FlockOperation::Unlock);
-        }
-    }
-    let file = options.open(file)?;
-    flock(&file, FlockOperation::NonBlockingLockExclusive)?;
-    Ok(Box::new(Locked(file)))
-}
-
-#[cfg(windows)]
-fn lock(options: &mut OpenOptions, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-    const SHARING_VIOLATION: i32 = 32;
-    match std::os::windows::fs::OpenOptionsExt::share_mode(options, 0).open(file) {
-        Err(cause) if cause.raw_os_error() == Some(SHARING_VIOLATION) => {
-            Err(io::ErrorKind::WouldBlock.into())
-        }
-        opened => Ok(Box::new(opened?)),
+        Ok(Box::new(Lock::take(OpenOptions::new().write(true).create(true), file)?))
     }
 }

@@ -36,6 +36,8 @@ pub struct CheckpointManager {
     /// No step in the folder or in flight has a higher number.
     highest: Option<u64>,
     _lock: Option<Box<dyn Any + Send + Sync>>,
+    /// A forked child has neither the lock nor the thread.
+    process: u32,
 }
 
 impl CheckpointManager {
@@ -87,6 +89,7 @@ impl CheckpointManager {
             errors: VecDeque::new(),
             highest,
             _lock,
+            process: std::process::id(),
         })
     }
 
@@ -105,6 +108,7 @@ impl CheckpointManager {
         state: &T,
         metrics: impl IntoIterator<Item = (impl Into<String>, impl Into<f64>)>,
     ) -> Result<()> {
+        self.check_process()?;
         let metrics: Metrics =
             metrics.into_iter().map(|(name, metric)| (name.into(), metric.into())).collect();
         if let Some(team) = &mut self.team {
@@ -135,6 +139,7 @@ impl CheckpointManager {
     ///
     /// An error is returned once, by this or by a `save`. If several saves have failed, each call returns one.
     pub fn wait(&mut self) -> Result<()> {
+        self.check_process()?;
         self.collect(0);
         self.errors.pop_front().map_or(Ok(()), Err)
     }
@@ -173,6 +178,7 @@ impl CheckpointManager {
     ///
     /// In a job, only rank 0's call does anything.
     pub fn remove(&mut self, step: u64) -> Result<()> {
+        self.check_process()?;
         self.collect(0);
         if !self.is_owner() {
             return Ok(());
@@ -238,6 +244,7 @@ impl CheckpointManager {
         &mut self,
         read: impl FnOnce(&CheckpointReader) -> Result<Option<Restored<T>>>,
     ) -> Result<Option<Restored<T>>> {
+        self.check_process()?;
         self.collect(0);
         let mut restored = read(&self.reader)?;
         for skipped in
@@ -261,6 +268,16 @@ impl CheckpointManager {
             self.errors.extend(result.err());
         }
         self.background.in_flight <= most
+    }
+
+    fn check_process(&self) -> Result<()> {
+        if self.process == std::process::id() {
+            return Ok(());
+        }
+        Err(self.in_folder(Error::invalid(
+            "the manager belongs to the process that this one was forked from; make it after the fork, or read \
+             with a `CheckpointReader`",
+        )))
     }
 
     fn check_metrics(&self, metrics: &Metrics) -> Result<()> {
@@ -320,6 +337,9 @@ impl CheckpointManager {
 
 impl Drop for CheckpointManager {
     fn drop(&mut self) {
+        if self.process != std::process::id() {
+            return;
+        }
         self.collect(0);
         for error in self.errors.drain(..) {
             tracing::error!(error = %format_args!("{error:#}"), "nobody collected the error of a save");
