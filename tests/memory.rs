@@ -202,6 +202,73 @@ fn an_old_pickles_text_is_decoded_as_it_is_written_out() {
     });
 }
 
+/// Reads the slice into memory and writes it out, each within 64 MiB of its size.
+#[track_caller]
+fn assert_slices_are_streamed(file: &std::path::Path, windows: &[[std::ops::Range<usize>; 2]]) {
+    for window in windows {
+        let open = || treepack::open(file)?.into_array()?.slice(window);
+        let size = open().unwrap().byte_len();
+        assert_eq!(assert_within(size + 64 * MIB, || open()?.into_bytes()).len(), size);
+        if size < MIB {
+            assert_within(size + 64 * MIB, || treepack::to_writer(std::io::sink(), &open()?));
+        }
+    }
+}
+
+#[test]
+fn a_slice_of_any_format_takes_at_most_64_mib_more_than_its_own_size() {
+    let names = ["a.json", "a.npy", "a.npz", "deflated.npz", "a.safetensors", "a.pkl", "a.json.zst"];
+    alone(|file| {
+        let array = Array::from_vec(&[25_600, 4096], vec![0u8; 100 * MIB]).unwrap();
+        for name in names {
+            let file = file.with_file_name(name);
+            unsynced().deflate(name.starts_with('d')).save(&file, &array).unwrap();
+            assert_slices_are_streamed(
+                &file,
+                &[[1000..1010, 0..4096], [0..25_600, 7..9], [9..25_000, 1..4000]],
+            );
+        }
+    });
+}
+
+#[test]
+fn a_slice_of_an_array_in_another_order_does_too() {
+    // 80 MiB of large elements, which are quick to reorder with no optimiser.
+    let (data, windows) = (vec![0; 80 * MIB], [[100..110, 0..640], [1..512, 1..640]]);
+    let npy = npy_of("|V256", true, "512, 640", &data);
+    let tensor = b"ctorch._utils\n_rebuild_tensor\n((Vstorage\nctorch\nByteStorage\nV0\nVcpu\nI83886080\ntQ\
+                   I0\n(I4096\nI20480\nt(I1\nI4096\nttR.";
+    alone(|file| {
+        std::fs::write(file, &npy).unwrap();
+        assert_slices_are_streamed(file, &windows);
+        std::fs::write(file, zip_file(&[("a.npy", &npy)])).unwrap();
+        let array = treepack::open(file).unwrap()["a"].as_array().unwrap().clone();
+        for window in &windows {
+            let slice = array.slice(window).unwrap();
+            assert_within(slice.byte_len() + 64 * MIB, || slice.into_bytes());
+        }
+        std::fs::write(file, zip_file(&[("m/data.pkl", tensor), ("m/data/0", &data), ("m/version", b"3")]))
+            .unwrap();
+        assert_slices_are_streamed(file, &[[100..110, 0..20_480]]);
+    });
+}
+
+#[test]
+fn a_slice_of_large_tiles_does_too() {
+    use treepack_codec::internal::{Tile, Tiles};
+    alone(|file| {
+        unsynced().save(file, &Array::from_vec(&[4096, 6144], vec![0u8; 24 * MIB]).unwrap()).unwrap();
+        let array = treepack::open(file).unwrap().into_array().unwrap();
+        let tile = |at: usize| Tile { offset: vec![at / 4 * 4096, at % 4 * 6144], array: array.clone() };
+        let whole = Tiles::join(&[8 * 4096, 4 * 6144], (0..32).map(tile).collect()).unwrap();
+        for window in [[0..50, 1..4 * 6144], [0..8 * 4096, 6143..6145]] {
+            let slice = whole.slice(&window).unwrap();
+            assert_within(slice.byte_len() + 64 * MIB, || slice.bytes().map(drop));
+            assert_within(slice.byte_len() + 64 * MIB, || treepack::to_writer(std::io::sink(), &slice));
+        }
+    });
+}
+
 #[test]
 fn a_torch_view_holds_no_more_than_its_own_elements() {
     // Two columns of a matrix of 25,600 by 4,096, transposed.

@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use ndarray::{ArrayD, Slice};
 use proptest::prelude::*;
-use treepack::{Array, Value};
+use treepack::ErrorKind::Checksum;
+use treepack::{Array, Format, SaveOptions, Value};
 use treepack_codec::internal::{Tile, Tiles};
+use treepack_tests::assert_fails;
+use treepack_tests::files::{npy_of, zip_file};
 
 fn part(whole: &ArrayD<u32>, ranges: &[Range<usize>]) -> ArrayD<u32> {
     whole.slice_each_axis(|axis| Slice::from(ranges[axis.axis.index()].clone())).to_owned()
@@ -56,8 +59,8 @@ proptest! {
         let outer = window(&shape, &choices);
         let inner = window(part(&whole, &outer).shape(), &choices[6..]);
         let saved = treepack::to_vec(&array(&whole)).unwrap();
-        let opened = treepack::LoadOptions::new().open_reader(&saved[..]).unwrap().into_array().unwrap();
-        for source in [Tiles::join(&shape, tiles.clone()).unwrap(), array(&whole), opened] {
+        let [npz, npy] = in_fortran_order(&whole).map(|file| opened(&file));
+        for source in [Tiles::join(&shape, tiles.clone()).unwrap(), array(&whole), opened(&saved), npz, npy] {
             let found = source.slice(&outer).unwrap().slice(&inner).unwrap();
             let expected = array(&part(&part(&whole, &outer), &inner));
             prop_assert_eq!(found.to_vec::<u32>().unwrap(), expected.to_vec::<u32>().unwrap());
@@ -69,6 +72,82 @@ proptest! {
         tiles.extend([taken.clone(), taken]);
         prop_assert!(Tiles::join(&shape, tiles).is_err());
     }
+}
+
+fn opened(file: &[u8]) -> Array {
+    treepack::LoadOptions::new().open_reader(file).unwrap().arrays().next().unwrap().1.clone()
+}
+
+/// An .npz, which has a checksum, and a .npy, both in Fortran order.
+fn in_fortran_order(whole: &ArrayD<u32>) -> [Vec<u8>; 2] {
+    let shape: String = whole.shape().iter().map(|len| format!("{len},")).collect();
+    let data: Vec<_> = whole.t().iter().flat_map(|element| element.to_le_bytes()).collect();
+    let npy = npy_of("<u4", true, &shape, &data);
+    [zip_file(&[("a.npy", &npy)]), npy]
+}
+
+#[test]
+fn a_slice_is_checked_against_all_of_its_array_however_it_is_read() {
+    let whole = counting(&[700, 601]);
+    let save = |options: SaveOptions| options.to_vec(&array(&whole)).unwrap();
+    let npz = || SaveOptions::new().format(Format::Npz);
+    let [fortran, _] = in_fortran_order(&whole);
+    let windows = [[0..2, 0..601], [698..700, 5..9], [0..700, 600..601], [1..699, 1..600]];
+    for (file, is_deflated) in [
+        (save(SaveOptions::new()), false),
+        (save(npz()), false),
+        (fortran, false),
+        (save(npz().deflate(true)), true),
+    ] {
+        for window in &windows {
+            let (slice, expected) = (opened(&file).slice(window).unwrap(), array(&part(&whole, window)));
+            assert!(slice.has_checksum() && slice.bytes().unwrap() == expected.bytes().unwrap());
+            assert!(treepack::to_vec(&slice).unwrap() == treepack::to_vec(&expected).unwrap());
+        }
+        for at in [file.len() / 10, file.len() * 9 / 10].into_iter().filter(|_| !is_deflated) {
+            let mut damaged = file.clone();
+            damaged[at] = if damaged[at] == b'A' { b'B' } else { b'A' };
+            for window in &windows {
+                let slice = opened(&damaged).slice(window).unwrap();
+                let corner = slice.slice(&[0..1, 0..1]).unwrap();
+                for slice in [slice, corner] {
+                    assert_fails(slice.bytes().map(drop), Checksum, "the data is damaged");
+                    assert_fails(
+                        treepack::to_writer(std::io::sink(), &slice),
+                        Checksum,
+                        "the data is damaged",
+                    );
+                    assert_fails(Value::from(slice).verify(), Checksum, "the data is damaged");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_large_slice_in_fortran_order_is_put_together_from_slabs() {
+    // With elements of 4 KiB, a slab is part of the first stored axis, of the second, and of the third.
+    const WORDS: usize = 1024;
+    for shape in [[9, 20, 31], [70, 70, 3], [4500, 2, 2]] {
+        let whole = counting(&shape);
+        let widened = |elements: Vec<u32>| -> Vec<u8> {
+            elements.iter().map(|element| element.to_le_bytes().repeat(WORDS)).collect::<Vec<_>>().concat()
+        };
+        let text = format!("{}, {}, {}", shape[0], shape[1], shape[2]);
+        let npy = npy_of("|V4096", true, &text, &widened(whole.t().iter().copied().collect()));
+        let window = [1..shape[0], 0..shape[1], 0..shape[2]];
+        let slice = opened(&zip_file(&[("a.npy", &npy)])).slice(&window).unwrap();
+        assert!(slice.byte_len() > 16 << 20);
+        assert!(slice.into_bytes().unwrap() == widened(Vec::from_iter(part(&whole, &window))));
+    }
+}
+
+#[test]
+fn a_slice_of_tiles_is_right_when_it_is_read_in_pieces() {
+    let (whole, window) = (counting(&[900, 1000]), [3..899, 7..990]);
+    let joined = Tiles::join(&[900, 1000], tiles(&whole, &[(0, 1, 400), (1, 0, 500)])).unwrap();
+    let (found, expected) = (joined.slice(&window).unwrap(), array(&part(&whole, &window)));
+    assert!(treepack::to_vec(&found).unwrap() == treepack::to_vec(&expected).unwrap());
 }
 
 #[test]
@@ -102,5 +181,5 @@ fn bands_of_tiles_are_read_right_and_checked() {
         );
     }
     let damaged = String::from_utf8(saved).unwrap().replacen("AAAAAAEA", "AAAAAAIA", 1);
-    assert_eq!(join(damaged.as_bytes()).to_vec::<u32>().unwrap_err().kind(), treepack::ErrorKind::Checksum);
+    assert_eq!(join(damaged.as_bytes()).to_vec::<u32>().unwrap_err().kind(), Checksum);
 }

@@ -46,8 +46,8 @@ pub use crate::write::Dialect;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::array::{
-        ReadPlan, Source, Tile, Tiles, View, byte_len, c_strides, check_crc, check_layout, crc_of, joined,
-        read_streamed, transposed,
+        ReadPlan, Shared, Source, Strided, Tile, Tiles, View, byte_len, c_strides, check_crc, check_layout,
+        crc_of, joined, read_streamed, transposed,
     };
     pub use crate::borrow::lease;
     pub use crate::dtype::Literal;

@@ -55,7 +55,8 @@ impl Array {
     ) -> PyResult<Self> {
         let (buffer, dtype) = (Buffer::readable(data)?, dtype.0.clone());
         let array = if is_reversed {
-            treepack::Array::from_source(dtype, &shape, Viewed(buffer)).and_then(transposed)
+            let item_size = buffer.len() / shape.iter().product::<usize>().max(1);
+            treepack::Array::from_source(dtype, &shape, Viewed { buffer, item_size }).and_then(transposed)
         } else if buffer.len() <= COPIED {
             let mut bytes = vec![0; buffer.len()];
             buffer.read_at(0, &mut bytes).and_then(|()| treepack::Array::from_bytes(dtype, &shape, bytes))

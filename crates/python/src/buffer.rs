@@ -1,10 +1,12 @@
 //! The memory of a Python object, as a source of bytes or a place for them.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
+
 use pyo3::ffi;
 use pyo3::prelude::*;
 use treepack::{Error, ErrorKind, Result};
-use treepack_codec::internal::{Input, Source};
+use treepack_codec::internal::{Input, Shared, Source};
 
 /// Contiguous bytes in C order, which their object keeps in place while this lives.
 ///
@@ -47,6 +49,21 @@ impl Drop for Buffer {
     }
 }
 
+/// Copies from memory that another thread may be writing to, at the speed of `memcpy`.
+///
+/// Rust's own copy would be a data race, and so would a direct call of `memcpy`, which the compiler takes for
+/// that copy. The target of a volatile pointer is machine code that it knows nothing of, and what that code does
+/// here is what relaxed atomic loads of the bytes could do.
+///
+/// # Safety
+///
+/// `from` must be readable for the length of `to`, and must not overlap it.
+unsafe fn copy_shared(from: *const u8, to: &mut [u8]) {
+    static MEMCPY: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void = libc::memcpy;
+    // SAFETY: the static is only ever read, and the caller has vouched for the ranges.
+    unsafe { (&raw const MEMCPY).read_volatile()(to.as_mut_ptr().cast(), from.cast(), to.len()) };
+}
+
 /// It lends no slice: another Python thread may be writing, and the checksum must be that of the bytes that
 /// are saved. Each piece is copied once, into the cache.
 impl Source for Buffer {
@@ -59,7 +76,7 @@ impl Source for Buffer {
             return Err(Error::new(ErrorKind::Truncated, "a read went past the end"));
         }
         // SAFETY: the range is inside the buffer, and `out` is borrowed exclusively, so it is elsewhere.
-        unsafe { self.start().add(offset).copy_to_nonoverlapping(out.as_mut_ptr(), out.len()) };
+        unsafe { copy_shared(self.start().add(offset), out) };
         Ok(())
     }
 }
@@ -74,22 +91,44 @@ impl Input for Buffer {
     }
 }
 
-/// A buffer that is only ever reordered on its way out, which copies each element once.
-pub struct Viewed(pub Buffer);
+/// A buffer that is reordered on its way out, which reads each element where it is.
+pub struct Viewed {
+    pub buffer: Buffer,
+    pub item_size: usize,
+}
+
+impl Viewed {
+    /// `None` unless the buffer is aligned for `W`, and each element is a whole number of them.
+    ///
+    /// # Safety
+    ///
+    /// `W` must be an atomic integer no wider than a pointer, and must only be loaded from, with relaxed ordering.
+    unsafe fn words<W>(&self) -> Option<&[W]> {
+        let start = self.buffer.start().cast::<W>();
+        // SAFETY: the buffer is alive and aligned. Atomics may change under a shared reference, and such loads
+        // are allowed even on read-only pages.
+        (start.is_aligned() && self.item_size.is_multiple_of(size_of::<W>()))
+            .then(|| unsafe { std::slice::from_raw_parts(start, self.len() / size_of::<W>()) })
+    }
+}
 
 impl Source for Viewed {
     fn len(&self) -> usize {
-        self.0.len()
+        self.buffer.len()
     }
 
-    fn in_memory(&self) -> Option<&[u8]> {
-        // SAFETY: the buffer is alive, and its bytes are only copied, never used as a length or an index. So
-        // another Python thread's write can only mix the values, as it would in NumPy's own copy.
-        Some(unsafe { std::slice::from_raw_parts(self.0.start(), self.len()) })
+    fn shared(&self) -> Option<Shared<'_>> {
+        // SAFETY: these are such atomics, and the codec only loads from them in that way.
+        unsafe {
+            (self.words().map(Shared::Usize))
+                .or_else(|| self.words().map(Shared::U32))
+                .or_else(|| self.words().map(Shared::U16))
+                .or_else(|| self.words().map(Shared::U8))
+        }
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        Source::read_at(&self.0, offset, out)
+        Source::read_at(&self.buffer, offset, out)
     }
 }
 

@@ -36,8 +36,10 @@ pub(crate) fn fill_parts(
 ) -> Result<()> {
     let mut plan = ReadPlan::default();
     parts.iter().for_each(|part| part.source.plan(part.start..part.start + part.out.len(), &mut plan));
-    // Tiles share the threads themselves. Several such arrays at once would be read out of the plan's order.
-    for Part { source, start, out } in parts.extract_if(.., |part| part.source.tiles().is_some()) {
+    // These share the threads themselves. Several at once would be read out of the plan's order, and each
+    // would hold buffers of its own.
+    let shares_threads = |part: &mut Part<'_>| part.source.tiles().is_some() || part.source.is_slice();
+    for Part { source, start, out } in parts.extract_if(.., shares_threads) {
         source.read_at(start, out)?;
     }
     // A sequential source is one job, beside the others.

@@ -6,7 +6,10 @@ use super::Source;
 
 /// The ranges that one job will read, in order. Dropping it gives up what has not been read.
 #[derive(Debug, Default)]
-pub struct ReadPlan(Option<Box<dyn Any + Send>>);
+pub struct ReadPlan {
+    state: Option<Box<dyn Any + Send>>,
+    is_frugal: bool,
+}
 
 impl ReadPlan {
     /// For all of each source.
@@ -16,8 +19,18 @@ impl ReadPlan {
         plan
     }
 
+    /// For a reader that keeps little of what it reads.
+    pub(crate) fn frugal() -> Self {
+        Self { state: None, is_frugal: true }
+    }
+
+    /// Whether to hold less ahead than speed would ask for.
+    pub fn is_frugal(&self) -> bool {
+        self.is_frugal
+    }
+
     /// What the inputs keep in the plan. `None` if an input of another kind was first.
     pub fn state<T: Any + Default + Send>(&mut self) -> Option<&mut T> {
-        self.0.get_or_insert_with(|| Box::<T>::default()).downcast_mut()
+        self.state.get_or_insert_with(|| Box::<T>::default()).downcast_mut()
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crc32fast::Hasher;
 
-use super::{ReadPlan, Tiles};
+use super::{ReadPlan, Shared, Strided, Tiles};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::with_scratch;
 use crate::remote::Remote;
@@ -23,6 +23,11 @@ pub trait Source: Send + Sync {
     #[inline]
     fn range_in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
         self.in_memory()?.get(range)
+    }
+
+    /// All the bytes, if they are in memory that other threads may be writing to.
+    fn shared(&self) -> Option<Shared<'_>> {
+        None
     }
 
     /// The memory behind a source that only the calling thread should read.
@@ -48,6 +53,16 @@ pub trait Source: Send + Sync {
     /// The source whose bytes these are a rearrangement of. This one checks its checksum.
     fn rearranges(&self) -> Option<&dyn Source> {
         None
+    }
+
+    /// For a source whose elements are stored in another order, or among others: where they are.
+    fn strided(&self) -> Option<Strided> {
+        None
+    }
+
+    /// Whether it is a slice, which shares the threads itself and checks what it reads.
+    fn is_slice(&self) -> bool {
+        false
     }
 
     /// Whether whoever reads it all must call [`check`](Self::check).

@@ -76,27 +76,17 @@ impl View<'_> {
 
     /// The elements along `axes`, whose strides descend, as an array of `shape`.
     fn taken(&self, storage: &Array, axes: &[usize], shape: &[usize]) -> Result<Array> {
-        let mut axes: Vec<_> =
-            axes.iter().map(|&axis| (self.shape[axis], self.strides[axis] * self.item_size)).collect();
-        let (start, mut run) = (self.start * self.item_size, self.item_size);
-        while let Some((len, _)) = axes.pop_if(|&mut (_, stride)| stride == run) {
-            run *= len;
+        match Runs::of(self, storage, axes) {
+            Runs { start, run, axes, .. } if axes.is_empty() => {
+                joined(self.dtype.clone(), shape, vec![(storage.clone(), start..start + run)])
+            }
+            runs => Array::from_source(self.dtype.clone(), shape, runs),
         }
-        if axes.is_empty() {
-            return joined(self.dtype.clone(), shape, vec![(storage.clone(), start..start + run)]);
-        }
-        let near = axes.iter().filter(|(_, stride)| *stride <= NEAR).map(|(len, stride)| (len - 1) * stride);
-        let block_len = (run + near.sum::<usize>()).min(BLOCK);
-        Array::from_source(
-            self.dtype.clone(),
-            shape,
-            Runs { storage: storage.clone(), start, run, axes, block_len },
-        )
     }
 }
 
 /// `run` bytes at each place that the axes lead to from `start`.
-struct Runs {
+pub(super) struct Runs {
     storage: Array,
     start: usize,
     run: usize,
@@ -107,9 +97,41 @@ struct Runs {
 }
 
 impl Runs {
+    /// The elements of `view` along `axes`, whose strides descend.
+    pub fn of(view: &View<'_>, storage: &Array, axes: &[usize]) -> Self {
+        let mut axes: Vec<_> =
+            axes.iter().map(|&axis| (view.shape[axis], view.strides[axis] * view.item_size)).collect();
+        let (start, mut run) = (view.start * view.item_size, view.item_size);
+        while let Some((len, _)) = axes.pop_if(|&mut (_, stride)| stride == run) {
+            run *= len;
+        }
+        let near = axes.iter().filter(|(_, stride)| *stride <= NEAR).map(|(len, stride)| (len - 1) * stride);
+        let block_len = (run + near.sum::<usize>()).min(BLOCK);
+        Self { storage: storage.clone(), start, run, axes, block_len }
+    }
+
+    /// How many of the bytes are stored before `position`. The runs must not overlap.
+    pub fn count_before(&self, position: usize) -> usize {
+        let (mut rest, mut whole_runs) = (position.saturating_sub(self.start), 0);
+        for &(len, stride) in &self.axes {
+            let index = (rest / stride).min(len - 1);
+            (rest, whole_runs) = (rest - index * stride, whole_runs * len + index);
+        }
+        whole_runs * self.run + rest.min(self.run)
+    }
+
+    /// Fills `out` with the bytes from `offset` on, out of `piece`, which is the storage from `piece_start` on.
+    pub fn gather(&self, piece: &[u8], piece_start: usize, mut offset: usize, mut out: &mut [u8]) {
+        while !out.is_empty() {
+            let (from, len) = self.locate(offset, out.len());
+            out.split_off_mut(..len).unwrap_or_default().copy_from_slice(&piece[from - piece_start..][..len]);
+            offset += len;
+        }
+    }
+
     /// Where the byte at `offset` is stored, and how many of `wanted` bytes its run has from there.
     #[inline]
-    fn locate(&self, offset: usize, wanted: usize) -> (usize, usize) {
+    pub fn locate(&self, offset: usize, wanted: usize) -> (usize, usize) {
         let (mut index, mut from) = (offset / self.run, self.start + offset % self.run);
         for (len, stride) in self.axes.iter().rev() {
             (index, from) = (index / len, from + index % len * stride);

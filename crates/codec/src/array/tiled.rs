@@ -1,10 +1,12 @@
 //! A box of an array that is made of tiles, as a source of C-order bytes.
 //!
-//! A tile is always read whole, so that its checksum is checked before any of it is given out.
+//! A tile is always read whole, so that its checksum is checked before a read gives out any of it.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
+
+use crc32fast::Hasher;
 
 use super::source::with_bytes;
 use super::{ReadPlan, Source, Tile, Tiles, c_strides, fill};
@@ -12,8 +14,10 @@ use crate::error::Result;
 use crate::memory::{Buffer, prefault};
 use crate::parallel::{in_order, lock};
 
-/// How much of the tiles that cannot go straight to their place is read at once.
+/// How much of the tiles that cannot go straight to their place is read at once, unless one is larger.
 const BATCH: usize = 32 << 20;
+/// How much of a tile each thread holds, when all the threads have tiles of their own.
+const PIECE: usize = 384 << 10;
 
 /// With fewer, a band for each thread would leave some idle.
 const FEWEST_BANDS: usize = 8;
@@ -24,8 +28,8 @@ pub(super) struct Tiled {
     len: usize,
     /// For each tile: from its first byte in the box to its last, and the furthest that it or an earlier one goes.
     spans: Vec<(Range<usize>, usize)>,
-    /// The tiles that the last read used only a part of, by their numbers.
-    held: Mutex<HashMap<usize, Buffer>>,
+    /// What the box has of each tile that the last read left unfinished, by the tile's number.
+    held: Mutex<HashMap<usize, Vec<u8>>>,
 }
 
 /// The part of a tile that is in the box, as runs of bytes that are together on both sides.
@@ -68,6 +72,49 @@ impl Runs {
             index /= len;
             (from + position * from_stride, to + position * to_stride)
         })
+    }
+
+    /// The same runs, in a tile that has nothing between them.
+    fn packed(mut self) -> Self {
+        let mut stride = self.len;
+        for axis in self.axes.iter_mut().rev() {
+            (axis.1, stride) = (stride, stride * axis.0);
+        }
+        Self { from: 0, ..self }
+    }
+
+    /// Leaves only the runs, as [`packed`](Self::packed) finds them.
+    fn pack(&self, tile: Buffer) -> Vec<u8> {
+        let mut bytes = tile.into_vec::<u8>();
+        if self.count() * self.len < bytes.len() {
+            for index in 0..self.count() {
+                let (from, _) = self.start(index);
+                bytes.copy_within(from..from + self.len, index * self.len);
+            }
+            bytes.truncate(self.count() * self.len);
+            bytes.shrink_to_fit();
+        }
+        bytes
+    }
+
+    /// Reads and checks all of `tile`, a piece at a time. `out` is the box from `offset` on, and has every run.
+    fn stream(&self, tile: &dyn Source, offset: usize, out: &mut [u8]) -> Result<()> {
+        let (mut crc, mut next, count) = (Hasher::new(), 0, self.count());
+        for first in (0..tile.len()).step_by(PIECE) {
+            let end = tile.len().min(first + PIECE);
+            with_bytes(tile, first..end, |piece| {
+                crc.update(piece);
+                for (from, to) in
+                    (next..count).map(|index| self.start(index)).take_while(|&(from, _)| from < end)
+                {
+                    let (start, stop) = (from.max(first), (from + self.len).min(end));
+                    out[to + start - from - offset..][..stop - start]
+                        .copy_from_slice(&piece[start - first..stop - first]);
+                    next += usize::from(from + self.len <= end);
+                }
+            })?;
+        }
+        tile.check(crc.finalize())
     }
 
     /// `out` is the box from `offset` on.
@@ -139,10 +186,7 @@ impl Tiled {
         let read_band = |(mut band, start, out): (Range<usize>, usize, &mut [u8])| {
             prefault(out);
             band.try_for_each(|index| {
-                let source = self.tiles.tiles[index].array.source();
-                with_bytes(source, 0..source.len(), |bytes| {
-                    source.check(crc32fast::hash(bytes)).map(|()| self.runs(index).copy(bytes, start, out))
-                })?
+                self.runs(index).stream(self.tiles.tiles[index].array.source(), start, out)
             })
         };
         in_order(self.len, jobs, read_band, |read| read)
@@ -156,20 +200,21 @@ impl Tiled {
         mut out: &mut [u8],
     ) -> Result<Vec<(usize, Buffer)>> {
         let (mut places, mut buffers, mut buffered, mut position) = (Vec::new(), Vec::new(), 0, range.start);
-        while buffered < BATCH
-            && let Some(&index) = wanted.split_off_first()
-        {
+        while let Some((&index, rest)) = wanted.split_first() {
             let (source, span) = (self.tiles.tiles[index].array.source(), &self.spans[index].0);
             if self.is_direct(index, range) {
                 let place =
                     out.split_off_mut(..span.end - position).map(|place| &mut place[span.start - position..]);
                 position = span.end;
                 places.push((source, place));
+            } else if buffered > 0 && buffered + source.len() > BATCH {
+                break;
             } else {
                 buffered += source.len();
                 buffers.push((index, Buffer::zeroed(source.len(), 1)?));
                 places.push((source, None));
             }
+            *wanted = rest;
         }
         let mut spare = buffers.iter_mut().map(|(_, buffer)| buffer.bytes_mut());
         let (sources, places): (Vec<_>, _) = places
@@ -196,20 +241,22 @@ impl Source for Tiled {
         let (mut held, range) = (std::mem::take(&mut *lock(&self.held)), offset..offset + out.len());
         let (at_hand, unread): (Vec<_>, Vec<_>) =
             self.touching(range.clone()).partition(|index| held.contains_key(index));
-        let mut ready: Vec<_> = at_hand.into_iter().filter_map(|index| held.remove_entry(&index)).collect();
-        held.clear();
+        let is_unfinished = |index: usize| self.spans[index].0.end > range.end;
+        held.retain(|index, _| at_hand.binary_search(index).is_ok());
+        held.retain(|&index, packed| {
+            self.runs(index).packed().copy(packed, offset, out);
+            is_unfinished(index)
+        });
         let mut unread = &unread[..];
-        loop {
-            for (index, buffer) in ready {
-                self.runs(index).copy(buffer.bytes(), offset, out);
-                held.extend((self.spans[index].0.end > range.end).then_some((index, buffer)));
+        while !unread.is_empty() {
+            for (index, buffer) in self.read_batch(&mut unread, &range, out)? {
+                let runs = self.runs(index);
+                runs.copy(buffer.bytes(), offset, out);
+                held.extend(is_unfinished(index).then(|| (index, runs.pack(buffer))));
             }
-            if unread.is_empty() {
-                *lock(&self.held) = held;
-                return Ok(());
-            }
-            ready = self.read_batch(&mut unread, &range, out)?;
         }
+        *lock(&self.held) = held;
+        Ok(())
     }
 
     fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {

@@ -1,11 +1,11 @@
-//! Boxes that make up an array: checking that they do, cutting them smaller, and slicing.
+//! Boxes that make up an array: checking that they do, and cutting them smaller.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::grid::grid;
 use super::tiled::Tiled;
-use super::{Array, ShapeText, Source, View, byte_len, c_strides};
+use super::{Array, ShapeText, Source, byte_len};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A tile has a corner for each choice among the axes on which others follow it.
@@ -89,6 +89,20 @@ impl Tiles {
         Self { tiles, window: shape.iter().map(|&len| 0..len).collect() }.into_array(&first, item_size)
     }
 
+    /// A box of this box, unread. `like` is the array that has these tiles.
+    pub(super) fn slice(&self, mut window: Vec<Range<usize>>, like: &Array) -> Result<Array> {
+        for (own, outer) in window.iter_mut().zip(&self.window) {
+            *own = outer.start + own.start..outer.start + own.end;
+        }
+        let is_wanted = |tile: &&Tile| {
+            tile.extent()
+                .zip(&window)
+                .all(|(own, wanted)| own.start.max(wanted.start) < own.end.min(wanted.end))
+        };
+        Self { tiles: self.tiles.iter().filter(is_wanted).cloned().collect(), window }
+            .into_array(like, item_size(like))
+    }
+
     fn into_array(self, like: &Array, item_size: usize) -> Result<Array> {
         let shape: Vec<_> = self.window.iter().map(Range::len).collect();
         let len = byte_len(&shape, item_size)?;
@@ -101,7 +115,7 @@ impl Tiles {
     }
 }
 
-fn item_size(array: &Array) -> usize {
+pub(super) fn item_size(array: &Array) -> usize {
     array.dtype().item_size_for(array.shape(), array.byte_len())
 }
 
@@ -146,68 +160,13 @@ fn check_cover(shape: &[usize], tiles: &[Tile]) -> Result<()> {
 }
 
 impl Array {
-    /// The elements in these ranges of the first axes, as an array that is read when it is asked for.
-    ///
-    /// What is read is checked. For an array of a sharded step, that is only the pieces that the slice has a
-    /// part of. Any other array that has a checksum is read whole.
-    pub fn slice(&self, ranges: &[Range<usize>]) -> Result<Array> {
-        let (shape, source) = (self.shape(), self.source());
-        if ranges.len() > shape.len()
-            || ranges.iter().zip(shape).any(|(range, &len)| range.start > range.end || range.end > len)
-        {
-            return Err(
-                source.place_error(Error::mismatch(format_args!("{ranges:?} is not inside {self:?}")))
-            );
-        }
-        let mut window: Vec<_> =
-            ranges.iter().cloned().chain(shape[ranges.len()..].iter().map(|&len| 0..len)).collect();
-        let whole = [Tile { offset: vec![0; shape.len()], array: self.clone() }];
-        let tiles = match source.tiles() {
-            _ if window.iter().zip(shape).all(|(range, &len)| range.len() == len) => return Ok(self.clone()),
-            Some(outer) => {
-                window
-                    .iter_mut()
-                    .zip(&outer.window)
-                    .for_each(|(own, outer)| *own = outer.start + own.start..outer.start + own.end);
-                &outer.tiles[..]
-            }
-            None if source.has_checksum()
-                || source.remote().is_some()
-                || source.sequential_step().is_some() =>
-            {
-                &whole
-            }
-            None => return self.view_of(&window),
-        };
-        let is_wanted = |tile: &&Tile| {
-            tile.extent()
-                .zip(&window)
-                .all(|(own, wanted)| own.start.max(wanted.start) < own.end.min(wanted.end))
-        };
-        Tiles { tiles: tiles.iter().filter(is_wanted).cloned().collect(), window }
-            .into_array(self, item_size(self))
-    }
-
     /// Whether a slice of it reads only the tiles that it has a part of.
     #[doc(hidden)]
     pub fn is_tiled(&self) -> bool {
         self.source().tiles().is_some()
     }
 
-    fn view_of(&self, window: &[Range<usize>]) -> Result<Array> {
-        let (strides, shape) = (c_strides(self.shape()), Vec::from_iter(window.iter().map(Range::len)));
-        let start = window.iter().zip(&strides).map(|(range, stride)| range.start * stride).sum();
-        let view = View {
-            dtype: self.dtype().clone(),
-            item_size: item_size(self),
-            start,
-            shape: &shape,
-            strides: &strides,
-        };
-        Ok(view.of(self)?.marked_like(self))
-    }
-
-    fn marked_like(self, other: &Array) -> Self {
+    pub(super) fn marked_like(self, other: &Array) -> Self {
         self.with_placement(other.placement()).with_suitable_hint(other.hint())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::stored::Origin;
-use crate::array::{Array, ReadPlan, Source, Tiles, transposed};
+use crate::array::{Array, ReadPlan, Source, Strided, Tiles, transposed};
 use crate::dtype::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::path::{Place, Trail};
@@ -108,6 +108,11 @@ impl Source for Placed {
 
     fn tiles(&self) -> Option<&Tiles> {
         self.array.source().tiles()
+    }
+
+    fn strided(&self) -> Option<Strided> {
+        let (origin, place) = (self.origin.clone(), self.place.clone());
+        self.array.source().strided()?.wrapped(|array| Self { array, origin, place })
     }
 
     fn sequential_step(&self) -> Option<usize> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use treepack_codec::internal::{ReadPlan, Source, View, c_strides};
+use treepack_codec::internal::{ReadPlan, Source, Strided, View, c_strides};
 use treepack_codec::{Array, DType, DTypeKind, Result};
 use treepack_store::zip::Content;
 
@@ -108,6 +108,16 @@ impl Source for Tensor {
 
     fn sequential_step(&self) -> Option<usize> {
         self.elements.source().sequential_step()
+    }
+
+    fn strided(&self) -> Option<Strided> {
+        let (checked, sign_bits) = (self.checked.clone(), self.sign_bits.clone());
+        self.elements.source().strided()?.wrapped(|elements| Self {
+            elements,
+            checked,
+            is_whole: false,
+            sign_bits,
+        })
     }
 
     fn has_checksum(&self) -> bool {

@@ -213,11 +213,12 @@ impl Input for Download {
             .recent
             .iter()
             .any(|fetched| fetched.start <= range.start && range.end <= fetched.range().end);
+        let is_frugal = plan.is_frugal();
         let Some(queue) = plan.state::<Arc<Queue>>().filter(|_| !is_planned && !is_at_hand) else { return };
         if !state.plans.iter().any(|known| known.as_ptr() == Arc::as_ptr(queue)) {
             state.plans.push(Arc::downgrade(queue));
         }
-        queue.push(&self.version, range);
+        queue.push(&self.version, range, is_frugal);
     }
 
     fn is_distant(&self) -> bool {

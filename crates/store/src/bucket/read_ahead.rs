@@ -65,6 +65,7 @@ struct Chunks {
     wanted: BTreeMap<(usize, u64), usize>,
     started: BTreeSet<usize>,
     held: u64,
+    is_frugal: bool,
 }
 
 fn key(version: &Arc<Version>, offset: u64) -> (usize, u64) {
@@ -72,8 +73,10 @@ fn key(version: &Arc<Version>, offset: u64) -> (usize, u64) {
 }
 
 impl Queue {
-    pub fn push(&self, version: &Arc<Version>, range: Range<u64>) {
-        lock(&self.0).push(version, range, 1);
+    pub fn push(&self, version: &Arc<Version>, range: Range<u64>, is_frugal: bool) {
+        let mut chunks = lock(&self.0);
+        chunks.is_frugal = is_frugal;
+        chunks.push(version, range, 1);
     }
 
     /// For a reader that may go back a little, as a parser does: the chunks stay until they are pushed out.
@@ -103,13 +106,19 @@ impl Queue {
 }
 
 impl Chunks {
+    /// A frugal plan has as many requests under way, each a quarter of the size.
+    fn scaled(&self, bytes: u64) -> u64 {
+        if self.is_frugal { bytes / 4 } else { bytes }
+    }
+
     fn push(&mut self, version: &Arc<Version>, mut range: Range<u64>, times_read: u64) {
+        let chunk_len = self.scaled(CHUNK);
         while !range.is_empty() {
             let is_joinable = |last: &&mut Chunk| {
                 let is_near = (last.range.end..=last.range.end + GAP).contains(&range.start);
                 Arc::ptr_eq(&last.version, version)
                     && is_near
-                    && range.start < last.range.start + CHUNK
+                    && range.start < last.range.start + chunk_len
                     && last.request.is_none()
             };
             let last =
@@ -126,7 +135,7 @@ impl Chunks {
                 });
                 continue;
             };
-            last.range.end = range.end.min(last.range.start + CHUNK);
+            last.range.end = range.end.min(last.range.start + chunk_len);
             last.unread += (last.range.end - range.start) * times_read;
             range.start = last.range.end;
         }
@@ -144,19 +153,20 @@ impl Chunks {
             .range(..first)
             .map(|&index| self.all[index].range.end - self.all[index].range.start)
             .sum::<u64>();
+        let (most_ahead, most_held) = (self.scaled(MOST_AHEAD), self.scaled(MOST_HELD));
         for index in (first..self.all.len()).take(MOST_REQUESTS) {
             let chunk = &mut self.all[index];
             let len = chunk.range.end - chunk.range.start;
             if chunk.request.is_some() || chunk.unread == 0 {
                 continue;
-            } else if index > first && self.held - behind + len > MOST_AHEAD {
+            } else if index > first && self.held - behind + len > most_ahead {
                 break;
             }
             chunk.request = Some(Arc::new(Request::start(chunk)));
             self.started.insert(index);
             self.held += len;
         }
-        while (self.held > MOST_HELD || self.started.len() > 4 * MOST_REQUESTS)
+        while (self.held > most_held || self.started.len() > 4 * MOST_REQUESTS)
             && let Some(furthest) =
                 self.started.first().filter(|&&oldest| oldest != first).or(self.started.last()).copied()
             && furthest != first
