@@ -64,3 +64,46 @@ fn a_limit_of_bytes_also_bounds_what_a_stream_expands_to() {
         assert_fails(careful.open_reader(start.chain(endless())), ErrorKind::Limit, "over twice the limit");
     }
 }
+
+#[test]
+fn a_long_stream_in_no_known_format_is_refused_by_its_start() {
+    let cases: [(&[u8], u8, &str); 7] = [
+        (b"", 0, "starts with zero bytes"),
+        (b"<html>", b' ', "an HTML page"),
+        (b"hello ", b'x', "expected a value"),
+        (b"{\"a\": [1, ", 0, "at /a/1"),
+        (b"[1]", b'1', "more text after the end"),
+        (b"Sample,loss\n", b'1', "nor any other known format"),
+        (b"Lots of text\n", b'x', "nor any other known format"),
+    ];
+    for (start, filler, words) in cases {
+        let mut stream = start.chain(std::io::repeat(filler)).take(40 << 20);
+        assert_fails(treepack::from_reader::<Value>(&mut stream), ErrorKind::Malformed, words);
+        assert!(stream.limit() > 36 << 20, "{words}");
+    }
+    // Cut off, so a reader that went on to the end would say that instead.
+    let zeros = vec![0; 8 << 20];
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut gzip, &zeros).unwrap();
+    let folder = Folder::new();
+    for packed in [gzip.finish().unwrap(), zstd::encode_all(&zeros[..], 1).unwrap()] {
+        let file = folder.write("junk", &packed[..packed.len() - 1]);
+        assert_fails(treepack::open(&file), ErrorKind::Malformed, "starts with zero bytes");
+        assert_fails(npy::extend(&file).map(drop), ErrorKind::Malformed, ".npy");
+    }
+}
+
+#[test]
+fn a_long_document_opens_wherever_its_start_is_cut_and_however_well_it_compresses() {
+    let unit = r#"{"__data__": [-1.5e-3, "\ud83d\ude00é", NaN, true], "type": "__tuple__"},"#;
+    for shift in 0..unit.len() {
+        let text = format!("[\"{}\",{unit}0]", "x".repeat((2 << 20) - 4 - shift));
+        assert_eq!(treepack::from_reader::<Value>(text.as_bytes()).unwrap()["/1/3"], true.into());
+    }
+    let (folder, zeros) = (Folder::new(), Value::from(treepack::Array::from(vec![0u8; 40 << 20])));
+    assert_eq!(treepack::open(folder.save("zeros.json.zst", &zeros)).unwrap(), zeros);
+    assert!(folder.read("zeros.json.zst").len() < 10_000);
+    let unmarked = format!("(lp0\nV{}\np1\na.", "x".repeat(3 << 20));
+    let loaded: Vec<String> = treepack::from_reader(unmarked.as_bytes()).unwrap();
+    assert_eq!(loaded[0].len(), 3 << 20);
+}

@@ -7,8 +7,10 @@
 compile_error!("treepack supports little-endian targets only");
 
 mod array;
+mod available;
 mod base64;
 mod borrow;
+mod budget;
 mod dtype;
 mod error;
 mod limits;
@@ -49,7 +51,9 @@ pub mod internal {
         ReadPlan, Shared, Source, Strided, Tile, Tiles, View, byte_len, c_strides, check_crc, check_layout,
         crc_of, joined, read_streamed, transposed,
     };
+    pub use crate::available::Available;
     pub use crate::borrow::lease;
+    pub use crate::budget::Headroom;
     pub use crate::dtype::Literal;
     pub use crate::error::Excerpt;
     pub use crate::memory::{advise_huge_pages, machine_bytes};

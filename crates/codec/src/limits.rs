@@ -1,5 +1,7 @@
 //! The bounds on what a file may ask of its reader.
 
+pub(crate) use crate::budget::Budget;
+use crate::budget::check_chosen;
 use crate::dtype::DType;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -15,7 +17,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// The defaults: 256 levels, 64 dimensions and the machine's memory.
+    /// The defaults: 256 levels, 64 dimensions and the memory that the process has left.
     pub const fn new() -> Self {
         Self { depth: 256, dimensions: 64, bytes: None }
     }
@@ -39,6 +41,9 @@ impl Limits {
 
     /// How many bytes one load may allocate for the tree and its arrays, on the host and on devices.
     ///
+    /// It replaces the default, which on Linux is the least that is left of the machine's memory, of each cgroup
+    /// that the process is in, and of the process's limits of address space and data. Those last two always hold.
+    ///
     /// For `open` it bounds the structure alone; an array's size is known before it is read. The copy
     /// that is kept of a stream or a compressed file, which past 32 MiB is on the disk, may be twice as large.
     #[must_use]
@@ -53,6 +58,12 @@ impl Limits {
         self.budget().spend(bytes)
     }
 
+    /// Checks what one load has allocated so far against the caller's own limit.
+    #[doc(hidden)]
+    pub fn check_total(&self, bytes: u64) -> Result<()> {
+        check_chosen(self.bytes, bytes)
+    }
+
     /// The limit of bytes, if the caller has set one.
     #[doc(hidden)]
     pub fn chosen_bytes(&self) -> Option<u64> {
@@ -60,8 +71,7 @@ impl Limits {
     }
 
     pub(crate) fn budget(&self) -> Budget {
-        let limit = self.bytes.unwrap_or_else(crate::memory::machine_bytes);
-        Budget { limit, left: limit, is_chosen: self.bytes.is_some() }
+        Budget::new(self.bytes)
     }
 
     /// Limits for JSON text that spells a tree within these: a record or a dtype takes two levels.
@@ -112,38 +122,5 @@ impl Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-/// What one load may still allocate.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
-    limit: u64,
-    left: u64,
-    /// By the caller, and not from the size of the host's memory.
-    is_chosen: bool,
-}
-
-impl Budget {
-    pub fn left(&self) -> u64 {
-        self.left
-    }
-
-    #[inline]
-    pub fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.left = self.left.checked_sub(bytes as u64).ok_or_else(|| self.exceeded(bytes))?;
-        Ok(())
-    }
-
-    /// A device may have more memory than its host, so only a chosen limit covers it.
-    pub fn spend_remotely(&mut self, bytes: usize) -> Result<()> {
-        if self.is_chosen { self.spend(bytes) } else { Ok(()) }
-    }
-
-    #[cold]
-    fn exceeded(&self, bytes: usize) -> Error {
-        let needed = (self.limit - self.left).saturating_add(bytes as u64);
-        let message = format!("loading needs at least {needed} bytes, over the limit of {}", self.limit);
-        Error::new(ErrorKind::Limit, message)
     }
 }

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use treepack_codec::internal::{ReadSettings, Sink, WriteSettings, byte_len, check_layout};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result};
-use treepack_store::{KEEP_ALL, Publication};
+use treepack_store::Publication;
 
 use crate::descr::dtype_read_back;
 use crate::header::Header;
-use crate::located::{Located, Rest};
+use crate::located::{Located, Rest, vet};
 use crate::write::{ToNpy, with_array};
 
 /// Writes a .npy file a few rows at a time, when their number is not known or they do not fit in memory.
@@ -63,8 +63,9 @@ impl Appender {
     #[doc(hidden)]
     pub fn resume(path: &Path, settings: &WriteSettings, sync: bool) -> Result<Self> {
         let version = version_of(path);
-        let located =
-            Located::new(treepack_store::open(path, None, KEEP_ALL, &settings.limits)?, &settings.limits)?;
+        let limits = &settings.limits;
+        let input = treepack_store::open(path, None, &|head| vet(head, limits, false), limits)?;
+        let located = Located::new(input, limits)?;
         if located.rest != Rest::Nothing {
             return Err(Error::invalid(
                 "the file goes on after its array, and appending would lose the rest",

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use treepack_codec::internal::{Binary, Document, Entry, Found, Input, ReadSettings};
+use treepack_codec::internal::{Document, Entry, Found, Input, ReadSettings};
 use treepack_codec::{Array, Limits, Result};
 use treepack_store::Region;
 
@@ -70,11 +70,8 @@ impl Located {
     }
 }
 
-/// For a long stream that starts with `head`: how much to keep of it, or that it is too large to load.
+/// For a long .npy stream that starts with `head`: how much to keep of it, or that it is too large to load.
 pub fn vet(head: &[u8], limits: &Limits, will_load: bool) -> Result<u64> {
-    if Binary::detect(head) != Some(Binary::Npy) {
-        return Ok(u64::MAX);
-    }
     let (header, start) = read_from_start(head.size(), &|offset, out| head.read_at(offset, out), limits)?;
     if will_load {
         limits.check_bytes(header.byte_len())?;

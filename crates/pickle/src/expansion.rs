@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use treepack_codec::internal::Headroom;
 use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 /// What a node of the graph or of the tree is taken to cost, besides its text and data.
@@ -32,12 +33,19 @@ pub struct Expansion {
     made: Cell<Size>,
     /// Looking at shared nodes costs time and memory too, even when it makes no tree.
     work: Cell<u64>,
+    pub(crate) headroom: Headroom,
 }
 
 impl Expansion {
     pub fn new(limits: &Limits) -> Self {
         let allowed = Cell::new(Size { structure: 256 << 20, arrays: 1 << 30 });
-        Self { limits: *limits, allowed, made: Cell::default(), work: Cell::new(0) }
+        Self {
+            limits: *limits,
+            allowed,
+            made: Cell::default(),
+            work: Cell::new(0),
+            headroom: Headroom::new(limits),
+        }
     }
 
     /// A two-byte reference to a short string is the most that a file with no large copies asks for.
@@ -54,11 +62,16 @@ impl Expansion {
         self.check(Size { structure: self.work.get(), arrays: 0 })
     }
 
+    /// Checks that there is memory to go on, with this many containers planned.
+    pub(crate) fn check_memory(&self, planned: usize) -> Result<()> {
+        self.headroom.check(self.work.get().saturating_add(2 * NODE_BYTES * planned as u64))
+    }
+
     /// Checks a tree before it is made.
     pub(crate) fn spend(&self, size: Size) -> Result<()> {
         self.made.set(self.made.get().plus(size));
         self.check(self.made.get())?;
-        self.limits.check_bytes(usize::try_from(self.made.get().structure).unwrap_or(usize::MAX))
+        self.limits.check_total(self.made.get().structure)
     }
 
     fn check(&self, size: Size) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use treepack_codec::internal::{Marks, key_text, refused};
+use treepack_codec::internal::{Headroom, Marks, key_text, refused};
 use treepack_codec::{Array, Callable, Dict, Limits, Objects, Placement, Record, Result, Tuple, Value};
 
 use crate::expansion::{Expansion, NODE_BYTES, Size};
@@ -102,7 +102,7 @@ impl Plan {
     /// Gives a new branch the attributes that `dict` is the plan of, unless they hold an array.
     pub fn with_attributes(mut self, dict: &Self, expansion: &Expansion) -> Result<Option<Self>> {
         expansion.spend(dict.cost())?;
-        let Value::Dict(attributes) = dict.make()? else { return Ok(None) };
+        let Value::Dict(attributes) = dict.make(&expansion.headroom)? else { return Ok(None) };
         let Ok(marks) = Marks::default().with_attributes(attributes) else { return Ok(None) };
         // The copies of a node share its attributes, but a save spells them out for each.
         if let Self::Branch(branch, _) = &mut self
@@ -161,18 +161,22 @@ impl Plan {
         }
     }
 
-    pub fn make(&self) -> Result<Value> {
+    pub fn make(&self, headroom: &Headroom) -> Result<Value> {
         match self {
             Self::Scalar(scalar) => Ok(scalar.clone()),
-            Self::Text(text) => Ok(Value::from(&**text)),
+            Self::Text(text) => headroom.spend(text.len()).map(|()| Value::from(&**text)),
             Self::Name(name) => Ok(Callable::new(name, Value::Null).into()),
             Self::Parent(class) => Ok(Callable::new(class, Value::Null).with_hint(PARENT_HINT).into()),
             Self::Array(array) => Ok(array.clone().into()),
             Self::Branch(branch, marks) => {
+                headroom.spend((1 + branch.children.len()) * size_of::<Value>())?;
                 let mut children = Vec::with_capacity(branch.children.len());
                 for child in &branch.children {
-                    children.push(child.make()?);
+                    children.push(child.make(headroom)?);
                 }
+                // A dict or a set goes through several tables on its way.
+                let has_keys = matches!(branch.kind, Kind::Dict | Kind::Record(..) | Kind::Set(_));
+                headroom.spend(if has_keys { children.len() * 3 * NODE_BYTES as usize } else { 0 })?;
                 let mut node = branch.around(children).or_else(|error| refused(error).map(Value::Array))?;
                 node.set_marks(marks.clone());
                 Ok(node)

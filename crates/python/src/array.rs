@@ -13,6 +13,7 @@ use treepack_codec::internal::{Source, Tie, advise_huge_pages, fill_targets, tra
 use crate::buffer::{Buffer, Viewed, Writable};
 use crate::call::{OrRaise, released};
 use crate::dlpack::device_array;
+use crate::memory::check_buffers;
 use crate::tree::{attributes_of, with_attributes};
 
 /// Up to this size, a copy costs less than keeping the buffer.
@@ -181,11 +182,26 @@ impl Place {
 }
 
 /// Reads each array into its place: a new buffer of its size, or the DLPack capsule of one.
+///
+/// With `checks_memory` it first checks that the host has memory for the buffers, whatever device they are for.
 #[pyfunction]
-pub fn fill(py: Python<'_>, arrays: Vec<Bound<'_, Array>>, places: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
+pub fn fill(
+    py: Python<'_>,
+    arrays: Vec<Bound<'_, Array>>,
+    places: Vec<Bound<'_, PyAny>>,
+    checks_memory: bool,
+) -> PyResult<()> {
     let pair = |(array, place): (_, _)| Ok((Place::of(array, place)?, array));
     let mut pairs =
         arrays.iter().map(|array| &array.get().0).zip(&places).map(pair).collect::<PyResult<Vec<_>>>()?;
+    if checks_memory {
+        // `bytes` are a copy of their buffer.
+        let copies =
+            |array: &treepack::Array| if matches!(array.hint(), Some("bytes" | "pickle")) { 2 } else { 1 };
+        let on_host = pairs.iter().filter(|(place, _)| matches!(place, Place::Host(_)));
+        check_buffers(on_host.map(|(_, array)| copies(array) * array.byte_len() as u64).sum())
+            .or_raise(py)?;
+    }
     released(py, || {
         let targets = pairs.iter_mut().map(|(place, array)| Ok((place.target(array)?, *array)));
         fill_targets(targets.collect::<treepack::Result<_>>()?)
@@ -201,6 +217,7 @@ pub fn read_small<'py>(
     most: usize,
     numpy_dtype: &Bound<'py, PyAny>,
     values: &Bound<'py, PyDict>,
+    checks_memory: bool,
 ) -> PyResult<Vec<Bound<'py, Array>>> {
     let py = values.py();
     let (ndarray, mut dtypes) = (py.import("numpy")?.getattr("ndarray")?, HashMap::new());
@@ -223,5 +240,5 @@ pub fn read_small<'py>(
             None => rest.push(object),
         }
     }
-    fill(py, small, places).map(|()| rest)
+    fill(py, small, places, checks_memory).map(|()| rest)
 }

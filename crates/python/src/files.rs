@@ -129,7 +129,8 @@ impl Loader {
     fn check_bytes(py: Python<'_>, arrays: Vec<Bound<'_, Array>>, max_bytes: Option<u64>) -> PyResult<()> {
         let arrays = arrays.iter().map(|array| &array.get().0);
         let counted = arrays.filter(|array| max_bytes.is_some() || array.placement() == Placement::Host);
-        limits(max_bytes)
+        // What is left of the host's memory is for `fill` to check, which knows where each array goes.
+        limits(max_bytes.or(Some(treepack_codec::internal::machine_bytes())))
             .check_bytes(counted.map(treepack::Array::byte_len).fold(0, usize::saturating_add))
             .or_raise(py)
     }

@@ -11,6 +11,7 @@ mod dataset;
 mod dlpack;
 mod exit;
 mod files;
+mod memory;
 mod process;
 mod stream;
 mod tree;

@@ -190,6 +190,7 @@ pub fn from_value<'py>(
     tree: Value,
     file: Option<&std::path::Path>,
 ) -> PyResult<Opened<'py>> {
+    crate::memory::check_objects(&tree).map_err(|error| error.in_file(file)).or_raise(py)?;
     let found = Found::new(py);
     let tree = plain(tree, &found).map_err(|error| error.in_file(file)).or_raise(py)?;
     Ok((tree, found.arrays, found.has_ties.get()))

@@ -16,6 +16,7 @@ mod region;
 mod spool;
 mod staged;
 mod storage;
+mod temporary;
 mod wrapping;
 #[cfg(feature = "zip")]
 pub mod zip;
@@ -25,6 +26,6 @@ pub use crate::file::Mapping;
 pub use crate::location::{Pending, absolute, begin, is_folder, is_url, open, open_stream, storage_of};
 pub use crate::publish::Publication;
 pub use crate::region::Region;
-pub use crate::spool::{KEEP_ALL, Vet, brought_near};
+pub use crate::spool::{Vet, brought_near};
 pub use crate::storage::{Disk, FolderEntry, Storage};
 pub use crate::wrapping::{is_wrapped, read_stream, with_unwrapped};

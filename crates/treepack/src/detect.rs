@@ -52,12 +52,29 @@ impl LoadOptions {
         self.left_out.as_ref().map_or(Ok(()), |report| report.0(what))
     }
 
-    /// For a long stream that starts with `head`: how much of it to keep, or that it is too large.
+    /// For a long stream that starts with `head`: how much of it to keep, or why none is worth keeping.
     #[cfg_attr(not(feature = "npy"), expect(unused_variables))]
     pub(crate) fn vet(&self, head: &[u8], will_load: bool) -> Result<u64> {
-        #[cfg(feature = "npy")]
-        return treepack_npy::internal::vet(head, &self.settings.limits, will_load);
-        #[cfg(not(feature = "npy"))]
+        let limits = &self.settings.limits;
+        match Binary::detect(head) {
+            None => Document::check_start(head, limits)?,
+            #[cfg(feature = "npy")]
+            Some(Binary::Npy) => return treepack_npy::internal::vet(head, limits, will_load),
+            // Much text starts as a pickle with no mark can, but does not go on as one.
+            #[cfg(feature = "pickle")]
+            Some(Binary::PerhapsPickle) => treepack_codec::internal::lease(head, |input| {
+                let expansion = treepack_pickle::Expansion::new(limits);
+                match treepack_pickle::read_pickle(&treepack_store::Region::whole(input)?, &expansion) {
+                    Err(error) if error.kind() == ErrorKind::Malformed => {
+                        Err(error.about("this is not JSON, nor any other known format"))
+                    }
+                    _ => Ok(()),
+                }
+            })?,
+            #[cfg(not(feature = "pickle"))]
+            Some(Binary::PerhapsPickle) => Document::check_start(head, limits)?,
+            Some(_) => {}
+        }
         Ok(u64::MAX)
     }
 
@@ -92,7 +109,9 @@ impl LoadOptions {
             #[cfg(feature = "npy")]
             Binary::Npy => self.first_array(input)?.into_document(file, &self.settings),
             #[cfg(any(feature = "npy", feature = "pickle"))]
-            Binary::Zip => self.archive_document(treepack_store::zip::Archive::open(input)?, file),
+            Binary::Zip => {
+                self.archive_document(treepack_store::zip::Archive::open(input, &self.settings.limits)?, file)
+            }
             #[cfg(feature = "safetensors")]
             Binary::Safetensors => crate::safetensors::document(input, file, self),
             #[cfg(feature = "pickle")]

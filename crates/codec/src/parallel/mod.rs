@@ -76,8 +76,19 @@ fn has_threads() -> bool {
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
     static POOL_OWNER: AtomicU32 = AtomicU32::new(0);
     let process = std::process::id();
+    if POOL_OWNER.load(Relaxed) == 0 && rayon::current_thread_index().is_none() && !pool_would_fit() {
+        return false;
+    }
     let owner = POOL_OWNER.compare_exchange(0, process, Relaxed, Relaxed).err().unwrap_or(process);
     (owner == process || rayon::current_thread_index().is_some()) && rayon::current_num_threads() > 1
+}
+
+/// rayon panics if it cannot start its threads, as when the process's limits leave no room for their stacks.
+#[cfg(feature = "rayon")]
+fn pool_would_fit() -> bool {
+    let left = crate::available::Available::under_rlimits().bytes;
+    let threads = || std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    left == u64::MAX || left > (64 << 20) + threads() * (4 << 20)
 }
 
 /// Waits for about as long as a job takes, and says whether `is_over`. Waking from sleep can take as long.

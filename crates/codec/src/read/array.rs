@@ -245,6 +245,7 @@ fn read_literal(cursor: &mut Cursor<'_>, limits: &Limits, depth: usize) -> Resul
         b'[' => {
             let (mut items, mut position) = (Vec::new(), cursor.enter());
             while cursor.next_item(&mut position)? {
+                cursor.budget.reserve(&mut items, 1)?;
                 items.push(read_literal(cursor, limits, depth + 1)?);
             }
             Ok(Literal::List(items))
@@ -252,6 +253,7 @@ fn read_literal(cursor: &mut Cursor<'_>, limits: &Limits, depth: usize) -> Resul
         b'{' => {
             let (mut entries, mut position) = (Vec::new(), cursor.enter());
             while cursor.next_key(&mut position)? {
+                cursor.budget.reserve(&mut entries, 1)?;
                 entries.push((position.key.as_str().into(), read_literal(cursor, limits, depth + 1)?));
             }
             Ok(Literal::Dict(entries))

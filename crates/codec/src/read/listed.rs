@@ -78,9 +78,9 @@ fn read_element(
     element: &mut Vec<u8>,
 ) -> Result<()> {
     // The value is not kept, so it costs the load nothing.
-    let (offset, budget) = (cursor.offset(), cursor.budget);
+    let (offset, spent) = (cursor.offset(), cursor.budget.spent());
     let value = cursor.scalar()?;
-    cursor.budget = budget;
+    cursor.budget.refund_to(spent);
     element.clear();
     let fits = match (&value, dtype.kind(), dtype.numeric()) {
         (Value::String(text), DTypeKind::Text, _) => {
@@ -124,6 +124,7 @@ fn as_number(value: &Value, kind: DTypeKind) -> Option<Number> {
 pub(super) fn read_objects(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<Value> {
     let mut items = Vec::new();
     let shape = measure(cursor, limits, &mut |cursor| {
+        cursor.budget.reserve(&mut items, 1)?;
         items.push(cursor.scalar()?);
         cursor.budget.spend(NODE_BYTES)
     })?;

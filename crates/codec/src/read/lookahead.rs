@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::cursor::Cursor;
 use super::tokens::Position;
+use crate::budget::Headroom;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::value::Tag;
@@ -45,21 +46,23 @@ impl Lookahead {
 
     fn pass_over(&mut self, cursor: &mut Cursor<'_>, start: u64, limits: &Limits) -> Result<()> {
         let tags = self.tags.insert(HashMap::new());
+        let headroom = Headroom::new(limits);
         cursor.seek(start);
         skip(cursor, limits, skip_string, &mut |start, tag| {
             tags.entry(start).or_insert(tag);
+            headroom.check(3 * (tags.len() * size_of::<(u64, Tag)>()) as u64)
         })
     }
 }
 
 /// Passes one value, checking that it is JSON.
 pub(super) fn skip_value(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
-    skip(cursor, limits, |cursor| cursor.string().map(drop), &mut |_, _| ())
+    skip(cursor, limits, |cursor| cursor.string().map(drop), &mut |_, _| Ok(()))
 }
 
 /// Passes one value whose strings may be an array's data, and are not looked at.
 pub(super) fn skim_value(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<()> {
-    skip(cursor, limits, skip_string, &mut |_, _| ())
+    skip(cursor, limits, skip_string, &mut |_, _| Ok(()))
 }
 
 /// It does not recurse, since it may start where the tree has used most of the stack.
@@ -67,10 +70,10 @@ fn skip(
     cursor: &mut Cursor<'_>,
     limits: &Limits,
     pass_string: fn(&mut Cursor<'_>) -> Result<()>,
-    found: &mut dyn FnMut(u64, Tag),
+    found: &mut dyn FnMut(u64, Tag) -> Result<()>,
 ) -> Result<()> {
     // What is passed is not kept, so it costs the load nothing.
-    let budget = cursor.budget;
+    let spent = cursor.budget.spent();
     // The open lists and objects, the latter with their starts.
     let mut open: Vec<(Position, Option<u64>)> = Vec::new();
     loop {
@@ -79,14 +82,14 @@ fn skip(
         match (first, typed) {
             _ if open.len() > limits.for_raw_json().depth => return Err(limits.too_deep().at_offset(start)),
             (b'"', Some(object)) => {
-                Tag::from_name(&cursor.string()?).into_iter().for_each(|tag| found(object, tag))
+                Tag::from_name(&cursor.string()?).into_iter().try_for_each(|tag| found(object, tag))?
             }
             (b'"', None) => pass_string(cursor)?,
             (b'[' | b'{', _) => open.push((cursor.enter(), Some(start).filter(|_| first == b'{'))),
             _ => drop(cursor.scalar()?),
         }
         loop {
-            cursor.budget = budget;
+            cursor.budget.refund_to(spent);
             let has_next = match open.last_mut() {
                 None => return Ok(()),
                 Some((position, Some(_))) => cursor.next_key(position)?,

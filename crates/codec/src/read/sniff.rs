@@ -2,7 +2,11 @@
 
 use super::cursor::Cursor;
 use super::input::BYTE_ORDER_MARK;
+use super::lookahead::skim_value;
+use super::{Document, ReadSettings};
+use crate::borrow::lease;
 use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Limits;
 
 /// The binary formats that a file's first bytes tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +39,26 @@ impl Binary {
             | [b'I', b'-' | b'0'..=b'9', ..]
             | [b'N', b'.', ..] => Some(Self::PerhapsPickle),
             _ => None,
+        }
+    }
+}
+
+impl Document {
+    /// Fails if no document can start with `head`, whatever follows it.
+    pub fn check_start(head: &[u8], limits: &Limits) -> Result<()> {
+        let syntax = lease(head, |input| {
+            let mut cursor = Cursor::new(&*input, Some(head), limits.budget());
+            start_of_document(&mut cursor).and_then(|()| skim_value(&mut cursor, limits))?;
+            cursor.peek_or_end()
+        });
+        if syntax.map_or_else(|error| error.kind() == ErrorKind::Truncated, |next| next.is_none()) {
+            return Ok(());
+        }
+        // The parser has the better message, and may find that the flaw is in data that can be jumped over.
+        let settings = ReadSettings { limits: *limits, ..ReadSettings::default() };
+        match lease(head, |input| Self::parse(input, Some(head), None, &settings, false).map(drop)) {
+            Err(error) if error.kind() != ErrorKind::Truncated => Err(error),
+            _ => Ok(()),
         }
     }
 }

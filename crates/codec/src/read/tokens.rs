@@ -130,6 +130,7 @@ impl Cursor<'_> {
         loop {
             let len = plain_len(self.require(1)?);
             self.budget.spend(len.max(1))?;
+            self.budget.reserve(&mut bytes, len + 4)?;
             bytes.extend_from_slice(self.take(len));
             match self.rest().first() {
                 None => {}

@@ -105,6 +105,7 @@ impl<'a> Parser<'a> {
         let (mut items, mut position) = (Vec::new(), self.cursor.enter());
         while self.cursor.next_item(&mut position)? {
             let index = items.len();
+            self.cursor.budget.reserve(&mut items, 1)?;
             items.push(Value::Null);
             self.value(&trail.child(Step::Index(index)), &mut items[index])?;
         }
@@ -247,6 +248,7 @@ impl<'a> Parser<'a> {
             self.cursor.budget.spend((USUAL_ENTRIES - 1) * NODE_BYTES)?;
             *dict = Dict::with_capacity(USUAL_ENTRIES);
         }
+        self.cursor.budget.check_table(dict.len(), NODE_BYTES)?;
         let pushed = dict.push(std::mem::take(&mut position.key));
         let (name, value) = pushed.map_err(|error| error.at_offset(position.key_offset))?;
         self.value(&trail.child(Step::Key(name)), value)
@@ -277,6 +279,10 @@ impl<'a> Parser<'a> {
                 (Member::Keys, Tag::Record) => self.keys(trail, &mut parts.keys)?,
                 (member, tag) => parts.read_label(member, tag, &mut self.cursor, &self.limits)?,
             }
+        }
+        if let (Some(_), Some(Value::Dict(fields))) = (&parts.keys, &parts.data) {
+            // The dict is built again with its real keys.
+            self.cursor.budget.check_memory(fields.len() * 5 * NODE_BYTES)?;
         }
         parts.into_node(members)
     }

@@ -5,6 +5,7 @@ mod cursor;
 
 use std::collections::HashMap;
 
+use treepack_codec::internal::Headroom;
 use treepack_codec::{Error, Result};
 use treepack_store::Region;
 
@@ -22,6 +23,7 @@ pub(crate) fn parse<'a>(region: &'a Region, expansion: &'a Expansion) -> Result<
     let (stack, marks, memo) = Default::default();
     let mut machine =
         Machine { cursor: Cursor::new(region), graph, stack, marks, memo, protocol: 0, skipped: 0 };
+    let headroom = Headroom::new(&expansion.limits);
     for count in 1u64.. {
         let start = machine.cursor.position;
         if machine
@@ -32,7 +34,7 @@ pub(crate) fn parse<'a>(region: &'a Region, expansion: &'a Expansion) -> Result<
         }
         if count.is_multiple_of(CHECK_EVERY) {
             let held = count * NODE_BYTES + (machine.cursor.position - machine.skipped) as u64;
-            expansion.limits.check_bytes(usize::try_from(held).unwrap_or(usize::MAX))?;
+            expansion.limits.check_total(held).and_then(|()| headroom.check(held))?;
         }
     }
     let end = machine.cursor.position;

@@ -35,7 +35,7 @@ pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Re
     let (plans, bytes, dtypes, views, open) = Default::default();
     let plan = Planner { graph, storages, plans, bytes, dtypes, views, open }.plan(graph.root)?;
     graph.expansion.spend(plan.cost())?;
-    let mut tree = plan.make()?;
+    let mut tree = plan.make(&graph.expansion.headroom)?;
     tree.drop_lone_ties().map(|()| tree)
 }
 
@@ -73,6 +73,7 @@ impl Planner<'_, '_> {
         let expansion = self.graph.expansion;
         expansion.add_work(NODE_BYTES / 2);
         expansion.check_work()?;
+        expansion.check_memory(self.plans.len())?;
         match (&self.graph.nodes[id], self.plans.get(&id)) {
             (Node::Scalar(scalar), _) => {
                 let plan = Plan::Scalar(scalar.clone());

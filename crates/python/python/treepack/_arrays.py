@@ -11,10 +11,15 @@ from ._memory import Arena
 from ._plain import VALUE_HINTS
 
 
-def read(arrays: Sequence[Array], templates: Mapping[Array, Template], device: Device | None) -> list[object]:
+def read(
+    arrays: Sequence[Array],
+    templates: Mapping[Array, Template],
+    device: Device | None,
+    checks_memory: bool = False,
+) -> list[object]:
     arena = Arena(sum(array.nbytes for array in arrays))
     pending = [_begin(array, templates.get(array), device, arena) for array in arrays]
-    fill(arrays, [place for place, _ in pending])
+    fill(arrays, [place for place, _ in pending], checks_memory)
     finishers = [finish for _, finish in pending]
     del pending
     results = []

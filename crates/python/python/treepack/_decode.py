@@ -50,7 +50,10 @@ class Decoder:
         skipped = self.copies.originals
         unread, wanted = [array for array in arrays if array not in self._values and array not in skipped], []
         Loader.check_bytes(unread, self._max_bytes)
-        for array in unread if templates else read_small(unread, SMALL, _dtypes.from_engine, self._values):
+        checks_memory = self._max_bytes is None
+        if not templates:
+            unread = read_small(unread, SMALL, _dtypes.from_engine, self._values, checks_memory)
+        for array in unread:
             if array.hint == "pickle" and not self._allows_pickle:
                 advice = "pass `allow_pickle=True` if you trust the file, or leave it out with `select=`"
                 raise Refusal(f"this is a pickle, which can run any code; {advice}", node=array)
@@ -59,7 +62,7 @@ class Decoder:
             else:
                 self.warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
                 self._values[array] = LazyArray(array.loaded(), self._file)
-        values = _arrays.read(wanted, templates or {}, self.device)
+        values = _arrays.read(wanted, templates or {}, self.device, checks_memory)
         self._values.update(zip(wanted, values, strict=True))
 
     def read_values(self, arrays: Iterable[Array]) -> None:

@@ -54,7 +54,7 @@ class LazyArray:
             raise refusal.placed(self._file) from refusal.__cause__
 
     def __getitem__(self, slices: slice | tuple[slice, ...]) -> "LazyArray":
-        """A part, as in `array[:100, 8:16]`, still unread. Of a sharded step, little else is then read."""
+        """A part, as in `array[:100, 8:16]`, still unread. Reading it holds little else in memory."""
         slices = slices if isinstance(slices, tuple) else (slices,)
         if len(slices) > self.ndim or any(
             type(part) is not slice or part.step not in (None, 1) for part in slices

@@ -49,7 +49,7 @@ def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
         checksums: Turn it off to salvage a damaged file.
         flat: Gives an .npz or a safetensors file as a dict of its arrays, whatever tree was saved in it.
         void_dtype: What NumPy's raw bytes of its size stand for, as `np.save` writes them for bfloat16.
-        max_bytes: How much the load may allocate. The default is the machine's memory.
+        max_bytes: How much the load may allocate. The default is the memory that the process has left.
     """
     return _from_path(path, Loading(options, is_lazy=False))
 

@@ -6,14 +6,16 @@ use std::io;
 use std::sync::Arc;
 
 use rawzip::{CompressionMethod, ReaderAt, ZipFileHeaderRecord, ZipLocator};
-use treepack_codec::internal::{Excerpt, Input};
-use treepack_codec::{Error, ErrorKind, Result};
+use treepack_codec::internal::{Excerpt, Headroom, Input};
+use treepack_codec::{Error, ErrorKind, Limits, Result};
 
 use super::{Content, LOCAL_HEADER_LEN, LOCAL_SIGNATURE};
 use crate::region::Region;
 
 /// The most that one byte of deflate can stand for.
 const MOST_EXPANSION: u64 = 1032;
+/// What a member takes in the tables of names, besides the copies of its own.
+const MEMBER_BYTES: u64 = 512;
 
 /// An archive whose directory has been read.
 #[allow(missing_debug_implementations)]
@@ -40,9 +42,9 @@ pub struct Member {
 
 impl Archive {
     /// Reads the directory, and no member.
-    pub fn open(input: Arc<dyn Input>) -> Result<Self> {
+    pub fn open(input: Arc<dyn Input>, limits: &Limits) -> Result<Self> {
         let failure = Cell::new(None);
-        let members = read_directory(Positional { input: &*input, failure: &failure });
+        let members = read_directory(Positional { input: &*input, failure: &failure }, limits);
         let members = failure.take().map_or(members, Err)?;
         let mut numbers = HashMap::with_capacity(members.len());
         for (number, Member { name, .. }) in members.iter().enumerate() {
@@ -126,7 +128,7 @@ fn cut_off() -> Error {
     Error::new(ErrorKind::Truncated, "the zip archive is cut off: the directory at its end is missing")
 }
 
-fn read_directory(reader: Positional<'_>) -> Result<Vec<Member>> {
+fn read_directory(reader: Positional<'_>, limits: &Limits) -> Result<Vec<Member>> {
     let damaged = |error: rawzip::Error| match error.kind() {
         rawzip::ErrorKind::MissingEndOfCentralDirectory | rawzip::ErrorKind::Eof => cut_off(),
         _ => Error::malformed(format_args!("the zip archive's directory is damaged: {error}")),
@@ -139,8 +141,12 @@ fn read_directory(reader: Positional<'_>) -> Result<Vec<Member>> {
         .locate_in_reader(reader, &mut buffer[..window], size)
         .map_err(|(_, error)| damaged(error))?;
     let (mut members, mut entries) = (Vec::new(), archive.entries(&mut buffer));
+    let (headroom, mut held) = (Headroom::new(limits), 0);
     while let Some(entry) = entries.next_entry().map_err(damaged)? {
-        members.push(Member::of(&entry));
+        let member = Member::of(&entry);
+        held += MEMBER_BYTES + 4 * member.name_bytes.len() as u64;
+        headroom.check(held)?;
+        members.push(member);
     }
     // Writers that know no zip64 let the count wrap.
     let (found, claimed) = (members.len() as u64, archive.entries_hint());

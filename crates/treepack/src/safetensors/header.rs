@@ -8,7 +8,7 @@ use std::fmt;
 
 use safetensors::tensor::TensorInfo;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
-use treepack_codec::internal::{Binary, Excerpt, Input, ReadSettings};
+use treepack_codec::internal::{Binary, Excerpt, Headroom, Input, ReadSettings};
 
 use super::checksums;
 use crate::{Error, ErrorKind, Result};
@@ -41,6 +41,8 @@ impl Header {
         let rest = found.checked_sub(len).ok_or_else(|| cut_off("header", len, found))?;
         check_text_len(len)?;
         settings.limits.check_bytes(len as usize)?;
+        // Its entries take many times the room of their text.
+        Headroom::new(&settings.limits).spend(16 * len as usize)?;
         let mut text = vec![0; len as usize];
         input.read_at(LENGTH_SIZE as u64, &mut text)?;
         let crcs = if settings.skip_checksums { Vec::new() } else { checksums::read(&text)? };
