@@ -223,6 +223,8 @@ fn a_slice_of_any_format_takes_at_most_64_mib_more_than_its_own_size() {
         for name in names {
             let file = file.with_file_name(name);
             unsynced().deflate(name.starts_with('d')).save(&file, &array).unwrap();
+            let has_checksum = treepack::open(&file).unwrap().into_array().unwrap().has_checksum();
+            assert_eq!(has_checksum, !matches!(name, "a.npy" | "a.pkl"), "{name}");
             assert_slices_are_streamed(
                 &file,
                 &[[1000..1010, 0..4096], [0..25_600, 7..9], [9..25_000, 1..4000]],

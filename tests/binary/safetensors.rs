@@ -100,6 +100,25 @@ fn every_array_is_aligned_for_other_readers_and_for_views() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn a_slice_of_a_mapped_tensor_is_a_view_unless_the_tensor_is_damaged() {
+    let (folder, mut file) = (
+        Folder::new(),
+        to_vec(&Value::dict([("w", Array::from_vec(&[3, 2], vec![0u8, 1, 2, 3, 4, 5]).unwrap())])),
+    );
+    let slice_of = |name, file: &[u8]| {
+        // SAFETY: nothing changes the file.
+        let tree = unsafe { LoadOptions::new().mapped() }.open(folder.write(name, file)).unwrap();
+        tree["w"].as_array().unwrap().slice(&[1..2, 0..2]).unwrap()
+    };
+    assert_eq!(slice_of("a", &file).as_slice::<u8>().unwrap(), [2, 3]);
+    *file.last_mut().unwrap() ^= 1;
+    let damaged = slice_of("b", &file);
+    assert_fails(damaged.as_slice::<u8>(), Checksum, "the data is damaged");
+    assert_fails(damaged.to_vec::<u8>(), Checksum, "the data is damaged");
+}
+
+#[test]
 fn metadata_sits_beside_the_structure() {
     let (folder, options, tree) =
         (Folder::new(), unsynced().metadata([("format", "flax")]), Value::list([rows(0..1)]));

@@ -96,6 +96,7 @@ fn a_slice_is_checked_against_all_of_its_array_however_it_is_read() {
     for (file, is_deflated) in [
         (save(SaveOptions::new()), false),
         (save(npz()), false),
+        (save(SaveOptions::new().format(Format::Safetensors)), false),
         (fortran, false),
         (save(npz().deflate(true)), true),
     ] {

@@ -26,7 +26,9 @@ fn is_checked_whole(source: &dyn Source) -> bool {
 
 /// Whether a part of `source` has to be read by a [`Swept`].
 pub(super) fn needs_sweep(source: &dyn Source) -> bool {
-    is_checked_whole(source) || source.sequential_step().is_some()
+    // A mapped tensor checks itself when it is first lent, and its parts can then be lent too.
+    let is_lent = source.in_memory().is_some() && !source.has_checksum();
+    !is_lent && (is_checked_whole(source) || source.sequential_step().is_some())
 }
 
 pub(super) struct Swept {

@@ -41,9 +41,7 @@ impl Array {
         self.check_element::<T>()?;
         self.view().ok_or_else(|| {
             // A mapped array that fails its checksum is not lent.
-            if let Some(Err(damage)) =
-                self.source().has_checksum().then(|| super::verify_all(&[self.source()]))
-            {
+            if let Some(Err(damage)) = self.has_checksum().then(|| super::verify_all(&[self.source()])) {
                 return damage;
             }
             let cause = match self.source().in_memory() {
