@@ -89,6 +89,7 @@ fn a_long_stream_in_no_known_format_is_refused_by_its_start() {
     for packed in [gzip.finish().unwrap(), zstd::encode_all(&zeros[..], 1).unwrap()] {
         let file = folder.write("junk", &packed[..packed.len() - 1]);
         assert_fails(treepack::open(&file), ErrorKind::Malformed, "starts with zero bytes");
+        assert_eq!(treepack::open(&file).unwrap_err().file(), Some(&*file));
         assert_fails(npy::extend(&file).map(drop), ErrorKind::Malformed, ".npy");
     }
 }

@@ -1,5 +1,6 @@
 """The memory that a load may take, the folder's lock, and memory that another thread writes to."""
 
+import gzip
 import io
 import sys
 import threading
@@ -47,6 +48,15 @@ def test_arrays_load_if_they_fit_what_is_left(python: Python, tmp_path: Path) ->
     treepack.save(tmp_path / "a.json", np.zeros(100 << 20, np.uint8), compression="zstd", sync=False)
     assert python(LOAD_WITHIN, 90).startswith("limit ")
     assert python(LOAD_WITHIN, 150) == str(100 << 20)
+
+
+@pytest.mark.parametrize("start", [b"<html>", b"Sample,loss\n", bytes(9)])
+def test_compressed_junk_is_refused_by_its_start(tmp_path: Path, start: bytes) -> None:
+    # Cut off, so a reader that went on to the end would say that instead.
+    (file := tmp_path / "a.json.gz").write_bytes(gzip.compress(start + b"1" * (8 << 20))[:-1])
+    with pytest.raises(treepack.Error, match=r"HTML page|known format|zero bytes") as refusal:
+        treepack.load(file)
+    assert (refusal.value.kind, refusal.value.file) == ("malformed", str(file))
 
 
 @on_linux

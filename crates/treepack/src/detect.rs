@@ -54,10 +54,12 @@ impl LoadOptions {
 
     /// For a long stream that starts with `head`: how much of it to keep, or why none is worth keeping.
     #[cfg_attr(not(feature = "npy"), expect(unused_variables))]
-    pub(crate) fn vet(&self, head: &[u8], will_load: bool) -> Result<u64> {
+    pub(crate) fn vet(&self, head: &[u8], file: Option<&Path>, will_load: bool) -> Result<u64> {
         let limits = &self.settings.limits;
         match Binary::detect(head) {
-            None => Document::check_start(head, limits)?,
+            None => {
+                Document::check_start(head, file, limits).map_err(|error| against_its_name(error, file))?
+            }
             #[cfg(feature = "npy")]
             Some(Binary::Npy) => return treepack_npy::internal::vet(head, limits, will_load),
             // Much text starts as a pickle with no mark can, but does not go on as one.
@@ -72,7 +74,7 @@ impl LoadOptions {
                 }
             })?,
             #[cfg(not(feature = "pickle"))]
-            Some(Binary::PerhapsPickle) => Document::check_start(head, limits)?,
+            Some(Binary::PerhapsPickle) => Document::check_start(head, file, limits)?,
             Some(_) => {}
         }
         Ok(u64::MAX)

@@ -231,8 +231,11 @@ impl LoadOptions {
     /// [`from_reader`](crate::from_reader) with these options.
     pub fn from_reader<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T> {
         let span = span(Purpose::Load, None).entered();
-        let input =
-            treepack_store::read_stream(&mut reader, &|head| self.vet(head, true), &self.settings.limits)?;
+        let input = treepack_store::read_stream(
+            &mut reader,
+            &|head| self.vet(head, None, true),
+            &self.settings.limits,
+        )?;
         self.parse(input, None, None, Purpose::Load, &span)?.deserialize()
     }
 
@@ -241,7 +244,7 @@ impl LoadOptions {
         let span = span(Purpose::Open, None).entered();
         let input = treepack_store::read_stream(
             &mut reader,
-            &|head| self.vet(head, self.opens_to_load),
+            &|head| self.vet(head, None, self.opens_to_load),
             &self.settings.limits,
         )?;
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
@@ -268,7 +271,7 @@ impl LoadOptions {
             let input = treepack_store::open(
                 path,
                 self.mapping,
-                &|head| self.vet(head, will_load),
+                &|head| self.vet(head, Some(path), will_load),
                 &self.settings.limits,
             )?;
             let has_headers_throughout = || {

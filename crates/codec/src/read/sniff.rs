@@ -1,5 +1,7 @@
 //! Saying what a file is when it is not a document.
 
+use std::path::Path;
+
 use super::cursor::Cursor;
 use super::input::BYTE_ORDER_MARK;
 use super::lookahead::skim_value;
@@ -45,7 +47,7 @@ impl Binary {
 
 impl Document {
     /// Fails if no document can start with `head`, whatever follows it.
-    pub fn check_start(head: &[u8], limits: &Limits) -> Result<()> {
+    pub fn check_start(head: &[u8], file: Option<&Path>, limits: &Limits) -> Result<()> {
         let syntax = lease(head, |input| {
             let mut cursor = Cursor::new(&*input, Some(head), limits.budget());
             start_of_document(&mut cursor).and_then(|()| skim_value(&mut cursor, limits))?;
@@ -56,7 +58,7 @@ impl Document {
         }
         // The parser has the better message, and may find that the flaw is in data that can be jumped over.
         let settings = ReadSettings { limits: *limits, ..ReadSettings::default() };
-        match lease(head, |input| Self::parse(input, Some(head), None, &settings, false).map(drop)) {
+        match lease(head, |input| Self::parse(input, Some(head), file, &settings, false).map(drop)) {
             Err(error) if error.kind() != ErrorKind::Truncated => Err(error),
             _ => Ok(()),
         }
