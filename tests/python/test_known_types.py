@@ -1,3 +1,4 @@
+import copy
 import datetime as dt
 import decimal
 import fractions
@@ -126,6 +127,34 @@ def test_a_pickled_omegaconf_is_rebuilt_and_so_is_a_part_of_one():
             assert_same_config(treepack.loads(pickle.dumps(part), like=like), part)
     assert treepack.loads(pickle.dumps(config.model)).rate == again(config.model).rate == 0.125
     assert_same_config(pickle.loads(treepack.dumps(config, format="pickle")), config)
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_each_pickled_part_of_a_config_resolves_against_the_whole(protocol):
+    optim = {"lr": 0.001, "max_lr": "${lr}", "same": "${optim.lr}", "steps": [{"n": "${data.n}"}]}
+    config = OmegaConf.create({"lr": 0.1, "data": {"n": 1}, "optim": optim})
+    OmegaConf.set_struct(config, True)
+    changed = copy.deepcopy(config.optim)
+    changed.lr = 7
+    parts = [config.data, config.optim, config, config.optim.steps[0], changed, changed.steps]
+    for saved in [parts, parts[::-1]]:
+        file = pickle.dumps(saved, protocol)
+        alone = [treepack.loads(file, root=f"/{n}") for n in range(len(saved))]
+        for found, part in zip(treepack.loads(file) + alone, saved * 2, strict=True):
+            assert_same_config(found, part)
+            assert OmegaConf.to_container(found, resolve=True) == OmegaConf.to_container(part, resolve=True)
+
+
+def test_many_parts_of_a_config_do_not_multiply_each_other():
+    config = OmegaConf.create({"lr": 0.1} | {f"part{n}": {"rate": "${lr}"} for n in range(30)})
+    assert treepack.loads(pickle.dumps(dict(config)))["part29"].rate == 0.1
+
+
+def test_a_part_of_a_config_that_is_cut_from_its_root_is_a_stand_in():
+    config = OmegaConf.create({"lr": 0.1, "optim": {"lr": 0.001, "max_lr": "${lr}"}})
+    with pytest.warns(treepack.StandInWarning):
+        found = treepack.loads(pickle.dumps(config), root="/_content/optim")
+    assert isinstance(found, treepack.StandIn)
 
 
 def test_a_load_runs_no_resolver():

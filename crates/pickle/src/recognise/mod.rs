@@ -32,8 +32,8 @@ pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Re
             tensor::RESAVE
         )));
     }
-    let (plans, bytes, dtypes, views, open) = Default::default();
-    let plan = Planner { graph, storages, plans, bytes, dtypes, views, open }.plan(graph.root)?;
+    let (plans, bytes, dtypes, views, open, in_config) = Default::default();
+    let plan = Planner { graph, storages, plans, bytes, dtypes, views, open, in_config }.plan(graph.root)?;
     graph.expansion.spend(plan.cost())?;
     let mut tree = plan.make(&graph.expansion.headroom)?;
     tree.drop_lone_ties().map(|()| tree)
@@ -49,6 +49,8 @@ struct Planner<'a, 'b> {
     views: HashMap<ViewKey, Tie>,
     /// The nodes that are being planned, outermost first.
     open: Vec<Id>,
+    /// While an OmegaConf config is being planned, the nodes whose plans hold only inside it.
+    in_config: Option<Vec<Id>>,
 }
 
 /// For a call that is known by its name, with arguments that its library never writes.
@@ -90,10 +92,29 @@ impl Planner<'_, '_> {
         expansion.limits.check_depth(self.open.len().saturating_sub(4))?;
         self.plans.insert(id, None);
         self.open.push(id);
+        let starts_config = self.in_config.is_none() && self.is_config(id);
+        if starts_config {
+            self.in_config = Some(Vec::new());
+        }
         let plan = self.plan_anew(id).map(tied_if_mutable).or_else(|error| self.refuse(error))?;
         self.open.pop();
         self.plans.insert(id, Some(plan.clone()));
+        if let Some(ids) = &mut self.in_config
+            && plan.marks().is_none_or(|marks| marks.tie.is_none())
+        {
+            ids.push(id);
+        }
+        // Each part of a config needs the whole for its interpolations. These plans have back references in
+        // place of it, so the next part must not reuse them.
+        for id in self.in_config.take_if(|_| starts_config).into_iter().flatten() {
+            self.plans.remove(&id);
+        }
         Ok(plan)
+    }
+
+    fn is_config(&self, id: Id) -> bool {
+        let call = self.graph.call(id).filter(|call| call.state.is_some());
+        call.and_then(|call| self.graph.class_of(call)).is_some_and(|class| class.starts_with("omegaconf."))
     }
 
     /// An object may point back to its parent. A list or a dict that simply contains itself is refused.

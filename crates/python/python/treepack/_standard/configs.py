@@ -2,11 +2,12 @@
 
 import enum
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._engine import Node
 from .._errors import Unsupported
+from .._plain import PARENT
 from .._stand_in import Label
 from .base import Standard, each_exactly, exactly, library
 
@@ -53,27 +54,39 @@ def _build_omega(fields: dict[str, Any]) -> Any:
     if not _is_plain(content):
         raise TypeError("it holds objects")
     flags = {name: exactly(bool, fields["flags"][name]) for name in _FLAGS if name in fields["flags"]}
-    config = api.create(content, flags=flags)
-    for key in fields.get("path", ()):
-        content = exactly((dict, list, tuple), content[key])
-        config = config[key]
+    if (parent := fields.get("parent")) is not None and not api.is_config(parent):
+        raise TypeError("the config that it is a part of cannot be rebuilt")
+    return _omega_part(api.create(content, parent=parent, flags=flags), fields.get("path", []))
+
+
+def _omega_part(config: Any, path: Any) -> Any:
+    for key in exactly(list, path):
+        config = config._get_node(key)
     return config
 
 
-def _omega_content(node: Node, filled: tuple[Any, Any] | None = None) -> Any:
-    """`filled` is the key and the content of a child that the pickle has only as a back reference."""
+def _pairs(content: Any) -> Iterable[tuple[Any, Any]]:
+    if type(content) is dict:
+        return content.items()
+    return enumerate(content) if type(content) in (list, tuple) else ()
+
+
+def _omega_children(node: Node) -> Iterable[tuple[Any, Any]]:
+    children = node.content["_content"]
+    return _pairs(getattr(children, "content", children))
+
+
+def _omega_content(node: Node, held: dict[Node, Node]) -> Any:
+    """`held` has the child that each back reference stands for."""
+    node = held.get(node, node)
     if node.name not in _OMEGA:
         value = node.content.get("_val", node.content.get("_content"))
         # A union holds another node.
         is_nested = type(value) is Node and (value.name or "").startswith("omegaconf.")
-        return _omega_content(value) if is_nested else value
-    children = node.content["_content"]
-    if children is None or type(children) is str:
-        return children
-    pairs = children.items() if type(children) is dict else enumerate(getattr(children, "content", children))
-    content = {
-        key: filled[1] if filled and key == filled[0] else _omega_content(child) for key, child in pairs
-    }
+        return _omega_content(value, held) if is_nested else value
+    if node.content["_content"] is None or type(node.content["_content"]) is str:
+        return node.content["_content"]
+    content = {key: _omega_content(child, held) for key, child in _omega_children(node)}
     if node.name == _OMEGA_DICT:
         return content
     return Node("tuple", list(content.values())) if node.name == _OMEGA_TUPLE else list(content.values())
@@ -81,17 +94,19 @@ def _omega_content(node: Node, filled: tuple[Any, Any] | None = None) -> Any:
 
 def _translate_omega(pickled: Node) -> Node:
     """A part of a larger config has all of that as its parent, and is rebuilt inside it."""
-    node, content, path, flags = pickled, _omega_content(pickled), list[Any](), dict[str, Any]()
-    while True:
-        metadata, parent = node.content["_metadata"].content, node.content["_parent"]
-        flags = (metadata["flags"] or {}) | flags
-        if parent is None or parent.kind != "record":
+    top, path, held = pickled, list[Any](), dict[Node, Node]()
+    while (parent := top.content["_parent"]) is not None:
+        if parent.name not in _OMEGA or parent.hint == PARENT:
+            raise ValueError("its interpolations would be resolved against the wrong root")
+        places = [(key, child) for key, child in _omega_children(parent) if child.hint == PARENT]
+        # A copy of a part has the same parent, which does not hold it.
+        if not places:
             break
-        path.insert(0, metadata["key"])
-        node, content = parent, _omega_content(parent, (metadata["key"], content))
-    return Node(
-        "record", {"content": content, "flags": flags} | ({"path": path} if path else {}), pickled.name
-    )
+        ((key, reference),) = places
+        held[reference], top, path = top, parent, [key, *path]
+    flags = top.content["_metadata"].content["flags"] or {}
+    fields = {"content": _omega_content(top, held), "flags": flags, "path": path, "parent": parent}
+    return Node("record", fields, pickled.name)
 
 
 def _split_config_dict(config: Any) -> dict[str, Any]:
