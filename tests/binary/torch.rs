@@ -37,7 +37,8 @@ fn a_model_and_its_optimizer_are_reachable() {
     assert_eq!(floats("optimizer/state/0/exp_avg"), [0.1, 0.2]);
     assert_eq!(tree["optimizer/param_groups/0/lr"].as_f64(), Some(0.001));
     assert_eq!(floats("model/weight"), floats("module/_parameters/weight"));
-    assert_eq!((floats("noted/__args__/0"), tree["noted/note"].as_str()), (vec![1.0], Some("kept")));
+    let note = tree["noted"].marks().attributes().unwrap().get("note");
+    assert_eq!((floats("noted"), note), (vec![1.0], Some(&Value::from("kept"))));
     let opened = treepack::open(fixture("training.pt")).unwrap();
     let by_parameter = &opened["whole_optimizer/state/__items__/0/0"];
     assert!(!by_parameter["0"].as_array().unwrap().is_loaded());

@@ -30,6 +30,26 @@ def test_parameters_and_requires_grad_are_kept(way, tmp_path):
     assert_same(through(way, tmp_path, tree, device="numpy"), [np.ones(2, "f4")] * 4)
 
 
+def test_a_tensor_with_attributes_is_exported_under_its_own_name(tmp_path):
+    tree = {"weight": nn.Parameter(torch.ones(2)), "buffer": nn.Buffer(torch.zeros(2))}
+    tree["weight"]._is_hf_initialized = True
+    torch.save({"model": tree}, tmp_path / "a.pt")
+    treepack.save(tmp_path / "a.safetensors", treepack.open(tmp_path / "a.pt", root="/model"))
+    assert treepack.load(tmp_path / "a.safetensors", flat=True).keys() == tree.keys()
+    for name, found in treepack.load(tmp_path / "a.safetensors").items():
+        assert_same(found, tree[name])
+        assert vars(found) == vars(tree[name])
+
+
+@pytest.mark.parametrize("attribute", [torch.zeros(2), list(range(1000))])
+def test_a_torch_file_keeps_an_attribute_that_is_a_tensor_or_large(attribute, tmp_path):
+    parameter = nn.Parameter(torch.ones(2))
+    parameter.extra = attribute
+    for like in [None, nn.Parameter(torch.zeros(2))]:
+        found = through("pt", tmp_path, parameter, like=like)
+        assert_same([found, found.extra], [parameter, attribute])
+
+
 def test_an_opened_parameter_is_read_as_one(tmp_path):
     treepack.save(tmp_path / "a.json", nn.Parameter(torch.ones(2)))
     assert type(treepack.open(tmp_path / "a.json").read()) is nn.Parameter

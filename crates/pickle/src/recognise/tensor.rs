@@ -7,11 +7,14 @@ use super::{Planner, misshapen, unsupported};
 use crate::graph::{Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::torch::{Signs, Storage, dtype_named, dtype_of_storage};
-use crate::{CLASS_ATTRIBUTE, fields};
+use crate::{CLASS_ATTRIBUTE, TENSOR_CLASS, fields};
 
 pub(super) const RESAVE: &str = "load it in Python, and save it again with `torch.save`";
 
 const PARAMETER: &str = "torch.nn.parameter.Parameter";
+
+/// An array's attributes are not counted for each of its copies, so they have to be small.
+const MAX_ATTRIBUTE_BYTES: u64 = 4096;
 
 /// A storage's key, and the dtype, the start, the shape, the strides and the signs of a view of it.
 pub(super) type ViewKey = (String, DType, usize, Vec<usize>, Vec<usize>, Signs);
@@ -46,11 +49,31 @@ impl Planner<'_, '_> {
             }
             _ => return self.rebuilt(name, args),
         };
-        // A subclass, or a tensor with attributes, is an object whose argument is the tensor.
-        let args = self.branch(Kind::Tuple(None, None), vec![tensor])?;
         let attributes = graph.attributes(state);
+        if let (TENSOR_CLASS | PARAMETER, Some(attributes)) = (&*class, &attributes)
+            && let Some(marks) = self.marks_with(&tensor, attributes)?
+        {
+            return Ok(Some(tensor.with_marks(marks)));
+        }
+        // A subclass, or a tensor with any other state, is an object whose argument is the tensor.
+        let args = self.branch(Kind::Tuple(None, None), vec![tensor])?;
         let state = Some(state).filter(|&state| attributes.is_none() && !graph.is_none(state));
         self.object(class, vec![Plan::Text(fields::ARGS.into()), args], attributes, state).map(Some)
+    }
+
+    /// The tensor's marks with its own attributes added, unless those are large or hold an array.
+    fn marks_with(&mut self, tensor: &Plan, attributes: &[Id]) -> Result<Option<Marks>> {
+        let (plan, expansion) = (self.container(Kind::Dict, attributes)?, self.graph.expansion);
+        if plan.cost().structure > MAX_ATTRIBUTE_BYTES {
+            return Ok(None);
+        }
+        expansion.spend(plan.cost())?;
+        let Value::Dict(mut attributes) = plan.make(&expansion.headroom)? else { return Ok(None) };
+        let marks = tensor.marks().cloned().unwrap_or_default();
+        for (name, value) in marks.attributes().into_iter().flat_map(Dict::iter) {
+            attributes.insert(name, value.clone());
+        }
+        Ok(marks.with_attributes(attributes).ok())
     }
 
     /// `None` if the function is not one of torch's for tensors.

@@ -48,7 +48,7 @@ def given(value: Any, attributes: Mapping[str, Any]) -> Any:
 
 
 def unwrapped(node: Node) -> tuple[Any, dict[str, Any]] | None:
-    """The tensor and the attributes, if it is how a `torch.save` file has a tensor with attributes of its own."""
+    """The tensor and the attributes, for a tensor of a `torch.save` file whose attributes are large or hold arrays."""
     if node.name not in (_PARAMETER, "torch.Tensor") or (node.kind, node.hint) != ("record", "object"):
         return None
     others = dict(node.content)
