@@ -86,6 +86,12 @@ def test_a_selection_and_an_opened_tree_keep_their_ties(tmp_path):
     assert found["b"] is found["c"]
 
 
+def test_an_opened_tree_saves_with_its_variables_and_values_tied(tmp_path):
+    values = [nnx.Param(jnp.ones(2)), bytearray(b"a"), np.ma.array([1, 2])]
+    treepack.save(tmp_path / "a.json", [[value, value] for value in values])
+    assert [one is other for one, other in again(treepack.open(tmp_path / "a.json"))] == [True] * 3
+
+
 class Model(nnx.Module):
     def __init__(self, seed, is_tied=True):
         rngs = nnx.Rngs(seed)

@@ -83,6 +83,12 @@ def test_the_same_view_of_one_storage_is_tied_and_no_other(way, tmp_path):
         assert [t.data_ptr() == found[0].data_ptr() for t in found] == [True] * 4 + [False] * 3
 
 
+@pytest.mark.parametrize("way", ["json", "pt"])
+def test_an_opened_tree_saves_with_its_generators_and_sparse_tensors_tied(way, tmp_path):
+    through(way, tmp_path, [[value, value] for value in (torch.Generator(), sparse()[1])])
+    assert [one is other for one, other in again(treepack.open(tmp_path / f"tree.{way}"))] == [True] * 2
+
+
 def test_parameters_that_like_ties_must_be_equal_in_the_file():
     weight = nn.Parameter(torch.zeros(2))
     found = again([torch.ones(2), torch.ones(2)], like=[weight, weight])

@@ -105,10 +105,8 @@ class Loading:
             if like is not None:
                 tree = _like.restore(like, saved, decoder, self._select, file)
             else:
-                if self._is_lazy:
-                    decoder.read_values(arrays)
-                else:
-                    decoder.read(decoder.copies.arrays_to_read(saved) if has_ties else arrays)
+                read = decoder.read_values if self._is_lazy else decoder.read
+                read(decoder.copies.arrays_to_read(saved, self._is_lazy) if has_ties else arrays)
                 tree = decoder.value(saved)
             if (edited := decoder.copies.edited) is not None:
                 first, copy = (_plain.path_of(node, saved) for node in edited)

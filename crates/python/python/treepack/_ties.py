@@ -9,7 +9,7 @@ import numpy as np
 from . import _attributes, _frameworks
 from ._engine import Array, Node, is_same
 from ._frameworks import NUMPY
-from ._plain import children
+from ._plain import VALUE_HINTS, children
 from ._stand_in import StandIn
 
 
@@ -63,8 +63,10 @@ class Copies:
         # The first pair that is tied, and differs.
         self.edited: tuple[Any, Any] | None = None
 
-    def arrays_to_read(self, node: Any) -> Iterator[Array]:
-        if type(node) in (Array, Node) and node.tie is not None:
+    def arrays_to_read(self, node: Any, is_lazy: bool = False) -> Iterator[Array]:
+        # A `LazyArray` carries its own tie, so its data need not be compared.
+        stays_unread = is_lazy and type(node) is Array and node.hint not in VALUE_HINTS
+        if type(node) in (Array, Node) and node.tie is not None and not stays_unread:
             first = self._firsts.setdefault(node.tie, node)
             if first is not node and are_equal(first, node):
                 self.originals[node] = first
@@ -75,5 +77,5 @@ class Copies:
             yield node
         for key, child in children(node):
             if type(key) in (Array, Node):
-                yield from self.arrays_to_read(key)
-            yield from self.arrays_to_read(child)
+                yield from self.arrays_to_read(key, is_lazy)
+            yield from self.arrays_to_read(child, is_lazy)
