@@ -102,8 +102,9 @@ def test_a_state_dict_keeps_its_metadata(way, tmp_path):
     state = nn.Sequential(nn.BatchNorm1d(2)).state_dict()
     like = nn.Sequential(nn.BatchNorm1d(2)).state_dict()
     state._metadata["0"]["version"] = 1
-    for options in [{}, {"like": like}]:
+    for options in [{}, {"like": like}, {"like": dict(like)}]:
         assert_same(through(way, tmp_path, state, **options)._metadata, state._metadata)
+    assert type(again(state, like={name: tensor.numpy() for name, tensor in like.items()})) is dict
     assert again(dict(state), like=like)._metadata == like._metadata
 
 

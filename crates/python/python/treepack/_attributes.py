@@ -37,6 +37,9 @@ def given(value: Any, attributes: Mapping[str, Any]) -> Any:
     cls, requires_grad = others.pop(CLASS, None), others.pop(REQUIRES_GRAD, None) is True
     if type(value) is bytes:
         return bytearray(value) if type(cls) is str and cls == _BYTEARRAY else value
+    # torch reads a state dict by its `_metadata`, which a plain dict has no place for.
+    if type(value) is dict and "_metadata" in others and any(map(is_tensor, value.values())):
+        value = collections.OrderedDict(value)
     if type(value) is collections.OrderedDict and "_metadata" in others:
         vars(value)["_metadata"] = others["_metadata"]
     elif is_tensor(value):

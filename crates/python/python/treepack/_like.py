@@ -131,7 +131,8 @@ class _Matcher:
         if type(saved) is Node and like is not ...:
             saved, attributes = _attributes.unwrapped(saved) or (_standard.in_our_form(saved), None)
         make, is_tensor = self._with_ties(like, saved, path), _attributes.is_tensor(like)
-        if not (is_tensor and saved is not _ABSENT) and type(like) is not collections.OrderedDict:
+        is_mapping = type(like) is collections.OrderedDict or (type(like) is dict and type(saved) is Node)
+        if not (is_tensor and saved is not _ABSENT) and not is_mapping:
             return make
         found, given = dict(attributes or getattr(saved, "attributes", None) or {}), _attributes.of(like)
         if is_tensor:
