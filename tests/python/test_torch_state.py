@@ -212,6 +212,13 @@ def test_devices_versions_and_generators(way, tmp_path):
         assert torch.equal(*(torch.rand(3, generator=each) for each in (resumed, generator)))
 
 
+@everywhere
+def test_a_generator_that_both_sides_tie_is_one(way, tmp_path):
+    saved, fresh = torch.Generator().manual_seed(3), torch.Generator()
+    found = through(way, tmp_path, [saved] * 3, like=[fresh, fresh, torch.Generator()])
+    assert found[0] is found[1] and found[0] is not found[2] and found[0].initial_seed() == 3
+
+
 def start():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))

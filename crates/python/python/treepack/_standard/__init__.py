@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _classes, _registry
-from .._engine import Node
+from .._engine import Node, tie
 from .._stand_in import Label
 from . import configs, containers, tensors, values
 from .base import Standard
@@ -49,10 +49,13 @@ def in_our_form(node: Node) -> Node:
     if translate is None or (node.kind == "record" and node.name in _registry.BY_NAME):
         return node
     try:
-        return translate(node)
+        ours = translate(node)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError):
         # It is in our form already, or from a version of its library with other fields.
         return node
+    if node.tie is not None:
+        tie(node, ours)
+    return ours
 
 
 def is_inert(found: Any) -> bool:
