@@ -89,6 +89,16 @@ def test_an_opened_tree_saves_with_its_generators_and_sparse_tensors_tied(way, t
     assert [one is other for one, other in again(treepack.open(tmp_path / f"tree.{way}"))] == [True] * 2
 
 
+@everywhere
+def test_two_parameters_on_one_storage_stay_two(way, tmp_path):
+    data = torch.ones(2)
+    objects = [nn.Parameter(data) for _ in range(10)] + [data.detach().requires_grad_() for _ in range(2)]
+    for like in [None, objects * 2]:
+        found = through(way, tmp_path, objects * 2, like=like)
+        assert len(set(map(id, found))) == 12 and list(map(id, found[:12])) == list(map(id, found[12:]))
+        assert len({each.data_ptr() for each in found}) == 1 and not any(map(vars, found))
+
+
 def test_parameters_that_like_ties_must_be_equal_in_the_file():
     weight = nn.Parameter(torch.zeros(2))
     found = again([torch.ones(2), torch.ones(2)], like=[weight, weight])

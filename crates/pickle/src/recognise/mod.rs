@@ -32,8 +32,9 @@ pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Re
             tensor::RESAVE
         )));
     }
-    let (plans, bytes, dtypes, views, open, in_config) = Default::default();
-    let plan = Planner { graph, storages, plans, bytes, dtypes, views, open, in_config }.plan(graph.root)?;
+    let (plans, bytes, dtypes, views, aliases, open, in_config) = Default::default();
+    let plan = Planner { graph, storages, plans, bytes, dtypes, views, aliases, open, in_config }
+        .plan(graph.root)?;
     graph.expansion.spend(plan.cost())?;
     let mut tree = plan.make(&graph.expansion.headroom)?;
     tree.drop_lone_ties().map(|()| tree)
@@ -47,6 +48,8 @@ struct Planner<'a, 'b> {
     bytes: HashMap<Id, Array>,
     dtypes: HashMap<Id, Elements>,
     views: HashMap<ViewKey, Tie>,
+    /// For each view, the number of the last parameter that was found on it.
+    aliases: HashMap<Tie, usize>,
     /// The nodes that are being planned, outermost first.
     open: Vec<Id>,
     /// While an OmegaConf config is being planned, the nodes whose plans hold only inside it.

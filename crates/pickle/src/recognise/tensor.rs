@@ -19,15 +19,6 @@ const MAX_ATTRIBUTE_BYTES: u64 = 4096;
 /// A storage's key, and the dtype, the start, the shape, the strides and the signs of a view of it.
 pub(super) type ViewKey = (String, DType, usize, Vec<usize>, Vec<usize>, Signs);
 
-/// Gives a tensor the attributes that say what it is to autograd.
-fn for_autograd(tensor: Plan, is_parameter: bool, requires_grad: bool) -> Result<Plan> {
-    let class = is_parameter.then(|| (CLASS_ATTRIBUTE, Value::from(PARAMETER)));
-    let attributes =
-        Dict::from_iter(class.into_iter().chain(requires_grad.then(|| ("requires_grad", true.into()))));
-    let marks = tensor.marks().cloned().unwrap_or_default().with_attributes(attributes)?;
-    Ok(tensor.with_marks(marks))
-}
-
 fn bad() -> treepack_codec::Error {
     misshapen("a torch tensor")
 }
@@ -61,6 +52,25 @@ impl Planner<'_, '_> {
         self.object(class, vec![Plan::Text(fields::ARGS.into()), args], attributes, state).map(Some)
     }
 
+    /// Gives a tensor the attributes that say what it is to autograd.
+    fn for_autograd(&mut self, tensor: Plan, is_parameter: bool, requires_grad: Id) -> Result<Plan> {
+        let (marks, mut attributes) = (tensor.marks().cloned().unwrap_or_default(), Dict::new());
+        if is_parameter {
+            attributes.insert(CLASS_ATTRIBUTE, PARAMETER);
+        }
+        if self.graph.flag(requires_grad) == Some(true) {
+            attributes.insert("requires_grad", true);
+        }
+        // Each object on one view has a gradient of its own, so the later ones are numbered.
+        if let Some(tie) = marks.tie.filter(|_| !attributes.is_empty()) {
+            let alias = *self.aliases.entry(tie).and_modify(|last| *last += 1).or_default();
+            if alias > 0 {
+                attributes.insert("__alias__", alias);
+            }
+        }
+        Ok(tensor.with_marks(marks.with_attributes(attributes)?))
+    }
+
     /// The tensor's marks with its own attributes added, unless those are large or hold an array.
     fn marks_with(&mut self, tensor: &Plan, attributes: &[Id]) -> Result<Option<Marks>> {
         let (plan, expansion) = (self.container(Kind::Dict, attributes)?, self.graph.expansion);
@@ -89,16 +99,15 @@ impl Planner<'_, '_> {
                 "this is {what}, and only dense, sparse and quantized tensors can be read"
             ))
         };
-        let graph = self.graph;
-        let flagged =
-            |tensor, &flag: &Id| for_autograd(Plan::Array(tensor), false, graph.flag(flag) == Some(true));
         match (kind, args) {
             ("tensor", view) => self.view(view, None, None).map(Plan::Array),
             ("tensor_v2", [_, _, _, _, requires_grad, _, more @ ..]) => {
-                flagged(self.view(&args[..4], None, more.first())?, requires_grad)
+                let array = self.view(&args[..4], None, more.first())?;
+                self.for_autograd(Plan::Array(array), false, *requires_grad)
             }
             ("tensor_v3", [_, _, _, _, requires_grad, _, dtype, more @ ..]) => {
-                flagged(self.view(&args[..4], Some(*dtype), more.first())?, requires_grad)
+                let array = self.view(&args[..4], Some(*dtype), more.first())?;
+                self.for_autograd(Plan::Array(array), false, *requires_grad)
             }
             ("parameter", &[data, requires_grad, ..]) => self.parameter(data, requires_grad),
             (
@@ -112,7 +121,8 @@ impl Planner<'_, '_> {
                         array.dtype()
                     )));
                 }
-                flagged(array.with_placement(Placement::Device).with_hint("torch")?, &requires_grad)
+                let array = array.with_placement(Placement::Device).with_hint("torch")?;
+                self.for_autograd(Plan::Array(array), false, requires_grad)
             }
             ("tensor_v2" | "tensor_v3" | "parameter", _) => Err(bad()),
             ("sparse_tensor" | "sparse_csr_tensor", _) => self.sparse(args),
@@ -134,7 +144,7 @@ impl Planner<'_, '_> {
             }
             _ => Plan::Array(self.array(data, "a torch parameter")?),
         };
-        for_autograd(tensor, true, self.graph.flag(requires_grad) == Some(true))
+        self.for_autograd(tensor, true, requires_grad)
     }
 
     fn torch_dtype(&self, id: Id) -> Result<(DType, usize)> {

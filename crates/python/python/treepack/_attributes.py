@@ -8,6 +8,8 @@ from typing import Any
 from ._engine import Node
 
 CLASS, REQUIRES_GRAD = "__class__", "requires_grad"
+# Numbers the second and later parameters on one view, which share their data but not their gradients.
+ALIAS = "__alias__"
 _PARAMETER, _BYTEARRAY = "torch.nn.parameter.Parameter", "builtins.bytearray"
 
 
@@ -33,7 +35,7 @@ def of(value: Any) -> dict[str, Any]:
 
 def given(value: Any, attributes: Mapping[str, Any]) -> Any:
     """The value with these attributes. A tensor is not changed, but viewed. Other arrays have no place for any."""
-    others = dict(attributes)
+    others = {name: each for name, each in attributes.items() if name != ALIAS}
     cls, requires_grad = others.pop(CLASS, None), others.pop(REQUIRES_GRAD, None) is True
     if type(value) is bytes:
         return bytearray(value) if type(cls) is str and cls == _BYTEARRAY else value

@@ -41,7 +41,7 @@ class Decoder:
         self.copies = Copies()
         # What has been made of tied nodes. One tensor may be a `Parameter` in one place and plain in another.
         self._objects: dict[Node, Any] = {}
-        self._variants: dict[Array, list[tuple[dict[str, Any], Any]]] = {}
+        self._variants: dict[tuple[Array, int], list[tuple[dict[str, Any], Any]]] = {}
         self._found: dict[str, type | None] = {}
         self._warned: set[str] = set()
         self._is_in_key = self._has_left_out = False
@@ -97,7 +97,8 @@ class Decoder:
         original = self.copies.originals.get(array, array)
         if (attributes := array.attributes) is None:
             return self.bare(original)
-        variants = self._variants.setdefault(original, [])
+        alias = attributes.get(_attributes.ALIAS)
+        variants = self._variants.setdefault((original, alias if type(alias) is int else 0), [])
         for others, made in variants[:_MAX_VARIANTS]:
             if is_same(others, attributes):
                 return made

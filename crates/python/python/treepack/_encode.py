@@ -31,6 +31,7 @@ class Encoder:
         self._ancestors: set[int] = set()
         # Each value is kept, so that no other can take its identity.
         self._firsts: dict[Hashable, tuple[Any, Array | Node]] = {}
+        self._aliases: dict[Hashable, dict[int, tuple[int, Any]]] = {}
         self._is_in_pytree = False
 
     def tree(self, value: Any, file: str | None) -> Any:
@@ -73,6 +74,13 @@ class Encoder:
     def _attributes(self, value: Any) -> dict[str, Any] | None:
         if self._is_for_jaxns or not (attributes := _attributes.of(value)):
             return None
+        if _attributes.is_tensor(value) and attributes.keys() & {
+            _attributes.CLASS,
+            _attributes.REQUIRES_GRAD,
+        }:
+            aliases = self._aliases.setdefault(_ties.identity(value), {})
+            if alias := aliases.setdefault(id(value), (len(aliases), value))[0]:
+                attributes[_attributes.ALIAS] = alias
         encoder = _WithoutArrays(allow_pickle=False, dialect="native", format=None)
         return {name: encoder.static(each) for name, each in attributes.items()}
 
