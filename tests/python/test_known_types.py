@@ -157,6 +157,28 @@ def test_a_part_of_a_config_that_is_cut_from_its_root_is_a_stand_in():
     assert isinstance(found, treepack.StandIn)
 
 
+def test_escaped_text_in_a_part_of_a_config_stays_text():
+    texts = [r"\${x}", r"a\\\${x}\b", r"\\${x} \${", "${text}", r"a\\b"]
+    part = OmegaConf.create({"x": 5, "text": r"\${x}", "part": {"x": 7, "texts": texts}}).part
+    for file in [treepack.dumps(part), treepack.dumps(part, format="pickle"), pickle.dumps(part)]:
+        assert list(treepack.loads(file).texts) == list(part.texts)
+
+
+def test_the_flags_inside_a_config_are_kept():
+    def flags(model):
+        parts = [model, model.sizes, model.sizes[1]]
+        return [(OmegaConf.is_struct(part), OmegaConf.is_readonly(part)) for part in parts]
+
+    config = hydra_config()
+    OmegaConf.set_readonly(config.model, True)
+    OmegaConf.set_struct(config.model.sizes[1], False)
+    for dumps in [treepack.dumps, pickle.dumps]:
+        assert flags(treepack.loads(dumps(config)).model) == flags(config.model)
+        assert flags(treepack.loads(dumps(config.model))) == flags(config.model)
+    with pytest.raises(treepack.Error, match="could not rebuild .* use another format"):
+        treepack.dumps(config, format="pickle")
+
+
 def test_a_load_runs_no_resolver():
     kinds.RAN.clear()
     OmegaConf.register_resolver("run", kinds.function, replace=True)

@@ -238,9 +238,12 @@ def _check_for_pickle(value: Any, parts: Parts) -> None:
     # A pickle finds an enum's member by its value.
     has_lost_value = isinstance(value, enum.Enum) and parts.content[0] is not value._value_
     is_ours = type(value) in _registry.BY_CLASS or parts.label.hint in ("pytree", "strings")
-    # No argument locks a `ConfigDict`.
-    has_lost_lock = (parts.label.name or "").startswith("ml_collections.") and "locked" in parts.content
-    if (has_lost_value or has_lost_lock or is_ours) and not isinstance(value, StandIn):
+    # No argument locks a `ConfigDict`, or sets the flags inside an OmegaConf config.
+    flag = {"ml_collections": "locked", "omegaconf": "inner_flags"}.get(
+        (parts.label.name or "").partition(".")[0]
+    )
+    has_lost_flag = flag is not None and flag in (parts.content or ())
+    if (has_lost_value or has_lost_flag or is_ours) and not isinstance(value, StandIn):
         name = parts.label.name or "StringDType array"
         raise Refusal(
             f"Python could not rebuild a {name} from our pickle; use another format, or `pickle.dump`"

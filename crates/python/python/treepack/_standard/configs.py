@@ -2,9 +2,11 @@
 
 import enum
 import pathlib
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from .. import _classes
 from .._engine import Node
 from .._errors import Unsupported
 from .._plain import PARENT
@@ -34,18 +36,41 @@ def _is_plain(content: Any) -> bool:
 
 def _split_omega(config: Any) -> dict[str, Any]:
     omegaconf = library("omegaconf")
-    api = omegaconf.OmegaConf
+    api, is_part = omegaconf.OmegaConf, config._get_parent() is not None
     try:
         # A part of a larger config would lose what its interpolations point to.
-        content = api.to_container(config, resolve=config._get_parent() is not None)
+        content = api.to_container(config, resolve=is_part)
     except omegaconf.errors.OmegaConfBaseException as cause:
         raise Unsupported(
             f"it is a part of a config, and cannot be resolved ({cause.msg or cause})"
         ) from None
     if not _is_plain(content):
         raise Unsupported("it holds objects")
-    flags = {"struct": api.is_struct(config), "readonly": api.is_readonly(config)}
-    return {"content": content, "flags": {name: flag for name, flag in flags.items() if flag is not None}}
+    fields = {"content": _escaped(content) if is_part else content, "flags": _flags(config._get_flag)}
+    inner = list(_inner_flags(config, []))
+    return fields | ({"inner_flags": inner} if inner else {})
+
+
+def _escaped(resolved: Any) -> Any:
+    """A `${` that is left after resolving is only text, and must not become an interpolation."""
+    if type(resolved) is dict:
+        return {key: _escaped(child) for key, child in resolved.items()}
+    if type(resolved) in (list, tuple):
+        return type(resolved)(map(_escaped, resolved))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", resolved) if type(resolved) is str else resolved
+
+
+def _flags(get: Callable[[str], Any]) -> dict[str, bool]:
+    return {name: exactly(bool, flag) for name in _FLAGS if (flag := get(name)) is not None}
+
+
+def _inner_flags(config: Any, path: list[Any]) -> Iterator[list[Any]]:
+    """The path and the flags of each node below that has its own."""
+    for key, child in _pairs(config._value()):
+        if flags := _flags(child._get_node_flag):
+            yield [[*path, key], flags]
+        if _classes.name_of(type(child)) in _OMEGA:
+            yield from _inner_flags(child, [*path, key])
 
 
 def _build_omega(fields: dict[str, Any]) -> Any:
@@ -53,10 +78,13 @@ def _build_omega(fields: dict[str, Any]) -> Any:
     content, api = exactly((dict, list, tuple), fields["content"]), library("omegaconf").OmegaConf
     if not _is_plain(content):
         raise TypeError("it holds objects")
-    flags = {name: exactly(bool, fields["flags"][name]) for name in _FLAGS if name in fields["flags"]}
     if (parent := fields.get("parent")) is not None and not api.is_config(parent):
         raise TypeError("the config that it is a part of cannot be rebuilt")
-    return _omega_part(api.create(content, parent=parent, flags=flags), fields.get("path", []))
+    config = api.create(content, parent=parent, flags=_flags(exactly(dict, fields["flags"]).get))
+    for path, flags in each_exactly(list, exactly(list, fields.get("inner_flags", []))):
+        for name, flag in _flags(exactly(dict, flags).get).items():
+            _omega_part(config, path)._set_flag(name, flag)
+    return _omega_part(config, fields.get("path", []))
 
 
 def _omega_part(config: Any, path: Any) -> Any:
@@ -92,6 +120,14 @@ def _omega_content(node: Node, held: dict[Node, Node]) -> Any:
     return Node("tuple", list(content.values())) if node.name == _OMEGA_TUPLE else list(content.values())
 
 
+def _pickled_flags(node: Node, held: dict[Node, Node], path: list[Any]) -> Iterator[list[Any]]:
+    node = held.get(node, node)
+    if flags := _flags((node.content["_metadata"].content["flags"] or {}).get):
+        yield [path, flags]
+    for key, child in _omega_children(node) if node.name in _OMEGA else ():
+        yield from _pickled_flags(child, held, [*path, key])
+
+
 def _translate_omega(pickled: Node) -> Node:
     """A part of a larger config has all of that as its parent, and is rebuilt inside it."""
     top, path, held = pickled, list[Any](), dict[Node, Node]()
@@ -104,9 +140,8 @@ def _translate_omega(pickled: Node) -> Node:
             break
         ((key, reference),) = places
         held[reference], top, path = top, parent, [key, *path]
-    flags = top.content["_metadata"].content["flags"] or {}
-    fields = {"content": _omega_content(top, held), "flags": flags, "path": path, "parent": parent}
-    return Node("record", fields, pickled.name)
+    fields = {"content": _omega_content(top, held), "flags": {}, "path": path, "parent": parent}
+    return Node("record", fields | {"inner_flags": list(_pickled_flags(top, held, []))}, pickled.name)
 
 
 def _split_config_dict(config: Any) -> dict[str, Any]:
