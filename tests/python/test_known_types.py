@@ -223,6 +223,18 @@ def test_a_function_in_a_jax_node_is_taken_from_like(way, tmp_path):
         assert_same(found(x), mlp(0, activation)(x))
 
 
+@pytest.mark.parametrize("slope", [float, jnp.float32])
+def test_a_partial_with_other_arguments_is_warned_of(slope, recwarn):
+    def leaky(value):
+        return mlp(0, functools.partial(jax.nn.leaky_relu, negative_slope=slope(value)))
+
+    again(leaky(0.2), like=leaky(0.2))
+    assert not recwarn
+    for like in [leaky(0.9), mlp(0, jax.nn.leaky_relu)]:
+        with pytest.warns(UserWarning, match="/activation was saved with another value"):
+            again(leaky(0.2), like=like)
+
+
 def test_such_a_function_is_never_looked_up_and_must_have_the_same_name():
     with pytest.warns(treepack.StandInWarning, match="never looked up; pass `like=`"):
         assert isinstance(again(mlp(0)).activation, treepack.StandIn)

@@ -1,6 +1,7 @@
 """What JAX takes for static data."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -57,6 +58,18 @@ def test_a_static_field_that_differs_is_warned_of(other, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="/settings was saved with another value"):
         again(Run(1, settings), like=Run(0, settings | other))
+
+
+def test_the_arguments_of_a_static_partial_are_compared(recwarn):
+    def run(top):
+        settings = {}
+        settings["clip"] = functools.partial(jnp.clip, np.ones(2), settings, max=top)
+        return Run(1, settings)
+
+    again(run(1), like=run(1))
+    assert not recwarn and b"__ndarray__" not in treepack.dumps(run(1))
+    with pytest.warns(UserWarning, match="/settings was saved with another value"):
+        again(run(1), like=run(2))
 
 
 def test_only_the_items_that_cannot_be_saved_are_left_out():

@@ -89,7 +89,7 @@ class Encoder:
             self._allows_pickle or self._is_for_pickle or self._is_for_jaxns
         )
         name = _functions.name_of(value) if goes_by_name else None
-        return None if name is None else Node("callable", None, name)
+        return None if name is None else Node("callable", self.static(_functions.arguments_of(value)), name)
 
     def _enter(self, value: Any) -> None:
         if id(value) in self._ancestors:
@@ -160,7 +160,13 @@ class Encoder:
         if has_items and (type(value) is not dict or _PLAIN.issuperset(map(type, value))):
             return self._static_items(value)
         named = value if isinstance(getattr(value, "__qualname__", None), str) else type(value)
-        return Node("callable", None, f"{getattr(named, '__module__', None)}.{named.__qualname__}", LEFT_OUT)
+        # A static partial may bind a whole model's weights, or the object that holds it.
+        encoder = _WithoutArrays(allow_pickle=False, dialect="native", format=None)
+        encoder._ancestors = self._ancestors
+        arguments = None if self._is_for_jaxns else encoder.static(_functions.arguments_of(value))
+        return Node(
+            "callable", arguments, f"{getattr(named, '__module__', None)}.{named.__qualname__}", LEFT_OUT
+        )
 
     def _static_items(self, value: Any) -> Any:
         self._enter(value)

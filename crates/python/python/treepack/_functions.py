@@ -14,3 +14,11 @@ def name_of(value: Any) -> str | None:
     if not isinstance(name, str):
         return None
     return f"{getattr(value, '__module__', None) or type(value).__module__}.{name}"
+
+
+def arguments_of(value: Any) -> dict[str, Any] | None:
+    """What a `functools.partial` has bound, if anything."""
+    args, keywords = list[Any](), dict[str, Any]()
+    while isinstance(value, functools.partial):
+        value, args, keywords = value.func, [*value.args, *args], value.keywords | keywords
+    return {"args": args, "keywords": keywords} if args or keywords else None

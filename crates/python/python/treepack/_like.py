@@ -242,6 +242,8 @@ class _Matcher:
             return self._misfit(path, _describe_like(like), describe(saved))
         if parts is None:
             if saved.kind == "callable" and _is_same_class(saved.name, _functions.name_of(like) or ""):
+                if _static.differs(_functions.arguments_of(like), saved.content):
+                    self.other_statics.append(path)
                 return lambda: like
             return self._misfit(path, _describe_like(like), describe(saved))
         if self._select is not None and not is_selected(self._select, [path])[0]:

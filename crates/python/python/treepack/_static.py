@@ -15,6 +15,9 @@ def differs(like: Any, saved: Any) -> bool:
 
 def _differs(one: Any, other: Any) -> bool:
     one, other = _without_tuple(one), _without_tuple(other)
+    if all(type(node) is Node and node.hint == LEFT_OUT and node.content for node in (one, other)):
+        # The arguments of two partials.
+        return _differs(one.content, other.content)
     if any(getattr(node, "hint", None) in (LEFT_OUT, "pickle") for node in (one, other)):
         return False
     if type(one) is not type(other):
