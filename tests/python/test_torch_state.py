@@ -131,6 +131,26 @@ def test_a_quantized_model_resumes(way, tmp_path, dtype):
         assert torch.equal(resumed(torch.ones(1, 4)), model(torch.ones(1, 4)))
 
 
+@pytest.mark.parametrize("way", ["json", "pt"])
+def test_fresh_observers_take_the_saved_lengths(way, tmp_path):
+    def make():
+        tools = torch.ao.quantization
+        return nn.Sequential(tools.PerChannelMinMaxObserver(), tools.get_default_qat_qconfig("x86").weight())
+
+    model, resumed = make(), make()
+    model(torch.arange(6.0).reshape(3, 2))
+    resumed.load_state_dict(through(way, tmp_path, model.state_dict(), like=resumed.state_dict()))
+    assert_same(resumed.state_dict(), model.state_dict())
+
+
+def test_no_other_tensor_takes_another_length():
+    saved = {"cache": torch.ones(3), "scale": torch.ones(3), "min_val": torch.ones(3)}
+    like = {"cache": torch.ones(0), "scale": torch.ones(1), "min_val": torch.ones(2)}
+    with pytest.raises(treepack.Error, match=r"in 3 places:\n  /cache: .*put `...` in `like`"):
+        again(saved, like=like)
+    assert_same(again(saved, like=dict.fromkeys(like, ...)), saved)
+
+
 def quantized():
     x = torch.linspace(-1, 2, 15).reshape(3, 5)
     scales = torch.tensor([0.1, 0.2, 0.3])

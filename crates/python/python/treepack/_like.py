@@ -17,6 +17,7 @@ from . import (
     _dtypes,
     _frameworks,
     _functions,
+    _observers,
     _optimizers,
     _registry,
     _standard,
@@ -208,7 +209,9 @@ class _Matcher:
             return self._misfit(path, _describe_like(like), describe(saved))
         key = saved.hint if (saved.hint or "").startswith("prng:") else None
         if (saved.dtype, saved.shape, key) != (template.dtype, template.shape, template.key):
-            return self._misfit(path, _describe_like(like), describe(saved))
+            is_placeholder = 0 in template.shape and saved.dtype == template.dtype
+            advice = " (put `...` in `like` to take any shape)" if is_placeholder else ""
+            return self._misfit(path, _describe_like(like), describe(saved) + advice)
         if (
             self._decoder.device is None
             and (spread := template.framework.spread(template, saved)) is not None
@@ -302,6 +305,8 @@ class _Matcher:
             return lambda: built(parts.build, [make() for make in items], saved)
         if parts.label.hint == "pytree" and getattr(saved, "hint", None) == "pytree" and self._select is None:
             parts, content = parts._replace(content=_with_static(parts.content)), _with_static(content)
+        if type(like) in (dict, collections.OrderedDict):
+            parts = parts._replace(content=_observers.resized(parts.content, content))
         fields = self._fields(type(like), parts, content, path)
         return lambda: built(parts.build, {key: make() for key, make in fields.items()}, saved)
 
@@ -370,6 +375,8 @@ def _findable(key: Any) -> Any:
 
 
 def _template(like: Any) -> Template | None:
+    if type(like) is Template:
+        return like
     if type(like) in _registry.BY_CLASS or type(like) in _VALUES:
         return None
     if type(like) is LazyArray:
