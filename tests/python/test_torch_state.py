@@ -262,7 +262,14 @@ def train(model, optimizer):
     return model.state_dict(), optimizer.state_dict()
 
 
-@everywhere
+def test_a_fresh_optimizer_takes_a_selection_of_the_saved_state():
+    saved, like = train(*start())[1], start()[1].state_dict()
+    like["param_groups"][0]["lr"] = 0.5
+    assert_same(again(saved, like=like, select="/state"), like | {"state": saved["state"]})
+    assert again(saved, like=like, select="/param_groups") == saved | {"state": {}}
+
+
+@pytest.mark.parametrize("way", [*FILES, *STEPS, "pt", "pkl"])
 def test_a_fresh_optimizer_takes_the_saved_state(way, tmp_path):
     run, fresh = start(), start()
     torch.optim.lr_scheduler.StepLR(run[1], 5)

@@ -1,7 +1,13 @@
 """torch's optimizers, which make their state only at their first step."""
 
 import re
+import sys
 from typing import Any
+
+from . import _frameworks
+from ._engine import Array, Node
+from ._frameworks.base import Template
+from ._plain import arrays_in
 
 
 def is_state_dict(like: Any) -> bool:
@@ -9,7 +15,9 @@ def is_state_dict(like: Any) -> bool:
 
 
 def widened(like: dict[Any, Any], saved: Any, *, is_whole: bool) -> dict[Any, Any]:
-    """`like`, with `...` for the state that it does not have yet, and the options that a scheduler adds."""
+    """`like`, with room for the state that it does not have yet, and the options that a scheduler adds."""
+    if not is_whole and type(saved) is dict:
+        saved = {"state": {}, "param_groups": []} | saved
     if not is_state_dict(saved):
         return like
     state = {} if is_whole else dict(like["state"])
@@ -17,7 +25,7 @@ def widened(like: dict[Any, Any], saved: Any, *, is_whole: bool) -> dict[Any, An
         # jaxns has made strings of the parameters' numbers.
         key = int(name) if type(name) is str and re.fullmatch(r"0|[1-9][0-9]{0,17}", name) else name
         key = name if name in like["state"] or _is_named(like, name) else key
-        state[key] = _with_keys_of(like["state"][key], entry) if key in like["state"] else ...
+        state[key] = _with_keys_of(like["state"][key], entry) if key in like["state"] else _room_for(entry)
     groups = list(map(_with_keys_of, like["param_groups"], saved["param_groups"]))
     return like | {"state": state, "param_groups": groups + like["param_groups"][len(groups) :]}
 
@@ -30,5 +38,18 @@ def _is_named(like: dict[Any, Any], name: Any) -> bool:
 
 def _with_keys_of(like: Any, saved: Any) -> Any:
     return (
-        like | {key: ... for key in saved if key not in like} if type(like) is type(saved) is dict else like
+        like | {key: _room_for(saved[key]) for key in saved if key not in like}
+        if type(like) is type(saved) is dict
+        else like
     )
+
+
+def _room_for(saved: Any) -> Any:
+    """`...`, but with tensors for NumPy's arrays, which a .pkl has and `load_state_dict` cannot take."""
+    if "torch" not in sys.modules or all(array.hint is not None for array in arrays_in(saved)):
+        return None if saved is None else ...
+    if type(saved) is Array:
+        return Template(_frameworks.named("torch"), saved.dtype, saved.shape)
+    if type(saved) is dict and not any(type(key) in (Array, Node) for key in saved):
+        return {key: _room_for(child) for key, child in saved.items()}
+    return list(map(_room_for, saved)) if type(saved) is list else ...
