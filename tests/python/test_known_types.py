@@ -242,3 +242,13 @@ def test_such_a_function_is_never_looked_up_and_must_have_the_same_name():
         again(mlp(0), like=mlp(0, jnp.tanh))
     with pytest.raises(treepack.Error, match="at /0: cannot save"):
         treepack.dumps([jax.nn.relu, mlp(0)])
+
+
+@everywhere
+def test_equinox_shares_a_weight(way, tmp_path):
+    def tied(seed):
+        return eqx.nn.Shared(mlp(seed, jnp.tanh).layers * 2, lambda p: p[2].weight, lambda p: p[0].weight)
+
+    found = through(way, tmp_path, tied(0), like=tied(1))()
+    assert found[2].weight is found[0].weight
+    assert_same(found, tied(0)())

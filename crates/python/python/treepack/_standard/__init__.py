@@ -14,7 +14,9 @@ __all__ = ["BY_LABEL", "Standard", "in_our_form", "inert_name", "is_form_of", "i
 
 _BY_CLASS = containers.BY_CLASS | values.BY_CLASS
 # Their libraries are optional.
-_BY_NAME = {standard.label.name: standard for standard in (*tensors.BY_NAME, *configs.BY_NAME)}
+_BY_NAME = {
+    standard.label.name: standard for standard in (*tensors.BY_NAME, *configs.BY_NAME, *values.BY_NAME)
+}
 
 BY_LABEL = {
     standard.label: standard

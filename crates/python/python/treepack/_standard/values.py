@@ -1,4 +1,4 @@
-"""Dates, times, exact numbers and UUIDs."""
+"""Dates, times, exact numbers, UUIDs and placeholders."""
 
 import datetime
 import decimal
@@ -9,7 +9,7 @@ import zoneinfo
 from typing import Any
 
 from .._errors import Unsupported
-from .base import Standard, by_attributes, by_items, each_exactly, exactly
+from .base import Standard, by_attributes, by_items, each_exactly, exactly, library
 
 _DATE = ("year", "month", "day")
 _TIME = ("hour", "minute", "second", "microsecond", "tzinfo")
@@ -78,6 +78,15 @@ BY_CLASS: dict[type, Standard] = {
     ),
     uuid.UUID: _UUID,
 }
+
+# What `eqx.nn.Shared` puts in the place of a tied weight.
+BY_NAME = [
+    Standard(
+        by_items("equinox.nn._shared.SharedNode"),
+        lambda _: [],
+        lambda items: library("equinox.nn._shared").SharedNode(*items),
+    )
+]
 
 # As pickles have them.
 OTHERS = [
