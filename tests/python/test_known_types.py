@@ -94,6 +94,7 @@ def test_a_pickled_frozen_dict_is_rebuilt():
         assert type(found) is type(params)
         assert_same(found["layer"].unfreeze(), {"w": np.arange(3.0)})
     assert_same(treepack.loads(pickle.dumps(params), like=params.unfreeze()), params.unfreeze())
+    assert_same(treepack.loads(pickle.dumps(params), root="/0/layer"), {"w": np.arange(3.0)})
 
 
 def hydra_config():

@@ -157,3 +157,21 @@ def test_a_selection_of_one_copy_restores_both(select):
     found = again(Model(0), like=Model(1), select=select)
     assert found.head.embedding is found.embed.embedding
     assert_same(found.head.embedding[...], Model(0).embed.embedding[...])
+
+
+class Count(nnx.Variable):
+    pass
+
+
+def test_pythons_own_pickle_of_an_nnx_state_is_rebuilt(recwarn):
+    def state(seed):
+        layer = nnx.Linear(2, 2, rngs=nnx.Rngs(seed))
+        return nnx.State({"layer": nnx.state(layer), "same": layer.kernel, "more": nnx.Param(1.0, tag="a")})
+
+    for like in [None, state(1)]:
+        found = treepack.loads(pickle.dumps(state(0)), like=like)
+        assert jax.tree.structure(found) == jax.tree.structure(state(0))
+        assert_same(jax.tree.leaves(found), jax.tree.leaves(state(0)))
+    variable = Count(jnp.ones(2))
+    one, other = treepack.loads(pickle.dumps([variable, variable]))
+    assert one is other and not recwarn

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use treepack_codec::Result;
+use treepack_codec::internal::{Marks, Tie};
 
 use super::{Planner, misshapen};
 use crate::graph::{Call, Graph, Id, Node};
@@ -197,7 +198,15 @@ impl Planner<'_, '_> {
                 children.extend([Plan::Text(name.into()), self.container(kind, &ids)?]);
             }
         }
-        self.object(class, children, attributes, state)
+        // A subclass of nnx's `Variable` may have any name, and changes in place too.
+        let is_variable = attributes
+            .iter()
+            .flatten()
+            .step_by(2)
+            .any(|&name| self.graph.text(name) == Some("_var_metadata"));
+        let mut marks = Marks::default();
+        marks.tie = is_variable.then(Tie::unique);
+        Ok(self.object(class, children, attributes, state)?.with_marks(marks))
     }
 
     /// An object record of `children` and then its attributes, or a state that is not attributes.

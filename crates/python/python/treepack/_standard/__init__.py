@@ -48,6 +48,8 @@ def is_form_of(node: Node, label: Label) -> bool:
 def in_our_form(node: Node) -> Node:
     """The node that a save would give, if this is the pickle of a known type that shows its private fields."""
     translate = _TRANSLATIONS.get(node.name or "")
+    if (node.kind, node.hint) == ("record", "object") and node.content.keys() == configs.VARIABLE_FIELDS:
+        translate = configs.translate_variable
     if translate is None or (node.kind == "record" and node.name in _registry.BY_NAME):
         return node
     try:

@@ -1,4 +1,4 @@
-"""The mappings of other libraries: OmegaConf's and ml_collections' configs, and flax's `FrozenDict`."""
+"""The mappings of other libraries: OmegaConf's and ml_collections' configs, and flax's containers."""
 
 import enum
 import pathlib
@@ -23,6 +23,7 @@ _CONFIG_DICT, _FROZEN_CONFIG_DICT, _REFERENCE = (
     for name in ("ConfigDict", "FrozenConfigDict", "FieldReference")
 )
 _FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"
+VARIABLE_FIELDS = {"_raw_value", "_trace_state", "_var_metadata"}
 
 
 def _is_plain(content: Any) -> bool:
@@ -192,6 +193,19 @@ def _translate_frozen_dict(pickled: Node) -> Node:
     return Node("record", exactly(dict, content), _FROZEN_DICT, "pytree")
 
 
+def translate_variable(pickled: Node) -> Node:
+    """One of nnx's, whose class may be the program's own."""
+    metadata = [Node("tuple", list(item)) for item in sorted(pickled.content["_var_metadata"].items())]
+    fields = {"value": pickled.content["_raw_value"], "__static__": Node("tuple", metadata)}
+    return Node("record", fields, pickled.name, "pytree")
+
+
+def _translate_state(pickled: Node) -> Node:
+    if pickled.hint == "pytree":
+        return pickled
+    return Node("record", exactly(dict, pickled.content["_mapping"]), pickled.name, "pytree")
+
+
 # Their fields are the keywords of their constructors.
 BY_NAME = [
     *(Standard(Label("record", name), _split_omega, _build_omega) for name in _OMEGA),
@@ -210,4 +224,5 @@ TRANSLATIONS: dict[str, Callable[[Node], Node]] = {
         "record", {"initial_dictionary": pickled.content["_configdict"]}, pickled.name
     ),
     _FROZEN_DICT: _translate_frozen_dict,
+    "flax.nnx.statelib.State": _translate_state,
 }
