@@ -175,3 +175,10 @@ def test_pythons_own_pickle_of_an_nnx_state_is_rebuilt(recwarn):
     variable = Count(jnp.ones(2))
     one, other = treepack.loads(pickle.dumps([variable, variable]))
     assert one is other and not recwarn
+
+
+def test_a_selection_may_take_other_variables_from_each_copy_of_a_module(recwarn):
+    saved, fresh = (nnx.Linear(1, 1, bias_init=nnx.initializers.normal(), rngs=nnx.Rngs(n)) for n in (0, 1))
+    found = again([saved, saved], like=[fresh, fresh], select=["/0/kernel", "/1/bias"])
+    assert found[0] is found[1] and not recwarn
+    assert_same(jax.tree.leaves(found[0]), jax.tree.leaves(saved))

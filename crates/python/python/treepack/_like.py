@@ -153,6 +153,8 @@ class _Matcher:
         if (
             type(saved) not in (Array, Node)
             or saved.tie is None
+            # `match` ties a module, whose copies a selection may have made differ.
+            or _ties.is_module(like)
             or (identity := _ties.identity(like)) is None
         ):
             return self._match(like, saved, path)
