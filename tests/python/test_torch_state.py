@@ -294,9 +294,10 @@ def test_any_other_dict_still_needs_the_same_keys():
         again({"state": {0: 1}}, like={"state": {}})
 
 
-def test_a_module_is_refused_with_what_to_write():
+@pytest.mark.parametrize("format", ["json", "pickle"])
+def test_a_module_is_refused_with_what_to_write(format):
     with pytest.raises(treepack.Error, match=r"at /model: cannot save .*; save its `state_dict\(\)`"):
-        treepack.dumps({"model": start()[0]})
+        treepack.dumps({"model": start()[0]}, format=format)
     with pytest.raises(treepack.Error, match=r"put its `state_dict\(\)` in `like`"):
         again({"model": start()[0].state_dict()}, like={"model": start()[0]})
 

@@ -210,9 +210,9 @@ class Encoder:
 
     def _pickled(self, value: Any, reason: Unsupported) -> Array:
         what = f"cannot save the {_classes.name_of(type(value)).removeprefix('builtins.')}: {reason}"
-        if self._is_for_pickle or self._is_for_jaxns:
+        if self._is_for_jaxns or (self._is_for_pickle and not _has_state_dict(value)):
             raise Refusal(what) from None
-        if not self._allows_pickle:
+        if self._is_for_pickle or not self._allows_pickle:
             raise Refusal(f"{what}; {_advice(value)}") from None
         return NUMPY.export(np.frombuffer(_pickling.dumps(value), np.uint8)).marked(False, "pickle")
 
@@ -227,10 +227,14 @@ class _WithoutArrays(Encoder):
         return super()._node(value)
 
 
+def _has_state_dict(value: Any) -> bool:
+    return callable(getattr(type(value), "state_dict", None))
+
+
 def _advice(value: Any) -> str:
     if isinstance(value, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ())):
         return "it has no data"
-    if callable(getattr(type(value), "state_dict", None)):
+    if _has_state_dict(value):
         return "save its `state_dict()` in its place, and give what you load to its `load_state_dict`"
     return "`treepack.register` its class, or pass `allow_pickle=True`"
 
