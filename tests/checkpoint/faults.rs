@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use treepack::Value;
 use treepack::checkpoint::{CheckpointOptions, Pick};
-use treepack_store::Storage;
+use treepack_store::{Storage, WriteMode};
 
 use crate::model::{Image, Model};
 use crate::state;
@@ -29,7 +29,7 @@ fn with_a_guest() -> Arc<Model> {
     let (model, step) = (Model::new(), Path::new(FOLDER).join("step-00000003"));
     crate::save_all(&mut options(&model).manager(FOLDER).unwrap(), [0]);
     model.create_folder(&step).unwrap();
-    model.write(&step.join("sample.png"), &mut |_| Ok(())).unwrap();
+    model.create(&step.join("sample.png"), WriteMode::InPlace).unwrap().commit().unwrap();
     step.ancestors().for_each(|folder| model.sync_folder(folder).unwrap());
     Model::of(model.image())
 }

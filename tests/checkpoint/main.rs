@@ -3,6 +3,7 @@
 mod damage;
 mod faults;
 mod killed;
+mod manifests;
 mod model;
 mod partial;
 mod readers;

@@ -3,12 +3,12 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use treepack::{Error, Result};
-use treepack_codec::internal::{Input, Sink};
-use treepack_store::{FolderEntry, Mapping, Storage};
+use treepack_codec::internal::Sink;
+use treepack_store::{FolderEntry, Mapping, Opened, PendingFile, Storage, WriteMode};
 
 type Names = BTreeMap<String, usize>;
 /// Names that are set or removed together. A rename is two.
@@ -189,7 +189,25 @@ impl Sink for OpenFile<'_> {
     }
 }
 
+impl PendingFile for OpenFile<'_> {
+    fn commit(self: Box<Self>) -> Result<()> {
+        self.0.on_file(self.1, |_, is_synced| *is_synced = true)
+    }
+}
+
 impl Storage for Model {
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    fn supports_rename(&self) -> bool {
+        true
+    }
+
+    fn walk(&self, _: &Path, _: &dyn Fn(&Path, bool) -> bool) -> Result<Vec<PathBuf>> {
+        unreachable!("only datasets walk folders")
+    }
+
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
         self.run(|image| {
             let entry = |(name, node): (String, usize)| FolderEntry {
@@ -201,27 +219,23 @@ impl Storage for Model {
         })
     }
 
-    fn open(&self, file: &Path, _: Option<Mapping>) -> Result<Arc<dyn Input>> {
+    fn open(&self, file: &Path, _: Option<Mapping>) -> Result<Opened> {
         self.log().opened.push(file.file_name().unwrap().to_str().unwrap().to_owned());
         let (file, mut copy) = (
             self.run(|image| image.find(file)).map_err(|cause| Error::io("cannot open", cause))?,
             Vec::new(),
         );
         self.on_file(file, |content, _| copy.clone_from(content))?;
-        Ok(Arc::new(copy))
+        Ok(Opened::Seekable(Arc::new(copy)))
     }
 
-    fn write(
-        &self,
-        file: &Path,
-        content: &mut dyn FnMut(&mut (dyn Sink + Send)) -> Result<()>,
-    ) -> Result<()> {
+    fn create(&self, file: &Path, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>> {
+        assert_eq!(mode, WriteMode::InPlace);
         drop(self.gate.lock());
         let created =
             self.run(|image| image.create(file, Node::File { content: Vec::new(), is_synced: false }));
         let file = created.map_err(|cause| Error::io("cannot create", cause))?;
-        content(&mut OpenFile(self, file))?;
-        self.on_file(file, |_, is_synced| *is_synced = true)
+        Ok(Box::new(OpenFile(self, file)))
     }
 
     fn create_folder(&self, folder: &Path) -> io::Result<()> {

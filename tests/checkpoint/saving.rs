@@ -78,11 +78,30 @@ fn a_save_waits_when_too_many_are_in_flight() {
         std::thread::scope(|scope| {
             scope.spawn(move || (0..5).for_each(|step| report.send(manager.save(step, &0).is_ok()).unwrap()));
             assert!(returned.iter().take(in_flight).all(|is_ok| is_ok));
-            assert!(returned.recv_timeout(Duration::from_millis(50)).is_err());
+            assert_eq!(
+                returned.recv_timeout(Duration::from_millis(50)),
+                Err(mpsc::RecvTimeoutError::Timeout)
+            );
             drop(gate);
         });
         assert_eq!(returned.iter().count(), 5 - in_flight);
     }
+}
+
+#[test]
+fn a_wait_with_a_timeout_gives_up_and_keeps_the_errors() {
+    let model = Model::new();
+    let (mut manager, gate) =
+        (options(&model).saves_in_flight(2).manager(FOLDER).unwrap(), model.gate.lock());
+    let next = model.log().operations;
+    model.log().failing = Some((next + 2..next + 3, io::ErrorKind::StorageFull));
+    manager.save(1, &0).and_then(|()| manager.save(2, &0)).unwrap();
+    assert!(!manager.wait_for_in_flight(1, Duration::from_millis(10)).unwrap());
+    assert!(manager.wait_for_in_flight(2, Duration::ZERO).unwrap());
+    drop(gate);
+    assert!(manager.wait_for_in_flight(0, Duration::MAX).unwrap());
+    assert_fails(manager.wait(), Io, "saving step 1 failed");
+    assert_eq!(manager.last_durable(), Some(2));
 }
 
 #[test]

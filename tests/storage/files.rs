@@ -11,6 +11,7 @@ on_disk_and_s3!(
     a_failed_save_leaves_the_old_file,
     what_is_missing_empty_or_damaged_says_so,
     a_dataset_is_listed_and_read,
+    a_glob_finds_the_same_files,
     it_may_be_called_inside_tokio,
 );
 
@@ -78,6 +79,33 @@ fn a_dataset_is_listed_and_read(folder: &Path) {
     }
 }
 
+fn a_glob_finds_the_same_files(folder: &Path) {
+    for name in ["0.npy", "a/1.npy", "a/b/2.npy", "a/_c/3.npy", "[x]/4.npy", "x/5.npy"] {
+        if !folder.starts_with("s3:") {
+            std::fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+        }
+        write(&folder.join(name), b"-");
+    }
+    let files = |input: &str| treepack::npy::dataset(&[folder.join(input)]).files();
+    for (input, expected) in [
+        ("0.npy", "0.npy"),
+        ("a/", "a/1.npy a/b/2.npy"),
+        ("*/?.npy", "[x]/4.npy a/1.npy x/5.npy"),
+        ("**/b", "a/b/2.npy"),
+        ("a/**/_c/*", "a/_c/3.npy"),
+        ("[x]/*.npy", "[x]/4.npy"),
+        ("[xy]/*.npy", "x/5.npy"),
+    ] {
+        assert_eq!(files(input).unwrap(), Vec::from_iter(expected.split(' ').map(|name| folder.join(name))));
+    }
+    for input in ["gone/*.npy", "0.npy/*", "a/*.npz"] {
+        assert_fails(files(input), ErrorKind::Io, "nothing matches the glob");
+    }
+    assert_fails(files("gone"), ErrorKind::Io, "gone: cannot open");
+    assert_fails(files("a["), ErrorKind::Invalid, "as a glob it has");
+    assert_fails(treepack::npy::dataset(&[""]).files(), ErrorKind::Io, "cannot open");
+}
+
 fn it_may_be_called_inside_tokio(folder: &Path) {
     for mut builder in
         [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
@@ -94,6 +122,9 @@ fn it_may_be_called_inside_tokio(folder: &Path) {
 fn a_url_that_cannot_be_used_is_never_a_local_path() {
     assert_fails(treepack::save("ftp://host/a.json", &1), ErrorKind::Unsupported, "s3://, gs:// or az://");
     assert_fails(treepack::CheckpointManager::new("ftp://host/run"), ErrorKind::Unsupported, "s3://");
+    let reader = treepack::checkpoint::CheckpointReader::new("ftp://host/run");
+    assert_fails(reader.verify(1), ErrorKind::Unsupported, "ftp://host/run: a URL must start");
+    assert_fails(treepack::open("s3://no bucket/a.json"), ErrorKind::Invalid, "is not the name of a bucket");
     let error = treepack::open("s3://me:hunter2@bucket/a.json").unwrap_err();
     assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
 }

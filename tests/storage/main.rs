@@ -27,7 +27,7 @@ mod steps;
 use std::path::{Path, PathBuf};
 
 use treepack::checkpoint::CheckpointReader;
-use treepack_store::storage_of;
+use treepack_store::{Location, WriteMode};
 
 fn in_the_bucket(test: &str) -> PathBuf {
     let bucket = std::env::var("TREEPACK_TEST_BUCKET").expect("start this with tests/services/s3_server.py");
@@ -40,7 +40,7 @@ fn numbers(folder: &Path) -> Vec<u64> {
 
 /// The files at any depth, but for the lock.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = storage_of(folder).unwrap().list(folder).unwrap();
+    let entries = Location::parse(folder).unwrap().list().unwrap();
     let mut files = Vec::new();
     for entry in entries.into_iter().filter(|entry| entry.name != ".treepack-lock") {
         let path = folder.join(entry.name);
@@ -56,14 +56,11 @@ fn named(folder: &Path, start: &str) -> Vec<PathBuf> {
 }
 
 fn read(file: &Path) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    std::io::copy(&mut treepack_store::open_stream(file).unwrap(), &mut bytes).unwrap();
-    bytes
+    Location::parse(file).unwrap().read(u64::MAX).unwrap()
 }
 
 fn write(file: &Path, bytes: &[u8]) {
-    let mut pending = treepack_store::begin(file, false, true).unwrap();
-    pending.write(bytes).and_then(|()| pending.commit()).unwrap();
+    Location::parse(file).unwrap().write(bytes, WriteMode::Atomic { sync: false, overwrite: true }).unwrap();
 }
 
 /// Swaps the middle byte, which is mostly an array's data, for another symbol of base64.

@@ -15,6 +15,7 @@ on_disk_and_s3!(
     a_late_rank_is_named_and_the_step_can_be_tried_again,
     an_earlier_attempt_is_never_mixed_in,
     a_refusal_before_the_save_reaches_the_others,
+    an_abandoned_save_fails_the_others_and_can_be_tried_again,
     damage_is_found,
     pieces_are_joined_by_their_keys_in_any_order,
     no_rank_waits_for_a_step_that_was_removed_at_once,
@@ -132,14 +133,20 @@ fn an_earlier_attempt_is_never_mixed_in(folder: &Path) {
     assert_fails(second, Io, "rank 0 has not started the step");
 
     // The receipt of rank 1 is left behind, and the job starts again with no new attempt.
-    assert!(
-        save(&mut team(folder, 3, "same", 2.0)[..2], 1, |rank| own_part(1, rank, 3))
-            .iter()
-            .all(Result::is_err)
-    );
+    for saved in save(&mut team(folder, 3, "same", 2.0)[..2], 1, |rank| own_part(1, rank, 3)) {
+        assert_fails(saved, Io, "no shard from rank 2");
+    }
     let mut others = team(folder, 3, "same", 0.5);
     others.remove(1);
-    assert!(save(&mut others, 1, |rank| own_part(1, 2 * rank, 3)).iter().all(Result::is_err));
+    let [leader, follower] = save(&mut others, 1, |rank| own_part(1, 2 * rank, 3)).try_into().unwrap();
+    // On a disk the new rank 0 has cleared the old messages. In a bucket they are still there.
+    if folder.starts_with("s3:") {
+        assert_fails(leader, Invalid, "had the same attempt");
+        assert_fails(follower, Io, "rank 0 says");
+    } else {
+        assert_fails(leader, Io, "no shard from rank 1");
+        assert_fails(follower, Io, "rank 0");
+    }
     assert!(numbers(folder).is_empty());
 }
 
@@ -155,6 +162,14 @@ fn a_refusal_before_the_save_reaches_the_others(folder: &Path) {
     assert_mentions(&team[1].save(6, &unsavable).unwrap_err(), "borrowed");
     assert_fails(team[0].wait(), Invalid, "rank 1 says");
     assert_eq!(latest(folder).unwrap(), tree(5, weights(5)));
+}
+
+fn an_abandoned_save_fails_the_others_and_can_be_tried_again(folder: &Path) {
+    let mut team = team(folder, 2, "a", 600.0);
+    team[0].save(1, &own_part(1, 0, 2)).unwrap();
+    team[1].abandon_save(1, Some(&std::io::Error::other("out of data").into())).unwrap();
+    assert_fails(team[0].wait(), Invalid, "rank 1 says: an I/O operation failed: out of data");
+    save_well(&mut team, 1);
 }
 
 fn damage_is_found(folder: &Path) {

@@ -9,14 +9,14 @@ use treepack_codec::internal::{Printable, nothing_matches};
 
 use crate::args::{Cli, Completions, Diff, Limit, Reading, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed};
-use crate::input::{Opened, is_standard_stream, open_with_rest, with_bar};
+use crate::input::{Opened, is_folder, is_standard_stream, open_with_rest, with_bar};
 use crate::inspect::{Totals, counted};
 use crate::steps;
 
 pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
     let mut status = SUCCESS;
     for file in &args.files {
-        let of_steps = if treepack_store::is_folder(file) { steps::verify(file, out) } else { Ok(None) };
+        let of_steps = if is_folder(file) { steps::verify(file, out) } else { Ok(None) };
         if let Some(of_steps) = of_steps.unwrap_or_else(|failure| Some(failure.report(BAD_FILE))) {
             status = status.max(of_steps);
             continue;
@@ -38,7 +38,7 @@ fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
     tree.verify()?;
     let totals = Totals::of(&tree);
     let verdict = match totals.without_checksum {
-        unchecked if unchecked == 0 || treepack_store::is_folder(file) => totals.to_string(),
+        unchecked if unchecked == 0 || is_folder(file) => totals.to_string(),
         unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
     };
     Ok(verdict + if has_later_items { "; the rest of the file was not checked" } else { "" })

@@ -99,10 +99,11 @@ fn format_to_write(args: &Convert) -> Result<Format, Failure> {
 }
 
 fn is_in_place(args: &Convert) -> bool {
-    let [input, output] = [&args.input, &args.output].map(|path| match treepack_store::is_url(path) {
-        true => Some(treepack_store::absolute(path)),
-        false => fs::canonicalize(path).ok(),
-    });
+    let [input, output] =
+        [&args.input, &args.output].map(|path| match treepack_store::Location::parse(path) {
+            Ok(location) if location.is_remote() => Some(location.path().to_owned()),
+            _ => fs::canonicalize(path).ok(),
+        });
     input.is_some() && input == output
 }
 

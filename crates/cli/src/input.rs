@@ -86,3 +86,7 @@ pub fn with_bar(action: &'static str) -> LoadOptions {
         }
     })
 }
+
+pub fn is_folder(path: &Path) -> bool {
+    treepack_store::Location::parse(path).is_ok_and(|location| location.is_folder())
+}

@@ -17,7 +17,7 @@ const WIDEST_COLUMN: usize = 64;
 
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
     // Opening a step checks all of it, which a look at its structure should not wait for.
-    let options = with_bar("reading").checksums(args.stats || !treepack_store::is_folder(&args.file));
+    let options = with_bar("reading").checksums(args.stats || !crate::input::is_folder(&args.file));
     let mut tree = open(&args.file, &args.reading, options.keep_refused())?;
     // The rest is still shown, so that the user can see what to select.
     let refusals: Vec<_> =

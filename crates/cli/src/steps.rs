@@ -14,7 +14,7 @@ use crate::inspect::counted;
 
 pub fn list(args: &Ls, out: &mut impl Write) -> Outcome {
     let reader = CheckpointReader::new(&args.folder);
-    let (steps, set_aside) = (reader.all_steps()?, reader.set_aside()?);
+    let (steps, set_aside) = (reader.all_steps()?, reader.set_aside_folders()?);
     if args.json {
         let describe = |(number, step): &(u64, treepack::Result<Step>)| match step {
             Ok(step) => step_as_json(step),
@@ -66,6 +66,6 @@ pub fn verify(folder: &Path, out: &mut impl Write) -> Result<Option<u8>, Failure
             Err(error) => status = Failure::from(error).report(BAD_FILE),
         }
     }
-    reader.set_aside()?.iter().for_each(|path| warn(path, "this step was set aside as damaged"));
+    reader.set_aside_folders()?.iter().for_each(|path| warn(path, "this step was set aside as damaged"));
     Ok((!steps.is_empty()).then_some(status))
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use treepack_codec::internal::{ReadSettings, Sink, WriteSettings, byte_len, check_layout};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result};
-use treepack_store::Publication;
+use treepack_store::{FileWriter, Location, WriteMode};
 
 use crate::descr::dtype_read_back;
 use crate::header::Header;
@@ -27,7 +27,7 @@ pub struct Appender {
     extended: Option<Version>,
     settings: WriteSettings,
     /// `None` after a failed write.
-    publication: Option<Publication>,
+    writer: Option<FileWriter>,
 }
 
 impl Appender {
@@ -43,28 +43,21 @@ impl Appender {
         let bytes = header.to_bytes()?;
         check_layout(&header.dtype, &header.shape, 0)?;
         settings.limits.check_array(&header.dtype, &header.shape)?;
-        let mut publication = Publication::begin(path, sync)?;
-        if !publication.can_rewrite_start() {
+        let mut writer = FileWriter::create(path, WriteMode::Atomic { sync, overwrite: true })?;
+        if !writer.can_rewrite_start() {
             let message = "appending rewrites the header at the end, so it needs a file and not a stream";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        publication.write(&bytes)?;
+        writer.write(&bytes)?;
         let (path, settings) = (path.to_owned(), settings.clone());
-        Ok(Self {
-            path,
-            header,
-            may_be_erased: false,
-            extended: None,
-            settings,
-            publication: Some(publication),
-        })
+        Ok(Self { path, header, may_be_erased: false, extended: None, settings, writer: Some(writer) })
     }
 
     #[doc(hidden)]
     pub fn resume(path: &Path, settings: &WriteSettings, sync: bool) -> Result<Self> {
         let version = version_of(path);
         let limits = &settings.limits;
-        let input = treepack_store::open(path, None, &|head| vet(head, limits, false), limits)?;
+        let input = Location::parse(path)?.open_decoded(None, &|head| vet(head, limits, false), limits)?;
         let located = Located::new(input, limits)?;
         if located.rest != Rest::Nothing {
             return Err(Error::invalid(
@@ -93,12 +86,12 @@ impl Appender {
         let settings = self.settings.clone();
         let sent = with_array(rows, false, &settings, |rows, feed| {
             let grown = self.grown_by(rows)?;
-            let mut publication = self.publication.take().ok_or_else(failed_before)?;
-            feed.send(&[rows], &mut (), &mut publication)?;
-            Ok((grown, publication))
+            let mut writer = self.writer.take().ok_or_else(failed_before)?;
+            feed.send(&[rows], &mut (), &mut writer)?;
+            Ok((grown, writer))
         });
-        let (grown, publication) = sent.map_err(|error| error.in_file(Some(&self.path)))?;
-        (self.header, self.publication, self.may_be_erased) = (grown, Some(publication), false);
+        let (grown, writer) = sent.map_err(|error| error.in_file(Some(&self.path)))?;
+        (self.header, self.writer, self.may_be_erased) = (grown, Some(writer), false);
         Ok(())
     }
 
@@ -125,10 +118,10 @@ impl Appender {
             );
             return Err(changed.in_file(Some(&self.path)));
         }
-        let publish = |mut publication: Publication| {
-            publication.rewrite_start(&self.header.to_bytes()?).and_then(|()| publication.commit())
+        let publish = |mut writer: FileWriter| {
+            writer.rewrite_start(&self.header.to_bytes()?).and_then(|()| writer.commit())
         };
-        self.publication
+        self.writer
             .ok_or_else(failed_before)
             .and_then(publish)
             .map_err(|error| error.in_file(Some(&self.path)))

@@ -35,12 +35,12 @@ impl Located {
         let (header, start) = read_sized(input.size(), &|offset, out| input.read_at(offset, out), limits)?;
         let file = Region::whole(input)?;
         let (entry, end) = if header.is_pickled {
-            let (tree, len) = read_pickle(&file.part(start..file.len), &Expansion::new(limits))?;
+            let (tree, len) = read_pickle(&file.slice(start..file.len), &Expansion::new(limits))?;
             (Entry::Tree(tree), start + len)
         } else {
             let end = start + header.byte_len();
             let stored =
-                Array::from_source(header.dtype.clone(), &header.stored_shape(), file.part(start..end))?;
+                Array::from_source(header.dtype.clone(), &header.stored_shape(), file.slice(start..end))?;
             (Entry::Array(Found { stored, is_fortran: header.is_fortran }), end)
         };
         let next = &mut [0; MAGIC.len()][..MAGIC.len().min(file.len - end)];

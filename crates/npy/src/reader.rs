@@ -80,7 +80,7 @@ fn fill(stream: &mut dyn Read, out: &mut [u8]) -> io::Result<usize> {
 
 /// Reads the header alone, through any compression.
 pub fn read_header(stream: &mut dyn Read, settings: &ReadSettings) -> Result<Header> {
-    treepack_store::with_unwrapped(stream, |content, explain| {
+    treepack_store::with_decoded(stream, |content, explain| {
         let (header, _) = Header::read(&mut |out| fill(content, out).map_err(explain), &settings.limits)?
             .ok_or_else(empty)?;
         Ok(Header { dtype: settings.real_dtype(&header.dtype), ..header.of_data()? })

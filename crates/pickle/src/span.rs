@@ -35,13 +35,13 @@ impl Span {
         if self.coding == Coding::Bytes {
             return Ok(None);
         }
-        let spelled = bytes_of(region.part(self.range.clone()))?.into_bytes()?;
+        let spelled = bytes_of(region.slice(self.range.clone()))?.into_bytes()?;
         self.coding.text(spelled)
     }
 
     /// The bytes, unread. Text gives its Latin-1.
     pub fn bytes(&self, region: &Region) -> Result<Array> {
-        let spelled = region.part(self.range.clone());
+        let spelled = region.slice(self.range.clone());
         match self.coding {
             Coding::Bytes | Coding::OldString => bytes_of(spelled),
             coding => bytes_of(Decoded::index(spelled, coding)?),

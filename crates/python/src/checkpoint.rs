@@ -126,7 +126,7 @@ impl Manager {
             self.saves_in_flight.checked_sub(1).map_or(Ok(()), |others| self.settle(py, others))?;
             Ok((value, metrics))
         };
-        let (value, metrics) = prepare().inspect_err(|cause| self.withdraw(py, step, cause))?;
+        let (value, metrics) = prepare().inspect_err(|cause| self.abandon_save(py, step, cause))?;
         let save = || self.manager.with(|manager| manager.save_with_metrics(step, &value, metrics));
         // No signal handler runs during the snapshot, so one that saves finds the manager free.
         if self.saves_in_flight > 0 { py.detach(save).or_raise(py) } else { released(py, save) }
@@ -168,19 +168,15 @@ impl Manager {
 
 impl Manager {
     /// After Ctrl-C it does not wait to tell the other ranks.
-    fn withdraw(&self, py: Python<'_>, step: u64, cause: &PyErr) {
+    fn abandon_save(&self, py: Python<'_>, step: u64, cause: &PyErr) {
         let error = cause.is_instance_of::<PyException>(py).then(|| treepack::Error::invalid(cause));
-        let withdraw = |manager: &mut CheckpointManager| {
-            manager.withdraw(step, error.as_ref());
-            Ok(())
-        };
-        let _ = released(py, || self.manager.with(withdraw));
+        let _ = released(py, || self.manager.with(|manager| manager.abandon_save(step, error.as_ref())));
     }
 
     /// Waits until at most `most` saves are in flight. Signal handlers run meanwhile, and may use the manager.
     fn settle(&self, py: Python<'_>, most: usize) -> PyResult<()> {
         let collect = |slot: &mut Option<CheckpointManager>| {
-            Ok(slot.as_mut().is_none_or(|manager| manager.collect_within(most, SIGNAL_INTERVAL)))
+            slot.as_mut().map_or(Ok(true), |manager| manager.wait_for_in_flight(most, SIGNAL_INTERVAL))
         };
         while !released(py, || self.manager.with_slot(collect))? {
             py.check_signals()?;

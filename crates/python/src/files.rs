@@ -39,14 +39,14 @@ pub fn format_of(path: PathBuf) -> Option<&'static str> {
 
 /// So that a change of the working directory cannot move it.
 #[pyfunction]
-pub fn absolute(path: PathBuf) -> std::ffi::OsString {
-    treepack_store::absolute(&path).into()
+pub fn absolute(py: Python<'_>, path: PathBuf) -> PyResult<std::ffi::OsString> {
+    Ok(treepack_store::Location::parse(path).or_raise(py)?.absolute().path().into())
 }
 
 /// Refuses a URL that has credentials, before any message can show them.
 #[pyfunction]
 pub fn check_path(py: Python<'_>, path: PathBuf) -> PyResult<()> {
-    treepack_store::storage_of(&path).map(drop).or_raise(py)
+    treepack_store::Location::parse(path).map(drop).or_raise(py)
 }
 
 #[pyfunction]
@@ -146,7 +146,7 @@ impl Loader {
     /// `None` if the bytes are compressed, and must be read as a stream.
     fn open_bytes<'py>(&self, data: &Bound<'py, PyAny>) -> PyResult<Option<Opened<'py>>> {
         let (py, input) = (data.py(), Arc::new(Buffer::readable(data)?));
-        if treepack_store::is_wrapped(input.head(&mut [0; Binary::HEAD_LEN]).or_raise(py)?) {
+        if treepack_store::is_encoded(input.head(&mut [0; Binary::HEAD_LEN]).or_raise(py)?) {
             return Ok(None);
         }
         self.open(py, None, |options| options.open_input(input)).map(Some)

@@ -29,7 +29,7 @@ impl Compression {
         [Self::Gzip, Self::Zstd].into_iter().find(is_it).unwrap_or(Self::None)
     }
 
-    #[doc(hidden)]
+    /// `gz` or `zst`, without the dot.
     pub fn extension(self) -> Option<&'static str> {
         match self {
             Self::None => None,
@@ -38,8 +38,7 @@ impl Compression {
         }
     }
 
-    /// The extension of `path` that says what is inside any compression.
-    #[doc(hidden)]
+    /// The extension of `path` before any `.gz` or `.zst`: `json` for `state.json.gz`.
     pub fn inner_extension(path: &Path) -> Option<&std::ffi::OsStr> {
         match Self::from_extension(path) {
             Self::None => path.extension(),
@@ -48,7 +47,7 @@ impl Compression {
     }
 }
 
-/// Gives `write` a sink that compresses into `sink`.
+/// Calls `write` with a sink that compresses into `sink`. Without the `compression` feature, gzip and zstd fail.
 #[inline]
 pub fn with_compression<R>(
     compression: Compression,

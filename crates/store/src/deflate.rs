@@ -4,7 +4,7 @@ use flate2::{Compress, FlushCompress, Status};
 use treepack_codec::internal::{Sink, in_order};
 use treepack_codec::{Error, Result};
 
-/// Each starts with no history, which shows only on data so repetitive that it becomes tiny anyway.
+/// A block cannot refer to the one before. That costs little, except on data that becomes tiny anyway.
 const BLOCK: usize = 256 << 10;
 const BATCH: usize = 32 * BLOCK;
 

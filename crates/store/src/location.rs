@@ -1,112 +1,194 @@
-//! Sending a path to the disk or, if it is a URL, to its bucket.
+//! A path or a URL, with the storage that it leads to.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, ReadPlan, Sink, split_url, without_credentials};
+use treepack_codec::internal::{Input, ReadPlan, split_url, without_credentials};
 use treepack_codec::{Error, ErrorKind, Limits, Result};
 
-use crate::file::Mapping;
-use crate::publish::Publication;
-use crate::spool::Vet;
-use crate::storage::{Disk, Storage};
-use crate::wrapping::{HEAD_LEN, is_wrapped, read_stream};
+use crate::decode::{HEAD_LEN, is_encoded, read_stream};
+use crate::disk::Disk;
+use crate::file_input::Mapping;
+use crate::spool::{Validator, sequential};
+use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};
 
-/// A file being written, which is not there until it is committed.
-pub trait Pending: Sink + Send {
-    fn commit(self: Box<Self>) -> Result<()>;
+/// A file or a folder in some [`Storage`]. It need not exist. Errors name its path.
+#[derive(Clone, Debug)]
+pub struct Location {
+    storage: Arc<dyn Storage>,
+    path: PathBuf,
 }
 
-impl Pending for Publication {
-    fn commit(self: Box<Self>) -> Result<()> {
-        Publication::commit(*self)
+impl Location {
+    /// Takes a local path, or an `s3://`, `gs://` or `az://` URL. It does no I/O.
+    ///
+    /// Any other URL is an error and never a local path, and so is a URL that has credentials.
+    pub fn parse(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let unsupported = |message| Err(Error::new(ErrorKind::Unsupported, message));
+        let parsed = match split_url(path) {
+            None => Ok(Self::new(Arc::new(Disk), path)),
+            Some(_) if without_credentials(path) != path => {
+                Err(Error::invalid("give credentials in environment variables, and not in the URL"))
+            }
+            #[cfg(feature = "object-store")]
+            Some((scheme @ ("s3" | "gs" | "az"), rest)) => crate::bucket::Bucket::new(scheme, rest)
+                .map(|bucket| Self::new(Arc::new(bucket), format!("{scheme}://{rest}"))),
+            #[cfg(not(feature = "object-store"))]
+            Some(("s3" | "gs" | "az", _)) => unsupported("a URL needs treepack's `object-store` feature"),
+            Some(_) => unsupported("a URL must start with s3://, gs:// or az://"),
+        };
+        parsed.map_err(|error| error.in_file(Some(path)))
     }
-}
 
-/// Such a path is never taken for a local one, even if it cannot be reached.
-pub fn is_url(path: &Path) -> bool {
-    split_url(path).is_some()
-}
-
-/// The path that a change of the working directory cannot move.
-pub fn absolute(path: &Path) -> PathBuf {
-    match split_url(path) {
-        Some((scheme, rest)) => format!("{scheme}://{rest}").into(),
-        None => std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+    /// A path in the given storage.
+    pub fn new(storage: Arc<dyn Storage>, path: impl Into<PathBuf>) -> Self {
+        Self { storage, path: path.into() }
     }
-}
 
-pub fn storage_of(path: &Path) -> Result<Arc<dyn Storage>> {
-    let refuse = |kind, message: &str| Err(Error::new(kind, message).in_file(Some(path)));
-    match split_url(path) {
-        None => Ok(Arc::new(Disk)),
-        Some(_) if without_credentials(path) != path => {
-            refuse(ErrorKind::Invalid, "give credentials in environment variables, and not in the URL")
+    /// The path, or the whole URL.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The storage that the path is in.
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.storage
+    }
+
+    /// See [`Storage::is_remote`].
+    pub fn is_remote(&self) -> bool {
+        self.storage.is_remote()
+    }
+
+    /// A name inside this folder.
+    #[must_use]
+    pub fn join(&self, name: impl AsRef<Path>) -> Self {
+        Self::new(self.storage.clone(), self.path.join(name))
+    }
+
+    /// The same place, by a path that does not depend on the working directory.
+    #[must_use]
+    pub fn absolute(self) -> Self {
+        if self.is_remote() {
+            return self;
         }
-        #[cfg(feature = "object-store")]
-        Some(("s3" | "gs" | "az", _)) => Ok(Arc::new(crate::bucket::Buckets)),
-        #[cfg(not(feature = "object-store"))]
-        Some(("s3" | "gs" | "az", _)) => {
-            refuse(ErrorKind::Unsupported, "a URL needs treepack's `object-store` feature")
+        Self { path: std::path::absolute(&self.path).unwrap_or(self.path), ..self }
+    }
+
+    /// Whether there is a folder here. In a bucket, that is a prefix that some object has.
+    pub fn is_folder(&self) -> bool {
+        self.list().is_ok_and(|entries| !entries.is_empty() || !self.is_remote())
+    }
+
+    /// See [`Storage::list`].
+    pub fn list(&self) -> Result<Vec<FolderEntry>> {
+        self.storage.list(&self.path).map_err(|cause| self.cannot("list the folder", cause))
+    }
+
+    /// Opens the bytes as they are stored, to read by position. A pipe or a folder is an error.
+    pub fn open(&self, mapping: Option<Mapping>) -> Result<Arc<dyn Input>> {
+        self.name_errors(|| match self.storage.open(&self.path, mapping)? {
+            Opened::Seekable(input) => Ok(input),
+            Opened::Stream(_) => Err(Error::malformed("this is not a regular file")),
+        })
+    }
+
+    /// Opens the bytes as they are stored, to read in order.
+    pub fn open_stream(&self) -> Result<Box<dyn Read>> {
+        self.name_errors(|| match self.storage.open(&self.path, None)? {
+            Opened::Seekable(input) => {
+                Ok(Box::new(sequential(input.size(), move |at, out| input.read_at(at, out))) as _)
+            }
+            Opened::Stream(stream) => Ok(stream),
+        })
+    }
+
+    /// Opens the content, to read by position. A pipe or an [encoded](is_encoded) file goes through [`read_stream`].
+    pub fn open_decoded(
+        &self,
+        mapping: Option<Mapping>,
+        validate: Validator<'_>,
+        limits: &Limits,
+    ) -> Result<Arc<dyn Input>> {
+        self.name_errors(|| match self.storage.open(&self.path, mapping)? {
+            Opened::Stream(mut stream) => read_stream(&mut stream, validate, limits),
+            Opened::Seekable(input) if !is_encoded(input.head(&mut [0; HEAD_LEN])?) => Ok(input),
+            Opened::Seekable(input) => {
+                let mut plan = ReadPlan::default();
+                input.plan(0..input.size(), &mut plan);
+                read_stream(&mut sequential(input.size(), |at, out| input.read_at(at, out)), validate, limits)
+            }
+        })
+    }
+
+    /// Reads the stored bytes into memory: all of them, or the first `max_len`.
+    pub fn read(&self, max_len: u64) -> Result<Vec<u8>> {
+        let (input, mut bytes, mut plan) = (self.open(None)?, Vec::new(), ReadPlan::default());
+        let len = input.size().min(max_len).try_into().unwrap_or(usize::MAX);
+        self.name_errors(|| {
+            bytes
+                .try_reserve_exact(len)
+                .map_err(|_| Error::new(ErrorKind::Limit, "the file is too large"))?;
+            bytes.resize(len, 0);
+            input.plan(0..len as u64, &mut plan);
+            input.read_at(0, &mut bytes).map(|()| bytes)
+        })
+    }
+
+    /// Starts to write the file. On a disk, a missing or read-only folder is an error now, before any work.
+    pub fn create(&self, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>> {
+        self.name_errors(|| self.storage.create(&self.path, mode))
+    }
+
+    /// Writes the whole file, and commits it.
+    pub fn write(&self, bytes: &[u8], mode: WriteMode) -> Result<()> {
+        let mut file = self.create(mode)?;
+        self.name_errors(|| file.write(bytes).and_then(|()| file.commit()))
+    }
+
+    /// Makes the folder, unless the name is taken already. Its parent must exist.
+    pub fn create_folder(&self) -> Result<()> {
+        match self.storage.create_folder(&self.path) {
+            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                Err(self.cannot("make the folder", cause))
+            }
+            _ => Ok(()),
         }
-        Some(_) => refuse(ErrorKind::Unsupported, "a URL must start with s3://, gs:// or az://"),
     }
-}
 
-/// In a bucket, that is a prefix that some object has.
-pub fn is_folder(path: &Path) -> bool {
-    match is_url(path) {
-        true => {
-            storage_of(path).is_ok_and(|storage| storage.list(path).is_ok_and(|entries| !entries.is_empty()))
+    /// See [`Storage::sync_folder`].
+    pub fn sync_folder(&self) -> Result<()> {
+        self.storage.sync_folder(&self.path).map_err(|cause| self.cannot("sync the folder", cause))
+    }
+
+    /// See [`Storage::rename`]. `to` must be in the same storage.
+    pub fn rename_to(&self, to: &Self) -> Result<()> {
+        let renamed = self.storage.rename(&self.path, &to.path);
+        renamed.map_err(|cause| self.cannot(&format!("rename it to {}", to.path.display()), cause))
+    }
+
+    /// Removes the file, if it is there.
+    pub fn remove_file(&self) -> Result<()> {
+        match self.storage.remove_file(&self.path) {
+            Err(cause) if !matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                Err(self.cannot("remove", cause))
+            }
+            _ => Ok(()),
         }
-        false => path.is_dir(),
     }
-}
 
-/// Opens the content of `path`. What is compressed, is UTF-16 or cannot seek is read to its end first.
-pub fn open(path: &Path, mapping: Option<Mapping>, vet: Vet<'_>, limits: &Limits) -> Result<Arc<dyn Input>> {
-    if !is_url(path) {
-        return crate::file::open(path, mapping, vet, limits);
+    /// See [`Storage::remove_folder`].
+    pub fn remove_folder(&self) -> Result<()> {
+        self.storage.remove_folder(&self.path).map_err(|cause| self.cannot("remove", cause))
     }
-    let input = storage_of(path)?.open(path, None)?;
-    if !is_wrapped(input.head(&mut [0; HEAD_LEN])?) {
-        return Ok(input);
+
+    fn cannot(&self, action: &str, cause: io::Error) -> Error {
+        Error::io(format_args!("cannot {action}"), cause).in_file(Some(&self.path))
     }
-    let mut plan = ReadPlan::default();
-    input.plan(0..input.size(), &mut plan);
-    read_stream(&mut InOrder { input, offset: 0 }, vet, limits)
-}
 
-/// The bytes as they are stored, for reading the first of them.
-pub fn open_stream(path: &Path) -> Result<Box<dyn Read>> {
-    Ok(match is_url(path) {
-        true => Box::new(InOrder { input: storage_of(path)?.open(path, None)?, offset: 0 }),
-        false => Box::new(File::open(path).map_err(|cause| Error::io("cannot open", cause))?),
-    })
-}
-
-struct InOrder {
-    input: Arc<dyn Input>,
-    offset: u64,
-}
-
-impl Read for InOrder {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let len = (self.input.size() - self.offset).min(out.len() as u64) as usize;
-        self.input.read_at(self.offset, &mut out[..len])?;
-        self.offset += len as u64;
-        Ok(len)
+    fn name_errors<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        work().map_err(|error| error.in_file(Some(&self.path)))
     }
-}
-
-/// Starts to replace `path`. Without `may_replace`, the commit fails if there is such a file by then.
-pub fn begin(path: &Path, sync: bool, may_replace: bool) -> Result<Box<dyn Pending>> {
-    if is_url(path) {
-        storage_of(path)?;
-        #[cfg(feature = "object-store")]
-        return Ok(Box::new(crate::bucket::Upload::begin(path, may_replace)?));
-    }
-    Ok(Box::new(Publication::begin(path, sync)?.may_replace(may_replace)))
 }

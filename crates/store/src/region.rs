@@ -10,12 +10,16 @@ use treepack_codec::{Error, ErrorKind, Result};
 #[derive(Clone)]
 #[allow(missing_debug_implementations)]
 pub struct Region {
+    /// The whole file.
     pub input: Arc<dyn Input>,
+    /// The offset in the file.
     pub start: u64,
+    /// The size in bytes.
     pub len: usize,
 }
 
 impl Region {
+    /// All of `input`. It fails if the size does not fit a `usize`.
     pub fn whole(input: Arc<dyn Input>) -> Result<Self> {
         let len =
             input.size().try_into().map_err(|_| Error::new(ErrorKind::Limit, "the file is too large"))?;
@@ -23,7 +27,7 @@ impl Region {
     }
 
     /// A range that the caller has checked is inside this one.
-    pub fn part(&self, range: Range<usize>) -> Self {
+    pub fn slice(&self, range: Range<usize>) -> Self {
         Self { input: self.input.clone(), start: self.start + range.start as u64, len: range.len() }
     }
 }

@@ -1,4 +1,4 @@
-//! The file that a save writes before it takes the destination's name.
+//! Temporary files: one that later takes its destination's name, and one that never has a name.
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
@@ -56,7 +56,7 @@ impl Staged {
     }
 
     /// With `sync`, the content is on the disk before the name points at it.
-    pub fn rename_to(mut self, destination: &Path, sync: bool, may_replace: bool) -> io::Result<()> {
+    pub fn rename_to(mut self, destination: &Path, sync: bool, overwrite: bool) -> io::Result<()> {
         let sync_file = |file: &File| if sync { file.sync_all() } else { Ok(()) };
         sync_file(&self.file)?;
         if self.name.is_none() {
@@ -70,13 +70,13 @@ impl Staged {
         if !sync {
             system::flush_errors(&self.file)?;
         }
-        if !may_replace && let Some(name) = &self.name {
+        if !overwrite && let Some(name) = &self.name {
             match fs::hard_link(name, destination) {
                 Ok(()) => return Ok(()),
                 Err(_) if destination.symlink_metadata().is_ok() => {
                     return Err(io::ErrorKind::AlreadyExists.into());
                 }
-                // The file system has no links, so that look is the best that can be done.
+                // The file system has no links, so the check above is the best that can be done.
                 Err(_) => {}
             }
         }
@@ -93,6 +93,19 @@ impl Drop for Staged {
             let _ = fs::remove_file(name);
         }
     }
+}
+
+/// A private file for reading and writing, which is gone when it is closed.
+pub(crate) fn anonymous_file(folder: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    system::create_unnamed(folder, &options).map(Ok).unwrap_or_else(|| {
+        let name = random_name(folder);
+        let file = options.create_new(true).open(&name)?;
+        fs::remove_file(name).map(|()| file)
+    })
 }
 
 /// Not made of the destination's name, which may already be as long as a name can be.
@@ -181,7 +194,7 @@ mod tests {
 
     use super::*;
 
-    /// The way that file systems with no unnamed files take, NFS among them.
+    /// File systems with no unnamed files, such as NFS, take this path.
     #[test]
     fn a_named_file_is_renamed_or_removed() {
         let folder = tempfile::tempdir().unwrap();
@@ -193,7 +206,8 @@ mod tests {
         let abandoned = create();
         assert_eq!(names().len(), 1);
         drop(abandoned);
-        assert!(create().rename_to(&folder.path().join("no/such/folder"), true, true).is_err());
+        let renamed = create().rename_to(&folder.path().join("no/such/folder"), true, true);
+        assert_eq!(renamed.unwrap_err().kind(), io::ErrorKind::NotFound);
         assert!(names().is_empty());
 
         let mut staged = create();

@@ -1,116 +1,99 @@
-//! The operations that a folder of checkpoints is kept with, one at a time, so that a test can fail each.
+//! The operations that a disk and a bucket both offer.
 
 use std::any::Any;
 use std::fmt::Debug;
-use std::fs::{self, File, OpenOptions};
-use std::io;
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use treepack_codec::Result;
 use treepack_codec::internal::{Input, Sink};
-use treepack_codec::{Error, Result};
 
-use crate::file::{FileInput, Mapping};
-use crate::lock::Lock;
-use crate::publish::{Publication, sync_folder};
+use crate::file_input::Mapping;
+
+/// A place that keeps files. It is used through a [`Location`](crate::Location).
+///
+/// A power cut may undo a change to the names in a folder until that folder is synced. In a bucket a folder is
+/// only a prefix, so making, syncing and removing one do nothing.
+pub trait Storage: Debug + Send + Sync {
+    /// Whether each operation is a round trip, so that it pays to run several at once.
+    fn is_remote(&self) -> bool;
+
+    /// Whether [`rename`](Self::rename) works. If not, even [`WriteMode::InPlace`] must be atomic.
+    fn supports_rename(&self) -> bool;
+
+    /// The entries of a folder in any order, without those whose names are not UTF-8.
+    fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>>;
+
+    /// The files at any depth below `path`, or `path` itself if it is a file. `NotFound` if nothing is there.
+    ///
+    /// `is_wanted(relative_path, is_folder)` picks the files, and the folders that are worth entering.
+    fn walk(&self, path: &Path, is_wanted: &dyn Fn(&Path, bool) -> bool) -> Result<Vec<PathBuf>>;
+
+    /// Opens a file's bytes as they are stored. On a disk, they stay readable if the file is removed.
+    fn open(&self, file: &Path, mapping: Option<Mapping>) -> Result<Opened>;
+
+    /// Starts to write a file.
+    fn create(&self, file: &Path, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>>;
+
+    /// Makes one folder, whose parent exists.
+    fn create_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Makes the names in a folder durable.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Renames a file or a folder atomically. It fails if `to` is a folder that is not empty.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file.
+    fn remove_file(&self, file: &Path) -> io::Result<()>;
+
+    /// Removes a folder, which must be empty.
+    fn remove_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Locks a file until the result is dropped or the process ends. `WouldBlock` if it is locked already.
+    ///
+    /// A forked child does not hold the lock. A bucket has no locks, and always succeeds.
+    fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+}
 
 /// A name in a folder.
 #[derive(Debug, PartialEq)]
 pub struct FolderEntry {
+    /// The name, without the folder's path.
     pub name: String,
-    /// False for a link to one.
+    /// False for a link to a folder.
     pub is_folder: bool,
-    /// A file's size, where the listing gives it.
+    /// A file's size, if the listing gives it at no cost.
     pub bytes: Option<u64>,
 }
 
-/// A change to a folder's names may be lost in a power cut until that folder is synced.
-pub trait Storage: Debug + Send + Sync {
-    /// A bucket has not: it has no renames, no locks and no empty folders, and a file appears whole or not at all.
-    fn has_renames(&self) -> bool {
-        true
-    }
-
-    /// In any order, and without the names that are not UTF-8.
-    fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>>;
-
-    /// The files at any depth, by their paths below the folder. Only for a storage with no renames.
-    fn list_deep(&self, _folder: &Path) -> io::Result<Vec<FolderEntry>> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    /// The bytes as they are stored. On a disk, they stay readable if the file is removed.
-    fn open(&self, file: &Path, mapping: Option<Mapping>) -> Result<Arc<dyn Input>>;
-
-    /// Makes a new file and syncs its content, but not its name.
-    fn write(&self, file: &Path, content: &mut dyn FnMut(&mut (dyn Sink + Send)) -> Result<()>)
-    -> Result<()>;
-
-    fn create_folder(&self, folder: &Path) -> io::Result<()>;
-
-    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-
-    fn remove_file(&self, file: &Path) -> io::Result<()>;
-
-    /// Fails unless it is empty.
-    fn remove_folder(&self, folder: &Path) -> io::Result<()>;
-
-    /// Holds the file's lock until the result is dropped or the process ends. `WouldBlock` if another has it.
-    ///
-    /// A forked child does not hold it.
-    fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+/// An open file.
+#[allow(missing_debug_implementations)]
+pub enum Opened {
+    /// A regular file or an object, which is read by position.
+    Seekable(Arc<dyn Input>),
+    /// A pipe or a device, which can be read only once.
+    Stream(Box<dyn Read>),
 }
 
-/// The file system.
-#[derive(Debug)]
-pub struct Disk;
+/// When a new file becomes visible.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteMode {
+    /// At the commit. Until then any old file stays whole, and a failure leaves nothing behind.
+    Atomic {
+        /// Whether the file and its name survive a power cut after the commit. If not, a cut may damage the file.
+        sync: bool,
+        /// If false, the commit fails when the name is taken.
+        overwrite: bool,
+    },
+    /// Perhaps at once, for a file in a folder that nobody reads yet. The name must be free. The commit syncs the
+    /// content, but not the name.
+    InPlace,
+}
 
-impl Storage for Disk {
-    fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
-        let describe = |entry: fs::DirEntry| {
-            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-            entry.file_name().into_string().ok().map(|name| FolderEntry { name, is_folder, bytes: None })
-        };
-        fs::read_dir(folder)?.filter_map(|entry| entry.map(describe).transpose()).collect()
-    }
-
-    fn open(&self, file: &Path, mapping: Option<Mapping>) -> Result<Arc<dyn Input>> {
-        let opened = File::open(file).and_then(|file| Ok(FileInput { size: file.metadata()?.len(), file }));
-        opened.map_err(|cause| Error::io("cannot open", cause))?.perhaps_mapped(mapping)
-    }
-
-    fn write(
-        &self,
-        file: &Path,
-        content: &mut dyn FnMut(&mut (dyn Sink + Send)) -> Result<()>,
-    ) -> Result<()> {
-        let mut publication = Publication::in_place(file)?;
-        content(&mut publication).and_then(|()| publication.commit())
-    }
-
-    fn create_folder(&self, folder: &Path) -> io::Result<()> {
-        fs::create_dir(folder)
-    }
-
-    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        if cfg!(unix) { sync_folder(&File::open(folder)?) } else { Ok(()) }
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
-    }
-
-    fn remove_file(&self, file: &Path) -> io::Result<()> {
-        fs::remove_file(file)
-    }
-
-    fn remove_folder(&self, folder: &Path) -> io::Result<()> {
-        fs::remove_dir(folder)
-    }
-
-    fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        Ok(Box::new(Lock::take(OpenOptions::new().write(true).create(true), file)?))
-    }
+/// A file that is being written.
+pub trait PendingFile: Sink + Send {
+    /// Finishes the file, as its [`WriteMode`] says.
+    fn commit(self: Box<Self>) -> Result<()>;
 }

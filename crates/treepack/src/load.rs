@@ -9,7 +9,7 @@ use tracing::field::Empty;
 use treepack_codec::internal::{
     Binary, Document, Input, ProgressFn, ReadSettings, lease, without_credentials,
 };
-use treepack_store::Mapping;
+use treepack_store::{Location, Mapping};
 
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::Contents;
@@ -221,7 +221,7 @@ impl LoadOptions {
 
     /// [`from_slice`](crate::from_slice) with these options.
     pub fn from_slice<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
-        if treepack_store::is_wrapped(bytes) {
+        if treepack_store::is_encoded(bytes) {
             return self.from_reader(bytes);
         }
         let span = span(Purpose::Load, None).entered();
@@ -253,10 +253,11 @@ impl LoadOptions {
     /// The file, or the tree's file if `path` is a step that has one.
     #[cfg(any(feature = "npy", feature = "safetensors"))]
     pub(crate) fn input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
-        let opened = self.file_input(path, will_load);
+        let location = Location::parse(path)?;
+        let opened = self.file_input(&location, will_load);
         #[cfg(feature = "checkpoint")]
-        if is_folder(path, &opened) {
-            return match Contents::of_folder(path, self)? {
+        if is_folder(&location, &opened) {
+            return match Contents::of_folder(&location, self)? {
                 Contents::Tree(input, _) => Ok(input),
                 Contents::Sharded(_) => {
                     Err(crate::Error::mismatch("a sharded step is JSON").in_file(Some(path)))
@@ -266,10 +267,10 @@ impl LoadOptions {
         opened
     }
 
-    fn file_input(&self, path: &Path, will_load: bool) -> Result<Arc<dyn Input>> {
+    fn file_input(&self, location: &Location, will_load: bool) -> Result<Arc<dyn Input>> {
+        let path = location.path();
         let open = || {
-            let input = treepack_store::open(
-                path,
+            let input = location.open_decoded(
                 self.mapping,
                 &|head| self.vet(head, Some(path), will_load),
                 &self.settings.limits,
@@ -280,7 +281,7 @@ impl LoadOptions {
                     .map(|head| !matches!(Binary::detect(head), Some(Binary::Npy | Binary::Safetensors)))
             };
             match will_load && input.is_distant() && !self.settings.selects() && has_headers_throughout()? {
-                true => treepack_store::brought_near(input),
+                true => treepack_store::cache_locally(input),
                 false => Ok(input),
             }
         };
@@ -294,10 +295,11 @@ impl LoadOptions {
         finish: impl FnOnce(Document) -> Result<T>,
     ) -> Result<T> {
         let span = span(purpose, Some(path)).entered();
-        let opened = self.file_input(path, self.will_load(purpose));
+        let location = Location::parse(path)?;
+        let opened = self.file_input(&location, self.will_load(purpose));
         #[cfg(feature = "checkpoint")]
-        if is_folder(path, &opened) {
-            return finish(Contents::of_folder(path, self)?.parse(self, purpose, &span)?);
+        if is_folder(&location, &opened) {
+            return finish(Contents::of_folder(&location, self)?.parse(self, purpose, &span)?);
         }
         finish(self.parse(opened?, None, Some(path), purpose, &span)?)
     }
@@ -321,14 +323,14 @@ impl LoadOptions {
 
 /// It asks only when the opening suggests it. Some programs make an empty object for a folder.
 #[cfg(feature = "checkpoint")]
-fn is_folder(path: &Path, opened: &Result<Arc<dyn Input>>) -> bool {
+fn is_folder(location: &Location, opened: &Result<Arc<dyn Input>>) -> bool {
     use std::io::ErrorKind::{IsADirectory, NotFound};
     let may_be = match opened {
         Ok(input) => input.size() == 0,
-        Err(_) if !treepack_store::is_url(path) => true,
+        Err(_) if !location.is_remote() => true,
         Err(error) => error.io_error().is_some_and(|cause| matches!(cause.kind(), IsADirectory | NotFound)),
     };
-    may_be && treepack_store::is_folder(path)
+    may_be && location.is_folder()
 }
 
 #[inline]

@@ -77,7 +77,7 @@ impl LoadOptions {
 
     /// [`npy::read_header`](read_header) with these options.
     pub fn read_npy_header(&self, path: impl AsRef<Path>) -> Result<Header> {
-        let file = treepack_store::open_stream(path.as_ref());
+        let file = treepack_store::Location::parse(&path)?.open_stream();
         let header = file.and_then(|mut file| internal::read_header(&mut file, &self.settings));
         header.map_err(|error| error.in_file(Some(path.as_ref())))
     }
@@ -104,7 +104,7 @@ impl LoadOptions {
             Ok(options.parse(input, None, Some(path), Purpose::Open, &span)?.into_tree())
         };
         let inputs = inputs.iter().map(|input| input.as_ref().to_owned()).collect();
-        Dataset::with_opener(inputs, self.settings.limits, Arc::new(open))
+        Dataset::with_opener(inputs, self.settings.limits, open)
     }
 
     pub(crate) fn first_array(&self, input: Arc<dyn Input>) -> Result<Located> {
@@ -145,7 +145,7 @@ impl SaveOptions {
 
     fn appender(&self, path: &Path, start: impl FnOnce(&Path) -> Result<Appender>) -> Result<Appender> {
         let started = match self.compression_for(Some(path)) {
-            _ if treepack_store::is_url(path) => Err(Error::new(
+            _ if treepack_store::Location::parse(path)?.is_remote() => Err(Error::new(
                 ErrorKind::Unsupported,
                 "appending rewrites the header at the end, which a bucket cannot do; use a dataset's writer",
             )),
@@ -162,7 +162,7 @@ impl SaveOptions {
     pub fn dataset_writer(&self, folder: impl AsRef<Path>) -> DatasetWriter {
         let mut options = self.clone();
         options.keeps_old_file = true;
-        let save = Box::new(move |path: &Path, tree: &Value| options.save(path, tree));
+        let save = move |path: &Path, tree: &Value| options.save(path, tree);
         DatasetWriter::with_saver(
             folder.as_ref(),
             self.format.map(Format::extension),

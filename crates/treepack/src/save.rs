@@ -10,7 +10,7 @@ use tracing::field::Empty;
 use treepack_codec::internal::{
     ProgressFn, Sink, WriteSettings, WriterSink, Written, without_credentials, write_document,
 };
-use treepack_store::with_compression;
+use treepack_store::{Location, WriteMode, with_compression};
 
 use crate::{Compression, Dialect, Error, Format, Limits, Registry, Result};
 
@@ -159,11 +159,14 @@ impl SaveOptions {
 
     pub(crate) fn publish(&self, path: &Path, format: Format, encode: impl Encode) -> Result<()> {
         let span = span(Some(path)).entered();
-        let published =
-            treepack_store::begin(path, !self.skip_sync, !self.keeps_old_file).and_then(|mut pending| {
-                self.write(Some(path), format, &mut *pending, &span, encode)?;
-                tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| pending.commit())
-            });
+        let (location, mode) = (
+            Location::parse(path)?,
+            WriteMode::Atomic { sync: !self.skip_sync, overwrite: !self.keeps_old_file },
+        );
+        let published = location.create(mode).and_then(|mut pending| {
+            self.write(Some(path), format, &mut *pending, &span, encode)?;
+            tracing::debug_span!("commit", sync = !self.skip_sync).in_scope(|| pending.commit())
+        });
         published.map_err(|error| error.in_file(Some(path)))
     }
 

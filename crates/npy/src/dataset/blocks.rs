@@ -7,19 +7,19 @@ use treepack_codec::Result;
 
 use super::Dataset;
 use super::block::Block;
+use super::chunks::{Chunk, Plan};
 use super::labels::Labels;
-use super::parts::{Part, Plan};
 use super::prefetch::Prefetch;
 use super::regroup::Regroup;
 
 /// The disk is the limit before more than this would help.
-const MOST_DEFAULT_THREADS: usize = 8;
+const MAX_DEFAULT_THREADS: usize = 8;
 
 /// The blocks of a [`Dataset`], in order. An error is the last item. Dropping it stops the reading.
 pub struct Blocks {
     plan: Arc<Plan>,
     /// `None` when they have run out.
-    parts: Option<Box<dyn Iterator<Item = Part> + Send>>,
+    chunks: Option<Box<dyn Iterator<Item = Chunk> + Send>>,
     regroup: Regroup,
     skipped_file: Option<usize>,
     has_failed: bool,
@@ -29,36 +29,37 @@ impl Blocks {
     pub(super) fn start(dataset: Dataset) -> Result<Self> {
         let (mut regroup, all_files) = (Regroup::new(dataset.batch_size)?, dataset.search.run()?);
         let cores =
-            || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_DEFAULT_THREADS));
+            || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_DEFAULT_THREADS));
         let (threads, labels) = (dataset.threads.unwrap_or_else(cores), Labels::new(&dataset, &all_files));
         let plan = Arc::new(Plan { files: dataset.own_files(all_files.clone())?, dataset, labels });
         // So that which files fit does not depend on the seed or the shard.
         if !all_files.starts_with(&plan.files) {
             regroup.first = plan.first_columns(&all_files);
         }
-        let parts: Box<dyn Iterator<Item = Part> + Send> = if threads == 0 {
+        let chunks: Box<dyn Iterator<Item = Chunk> + Send> = if threads == 0 {
             let (opener, reader) = (plan.clone(), plan.clone());
             Box::new(
                 (0..plan.files.len())
-                    .flat_map(move |file| opener.parts(file))
-                    .map(move |part| reader.read(part)),
+                    .flat_map(move |file| opener.chunks(file))
+                    .map(move |chunk| reader.read(chunk)),
             )
         } else {
             Box::new(Prefetch::start(plan.clone(), threads)?)
         };
-        Ok(Self { plan, parts: Some(parts), regroup, skipped_file: None, has_failed: false })
+        Ok(Self { plan, chunks: Some(chunks), regroup, skipped_file: None, has_failed: false })
     }
 
     fn read_next(&mut self) -> Result<Option<Block>> {
         let Plan { dataset, files, .. } = &*self.plan;
         loop {
-            if let Some(mut block) = self.regroup.pop(self.parts.is_none()).transpose()? {
+            if let Some(mut block) = self.regroup.pop(self.chunks.is_none()).transpose()? {
                 // A batch gets memory of its own, so that keeping one does not keep its neighbours.
                 return block.load(&dataset.limits, |_| dataset.batch_size.is_some()).map(|()| Some(block));
             }
-            let Some(parts) = &mut self.parts else { return Ok(None) };
-            let Some(Part { file, block }) = parts.find(|part| Some(part.file) != self.skipped_file) else {
-                self.parts = None;
+            let Some(chunks) = &mut self.chunks else { return Ok(None) };
+            let Some(Chunk { file, block }) = chunks.find(|chunk| Some(chunk.file) != self.skipped_file)
+            else {
+                self.chunks = None;
                 continue;
             };
             if let Err(error) = block.and_then(|block| self.regroup.push(block)) {
@@ -78,7 +79,7 @@ impl Iterator for Blocks {
         if self.has_failed {
             return None;
         }
-        self.read_next().inspect_err(|_| (self.has_failed, self.parts) = (true, None)).transpose()
+        self.read_next().inspect_err(|_| (self.has_failed, self.chunks) = (true, None)).transpose()
     }
 }
 

@@ -2,11 +2,11 @@
 
 mod block;
 mod blocks;
+mod chunks;
 mod column;
 mod files;
+mod glob;
 mod labels;
-mod objects;
-mod parts;
 mod prefetch;
 mod regroup;
 mod writer;
@@ -24,7 +24,6 @@ use self::files::Search;
 pub use self::writer::DatasetWriter;
 use crate::rows::to_range;
 
-/// Opens a file lazily, and is told whether all of it is about to be loaded.
 type Open = dyn Fn(&Path, bool) -> Result<Value> + Send + Sync;
 
 /// Files to read as [blocks](Block) of rows, in order, and how. Nothing is looked at until
@@ -51,11 +50,18 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    #[doc(hidden)]
-    pub fn with_opener(inputs: Vec<PathBuf>, limits: Limits, open: Arc<Open>) -> Self {
+    /// A dataset whose files are opened by `open(path, will_load)`, for a format or options of your own.
+    ///
+    /// It returns an array or a dict of arrays, which need not be read yet. `will_load` says that all of it is
+    /// about to be. For the usual formats, use `treepack::npy::dataset`.
+    pub fn with_opener(
+        inputs: Vec<PathBuf>,
+        limits: Limits,
+        open: impl Fn(&Path, bool) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
         Self {
             search: Search { inputs, extensions: None, ignores_missing: false },
-            open,
+            open: Arc::new(open),
             limits,
             seed: None,
             shard: (0, 1),
@@ -118,7 +124,7 @@ impl Dataset {
 
     /// Gives blocks of this many rows, and a last one of the rest, instead of one block for each file.
     ///
-    /// The rows of all files must then have one shape, and a large file is read a part at a time.
+    /// The rows of all files must then have one shape, and a large file is read a chunk at a time.
     pub fn batch_size(mut self, rows: usize) -> Self {
         self.batch_size = Some(rows);
         self

@@ -1,6 +1,6 @@
-//! Threads that read parts ahead of the caller, within a bound on their bytes.
+//! Threads that read chunks ahead of the caller, within a bound on their bytes.
 //!
-//! Parts get their room in the order in which they will be taken, so the next one never waits for room that
+//! Chunks get their room in the order in which they will be taken, so the next one never waits for room that
 //! a later one holds.
 
 use std::collections::VecDeque;
@@ -12,9 +12,9 @@ use std::thread;
 use treepack_codec::internal::{lock, work_alone};
 use treepack_codec::{Error, Result};
 
-use super::parts::{Part, Plan};
+use super::chunks::{Chunk, Plan};
 
-/// What a part costs besides its bytes, so that empty files are not all read ahead.
+/// What a chunk costs besides its bytes, so that empty files are not all read ahead.
 const OVERHEAD: usize = 16 << 10;
 
 /// Dropping it stops the threads once they have finished the reads that they are in.
@@ -25,16 +25,16 @@ struct Shared {
     next_file: AtomicUsize,
     queue: Mutex<Queue>,
     has_room: Condvar,
-    has_part: Condvar,
+    has_chunk: Condvar,
 }
 
 #[derive(Default)]
 struct Queue {
-    /// Each part that has room: its cost, and itself once it is read.
-    slots: VecDeque<(usize, Option<Part>)>,
+    /// Each chunk that has room: its cost, and itself once it is read.
+    slots: VecDeque<(usize, Option<Chunk>)>,
     taken: usize,
     held: usize,
-    /// The file whose parts get room next.
+    /// The file whose chunks get room next.
     turn: usize,
     is_stopped: bool,
     panic: Option<Box<dyn std::any::Any + Send>>,
@@ -42,9 +42,9 @@ struct Queue {
 
 impl Prefetch {
     pub fn start(plan: Arc<Plan>, threads: usize) -> Result<Self> {
-        let (next_file, queue, has_room, has_part) = Default::default();
+        let (next_file, queue, has_room, has_chunk) = Default::default();
         let threads = threads.min(plan.files.len());
-        let prefetch = Self(Arc::new(Shared { plan, next_file, queue, has_room, has_part }));
+        let prefetch = Self(Arc::new(Shared { plan, next_file, queue, has_room, has_chunk }));
         for _ in 0..threads {
             let shared = prefetch.0.clone();
             let spawned = thread::Builder::new().name("treepack-dataset".into()).spawn(move || shared.run());
@@ -60,7 +60,7 @@ impl Shared {
         work_alone();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.read_files())) {
             lock(&self.queue).panic = Some(panic);
-            self.has_part.notify_one();
+            self.has_chunk.notify_one();
         }
     }
 
@@ -71,27 +71,27 @@ impl Shared {
             if file >= self.plan.files.len() || lock(&self.queue).is_stopped {
                 return Some(());
             }
-            let mut parts = self.plan.parts(file).peekable();
-            while let Some(part) = parts.next() {
-                let number = self.wait_for_room(&part, parts.peek().is_none())?;
-                let part = self.plan.read(part);
+            let mut chunks = self.plan.chunks(file).peekable();
+            while let Some(chunk) = chunks.next() {
+                let number = self.wait_for_room(&chunk, chunks.peek().is_none())?;
+                let chunk = self.plan.read(chunk);
                 let mut queue = lock(&self.queue);
                 let slot = number - queue.taken;
-                queue.slots.get_mut(slot)?.1 = Some(part);
+                queue.slots.get_mut(slot)?.1 = Some(chunk);
                 drop(queue);
                 if slot == 0 {
-                    self.has_part.notify_one();
+                    self.has_chunk.notify_one();
                 }
             }
         }
     }
 
-    /// Returns the part's number.
-    fn wait_for_room(&self, part: &Part, is_last_of_file: bool) -> Option<usize> {
-        let (cost, bound) = (part.byte_len().saturating_add(OVERHEAD), self.plan.dataset.prefetch_bytes);
+    /// Returns the chunk's number.
+    fn wait_for_room(&self, chunk: &Chunk, is_last_of_file: bool) -> Option<usize> {
+        let (cost, bound) = (chunk.byte_len().saturating_add(OVERHEAD), self.plan.dataset.prefetch_bytes);
         let mut queue = self.wait(&self.has_room, |queue| {
             queue.is_stopped
-                || (queue.turn == part.file && (queue.held == 0 || queue.held.saturating_add(cost) <= bound))
+                || (queue.turn == chunk.file && (queue.held == 0 || queue.held.saturating_add(cost) <= bound))
         });
         if queue.is_stopped {
             return None;
@@ -111,11 +111,11 @@ impl Shared {
 }
 
 impl Iterator for Prefetch {
-    type Item = Part;
+    type Item = Chunk;
 
-    fn next(&mut self) -> Option<Part> {
+    fn next(&mut self) -> Option<Chunk> {
         let shared = &self.0;
-        let mut queue = shared.wait(&shared.has_part, |queue| {
+        let mut queue = shared.wait(&shared.has_chunk, |queue| {
             let is_at_end = queue.turn == shared.plan.files.len();
             queue.is_stopped
                 || queue.panic.is_some()
@@ -125,13 +125,13 @@ impl Iterator for Prefetch {
             queue.is_stopped = true;
             resume_unwind(panic);
         }
-        let part = queue.slots.front_mut()?.1.take()?;
+        let chunk = queue.slots.front_mut()?.1.take()?;
         let (cost, _) = queue.slots.pop_front()?;
         queue.taken += 1;
         queue.held -= cost;
         drop(queue);
         shared.has_room.notify_all();
-        Some(part)
+        Some(chunk)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use treepack_codec::{Array, Error, Result, Value};
-use treepack_store::{Compression, FolderEntry};
+use treepack_store::{Compression, FolderEntry, Location};
 
 use super::block::{Block, DATA};
 use super::regroup::Regroup;
@@ -37,12 +37,15 @@ pub struct DatasetWriter {
 }
 
 impl DatasetWriter {
-    #[doc(hidden)]
+    /// A writer whose files are saved by `save(path, tree)`, which must not replace a file.
+    ///
+    /// The names end in `extension`, or else in `npy` or `npz`, and then in that of `compression`. For the usual
+    /// formats, use `treepack::npy::dataset_writer`.
     pub fn with_saver(
         folder: &Path,
         extension: Option<&'static str>,
         compression: Compression,
-        save: Box<Save>,
+        save: impl Fn(&Path, &Value) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (folder, prefix, files) = (folder.to_owned(), "part".to_owned(), Vec::new());
         Self {
@@ -51,7 +54,7 @@ impl DatasetWriter {
             rows_per_file: None,
             extension,
             compression,
-            save,
+            save: Box::new(save),
             regroup: None,
             files,
             failure: None,
@@ -133,10 +136,12 @@ fn prepare(folder: &Path, prefix: &str, rows_per_file: Option<usize>) -> Result<
         )));
     }
     let regroup = Regroup::new(rows_per_file)?;
-    let cannot = |cause| Error::io("cannot use the folder", cause).in_file(Some(folder));
-    let storage = treepack_store::storage_of(folder)?;
-    let made = if storage.has_renames() { fs::create_dir_all(folder) } else { Ok(()) };
-    for FolderEntry { name, .. } in made.and_then(|()| storage.list(folder)).map_err(cannot)? {
+    let location = Location::parse(folder)?;
+    if !location.is_remote() {
+        fs::create_dir_all(folder)
+            .map_err(|cause| Error::io("cannot use the folder", cause).in_file(Some(folder)))?;
+    }
+    for FolderEntry { name, .. } in location.list()? {
         let number = name.strip_prefix(prefix).and_then(|name| name.strip_prefix('-')?.split_once('.'));
         if number.is_some_and(|(number, _)| number.parse::<u64>().is_ok()) {
             let error = Error::invalid(

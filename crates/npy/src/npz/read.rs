@@ -65,10 +65,10 @@ impl Npz {
         };
         let (header, start) = read_sized(content.len() as u64, &read_at, &self.limits)?;
         if header.is_pickled {
-            let pickle = content.part(start..content.len()).unpacked(self.checks, &self.limits)?;
+            let pickle = content.slice(start..content.len()).unpacked(self.checks, &self.limits)?;
             return Ok(Entry::Tree(read_pickle(&pickle, &self.expansion)?.0));
         }
-        let data = content.part(start..start + header.byte_len());
+        let data = content.slice(start..start + header.byte_len());
         let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), data)?;
         Ok(Entry::Array(Found { stored, is_fortran: header.is_fortran }))
     }

@@ -10,37 +10,53 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ObjectStore, RetryConfig};
-use treepack_codec::internal::{lock, split_url};
+use treepack_codec::internal::lock;
+use treepack_codec::{Error, Result};
 
 use super::failure::{Failure, settings};
 
-const MOST_KEPT: usize = 16;
+const MAX_CLIENTS: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct Bucket {
+    scheme: String,
+    name: String,
+    /// What the path of everything in the bucket starts with.
+    url: String,
+}
 
 #[derive(Clone)]
-pub(super) struct Location {
+pub(super) struct Object {
     pub store: Arc<dyn ObjectStore>,
     pub key: object_store::path::Path,
 }
 
-impl Location {
-    /// The key is taken as it is spelled, with no percent escapes, as the clouds' own commands take it.
-    pub fn of(url: &Path) -> io::Result<Self> {
-        let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidInput, message);
-        let (scheme, rest) = split_url(url).ok_or_else(|| invalid("this is not a URL".into()))?;
-        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        if bucket.is_empty()
-            || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte))
+impl Bucket {
+    /// The bucket of the URL `scheme://rest`.
+    pub fn new(scheme: &str, rest: &str) -> Result<Self> {
+        let name = rest.split('/').next().unwrap_or_default();
+        if name.is_empty()
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte))
         {
-            return Err(invalid(format!("{bucket:?} is not the name of a bucket")));
+            return Err(Error::invalid(format_args!("{name:?} is not the name of a bucket")));
         }
+        Ok(Self { scheme: scheme.to_owned(), name: name.to_owned(), url: format!("{scheme}://{name}") })
+    }
+
+    /// The key is taken as it is spelled, with no percent escapes, as the clouds' own commands take it.
+    pub(super) fn object(&self, path: &Path) -> io::Result<Object> {
+        let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidInput, message);
+        let rest = path.to_str().and_then(|path| path.strip_prefix(&self.url));
+        let key = rest.and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some("")));
+        let key = key.ok_or_else(|| invalid(format!("this is not a key in {}", self.url)))?;
         let key = object_store::path::Path::parse(key).map_err(|cause| invalid(cause.to_string()))?;
-        Ok(Self { store: client(scheme, bucket).map_err(Failure::from)?, key })
+        Ok(Object { store: client(&self.scheme, &self.name).map_err(Failure::from)?, key })
     }
 }
 
 /// Clients are kept for their connections and credentials, until the environment changes or the process forks.
 fn client(scheme: &str, bucket: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
-    /// With the hash of its settings, and its process.
+    /// The hash of a client's settings, the id of its process, and the client.
     type Kept = (u64, u32, Arc<dyn ObjectStore>);
     static KEPT: Mutex<VecDeque<Kept>> = Mutex::new(VecDeque::new());
     let mut hasher = DefaultHasher::new();
@@ -56,7 +72,7 @@ fn client(scheme: &str, bucket: &str) -> object_store::Result<Arc<dyn ObjectStor
         std::mem::forget(std::mem::take(&mut *kept));
     }
     kept.push_front((wanted.0, wanted.1, store.clone()));
-    kept.truncate(MOST_KEPT);
+    kept.truncate(MAX_CLIENTS);
     Ok(store)
 }
 

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::TryStreamExt;
@@ -11,24 +10,24 @@ use object_store::{GetOptions, ObjectStoreExt, PutPayload};
 use treepack_codec::internal::{Input, ReadPlan, lock};
 use treepack_codec::{Error, Result};
 
-use super::client::Location;
+use super::client::Object;
 use super::failure::Failure;
 use super::read_ahead::Queue;
 use super::runtime::{Task, run};
 
-/// A request costs more than this many bytes do, and a header is read in several small steps.
-const SMALLEST_READ: u64 = 8 << 10;
+/// A request costs more than this many bytes do, and a header is read in several small reads.
+const MIN_READ: u64 = 8 << 10;
 const RECENT_READS: usize = 4;
-/// After so much has been read from front to back with no plan, more is likely to be.
+/// After this many bytes have been read in order with no plan, reading ahead starts.
 const STREAK: u64 = 512 << 10;
 
-/// The version that was there at the opening.
+/// The object as it was when it was opened. Reading fails once it has been replaced.
 pub(super) struct Version {
-    location: Location,
+    object: Object,
     e_tag: Option<String>,
 }
 
-/// Bytes from `start` on, in the pieces in which they arrived.
+/// Bytes from `start` on, in the frames in which they arrived.
 pub(super) struct Fetched {
     start: u64,
     frames: PutPayload,
@@ -56,7 +55,7 @@ impl Version {
     pub fn fetch(self: &Arc<Self>, range: Range<u64>) -> io::Result<Task<Fetched>> {
         let version = self.clone();
         Task::start(async move {
-            let Self { location: Location { store, key }, e_tag } = &*version;
+            let Self { object: Object { store, key }, e_tag } = &*version;
             let options = GetOptions {
                 if_match: e_tag.clone(),
                 range: Some(range.clone().into()),
@@ -93,7 +92,7 @@ struct State {
     streak: Streak,
 }
 
-/// Reads that no plan has, and that follow each other, as in a search for the end of a string.
+/// Unplanned reads that follow each other, as in a search for the end of a string.
 #[derive(Default)]
 struct Streak {
     span: Range<u64>,
@@ -102,34 +101,28 @@ struct Streak {
 }
 
 impl Download {
-    pub fn open(url: &Path) -> Result<Self> {
-        let open = || {
-            let location = Location::of(url)?;
-            let Location { store, key } = location.clone();
-            if key.as_ref().is_empty() {
-                return Err(ErrorKind::IsADirectory.into());
+    pub fn open(object: Object) -> io::Result<Self> {
+        let Object { store, key } = object.clone();
+        if key.as_ref().is_empty() {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        let (meta, frames) = run(async move {
+            match store.get_opts(&key, GetOptions::default().with_range(Some(0..MIN_READ))).await {
+                Ok(response) => Ok((response.meta.clone(), collect(response).await?)),
+                // An empty object has no range.
+                Err(error) if is_range_error(&error) => Ok((store.head(&key).await?, PutPayload::new())),
+                Err(error) => Err(error),
             }
-            let (meta, frames) = run(async move {
-                match store.get_opts(&key, GetOptions::default().with_range(Some(0..SMALLEST_READ))).await {
-                    Ok(response) => Ok((response.meta.clone(), collect(response).await?)),
-                    // An empty object has no range.
-                    Err(error) if is_about_the_range(&error) => {
-                        Ok((store.head(&key).await?, PutPayload::new()))
-                    }
-                    Err(error) => Err(error),
-                }
-            })?;
-            let state = State { recent: [Arc::new(Fetched { start: 0, frames })].into(), ..State::default() };
-            Ok(Self {
-                version: Arc::new(Version { location, e_tag: meta.e_tag }),
-                size: meta.size,
-                state: state.into(),
-            })
-        };
-        open().map_err(|cause: io::Error| Error::io("cannot open", cause))
+        })?;
+        let state = State { recent: [Arc::new(Fetched { start: 0, frames })].into(), ..State::default() };
+        Ok(Self {
+            version: Arc::new(Version { object, e_tag: meta.e_tag }),
+            size: meta.size,
+            state: state.into(),
+        })
     }
 
-    /// Something that has the first of these bytes.
+    /// Returns bytes that include the start of `wanted`: from a plan, from a recent read, or from a new request.
     fn fetch(&self, wanted: Range<u64>) -> io::Result<Arc<Fetched>> {
         let plans: Vec<_> = lock(&self.state).plans.iter().filter_map(Weak::upgrade).collect();
         let mut planned = plans.iter().find_map(|queue| queue.take(&self.version, &wanted));
@@ -144,7 +137,7 @@ impl Download {
         if let Some(request) = planned {
             return Ok(request.wait()?);
         }
-        let range = wanted.start..wanted.end.max(wanted.start + SMALLEST_READ).min(self.size);
+        let range = wanted.start..wanted.end.max(wanted.start + MIN_READ).min(self.size);
         let fetched = Arc::new(self.version.fetch(range.clone())?.wait()?);
         if range.end > wanted.end {
             let mut state = lock(&self.state);
@@ -155,7 +148,7 @@ impl Download {
     }
 }
 
-fn is_about_the_range(error: &object_store::Error) -> bool {
+fn is_range_error(error: &object_store::Error) -> bool {
     let text = error.to_string();
     ["status code: 416", "non-partial response", "Content-Range", "Requested range"]
         .iter()
@@ -167,7 +160,7 @@ impl Streak {
     fn extend(&mut self, download: &Download, read: &Range<u64>) -> &Queue {
         let len = self.span.end - self.span.start;
         // Several threads take their turns a little out of order.
-        let slack = (len / 8).max(SMALLEST_READ);
+        let slack = (len / 8).max(MIN_READ);
         if read.start < self.span.start || read.start > self.span.end + slack {
             *self = Self { span: read.clone(), ..Self::default() };
         } else if len >= STREAK && read.end + len / 4 > self.planned_until {
@@ -209,12 +202,12 @@ impl Input for Download {
         // A plan that is made inside another adds nothing.
         let is_planned =
             state.plans.iter().filter_map(Weak::upgrade).any(|queue| queue.has(&self.version, &range));
-        let is_at_hand = state
+        let is_cached = state
             .recent
             .iter()
             .any(|fetched| fetched.start <= range.start && range.end <= fetched.range().end);
         let is_frugal = plan.is_frugal();
-        let Some(queue) = plan.state::<Arc<Queue>>().filter(|_| !is_planned && !is_at_hand) else { return };
+        let Some(queue) = plan.state::<Arc<Queue>>().filter(|_| !is_planned && !is_cached) else { return };
         if !state.plans.iter().any(|known| known.as_ptr() == Arc::as_ptr(queue)) {
             state.plans.push(Arc::downgrade(queue));
         }

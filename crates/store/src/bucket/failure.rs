@@ -12,7 +12,7 @@ pub(super) fn settings() -> BTreeMap<String, String> {
     all.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix))).collect()
 }
 
-/// The original is not kept, since its `Debug` and its source would show what was taken out.
+/// A store's error with its secrets redacted. The original is dropped, since its `Debug` would show them.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub kind: ErrorKind,
@@ -55,7 +55,7 @@ impl From<object_store::Error> for Failure {
             Some(cause) => format!("{text}: {cause}"),
             None => text,
         };
-        Self { kind, message: scrubbed(&text, &settings()) }
+        Self { kind, message: redact(&text, &settings()) }
     }
 }
 
@@ -66,7 +66,7 @@ impl From<Failure> for io::Error {
 }
 
 /// A response's body may echo the signed request, so only its code is kept. URLs keep only their hosts.
-fn scrubbed(text: &str, settings: &BTreeMap<String, String>) -> String {
+fn redact(text: &str, settings: &BTreeMap<String, String>) -> String {
     // A service account's variable should name its file, but is often given the key's JSON instead.
     let is_secret = |(name, value): &(&String, &String)| {
         let is_named_so = ["KEY", "SECRET", "TOKEN", "SAS", "HEADER"].iter().any(|word| name.contains(word));
@@ -105,7 +105,7 @@ mod tests {
         let key = "{\n  \"private_key\": \"a b\"\n}";
         let settings = BTreeMap::from([("GOOGLE_SERVICE_ACCOUNT".into(), key.into())]);
         assert_eq!(
-            scrubbed(&format!("Unable to open {key}: no file"), &settings),
+            redact(&format!("Unable to open {key}: no file"), &settings),
             "Unable to open [hidden]: no file"
         );
     }
@@ -115,7 +115,7 @@ mod tests {
         let text = "Error performing PUT https://me:pass@host/b/key?sig=abc in 2s - hunter2 - Server returned non-2xx \
                     status code: 403 Forbidden: <Error><Code>Denied</Code><Token>xyz</Token></Error>";
         assert_eq!(
-            scrubbed(text, &BTreeMap::from([("AWS_SESSION_TOKEN".into(), "hunter2".into())])),
+            redact(text, &BTreeMap::from([("AWS_SESSION_TOKEN".into(), "hunter2".into())])),
             "Error performing PUT https://host in 2s - [hidden] - Server returned non-2xx status code: 403 Forbidden (Denied)"
         );
     }

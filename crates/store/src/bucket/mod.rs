@@ -1,4 +1,4 @@
-//! S3, Google Cloud Storage and Azure, through `object_store`, with calls that block.
+//! S3, Google Cloud Storage and Azure as a [`Storage`], through `object_store`, with calls that block.
 
 mod client;
 mod download;
@@ -9,72 +9,82 @@ mod upload;
 
 use std::any::Any;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use treepack_codec::Result;
-use treepack_codec::internal::{Input, Sink};
+use treepack_codec::{Error, Result};
 
-use self::client::Location;
+pub(crate) use self::client::Bucket;
+use self::client::Object;
 use self::download::Download;
 use self::runtime::run;
-pub(crate) use self::upload::Upload;
-use crate::file::Mapping;
-use crate::location::Pending;
-use crate::storage::{FolderEntry, Storage};
+use self::upload::Upload;
+use crate::file_input::Mapping;
+use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};
 
-/// Whichever bucket a URL names. A folder is a prefix, and is always there.
-#[derive(Debug)]
-pub(crate) struct Buckets;
-
-/// Without the empty object that some programs make to stand for the folder itself.
-fn file_below(folder: &object_store::path::Path, object: &ObjectMeta) -> Option<FolderEntry> {
-    let parts: Vec<_> = object.location.prefix_match(folder)?.map(|part| part.as_ref().to_owned()).collect();
-    (!parts.is_empty()).then(|| FolderEntry {
-        name: parts.join("/"),
-        is_folder: false,
-        bytes: Some(object.size),
-    })
+/// `None` for the empty object that some programs make to stand for the folder itself.
+fn relative_name(folder: &object_store::path::Path, object: &ObjectMeta) -> Option<String> {
+    let names: Vec<_> = object.location.prefix_match(folder)?.map(|name| name.as_ref().to_owned()).collect();
+    (!names.is_empty()).then(|| names.join("/"))
 }
 
-impl Storage for Buckets {
-    fn has_renames(&self) -> bool {
+impl Storage for Bucket {
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn supports_rename(&self) -> bool {
         false
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
-        let Location { store, key } = Location::of(folder)?;
+        let Object { store, key } = self.object(folder)?;
         run(async move {
             // It follows the continuation tokens, so the list is whole.
             let listed = store.list_with_delimiter(Some(&key)).await?;
-            let names = listed.common_prefixes.iter().filter_map(|prefix| prefix.filename());
-            let folders =
-                names.map(|name| FolderEntry { name: name.to_owned(), is_folder: true, bytes: None });
-            Ok(folders.chain(listed.objects.iter().filter_map(|object| file_below(&key, object))).collect())
+            let folders = listed.common_prefixes.iter().filter_map(|prefix| {
+                Some(FolderEntry { name: prefix.filename()?.to_owned(), is_folder: true, bytes: None })
+            });
+            let files = listed.objects.iter().filter_map(|object| {
+                Some(FolderEntry {
+                    name: relative_name(&key, object)?,
+                    is_folder: false,
+                    bytes: Some(object.size),
+                })
+            });
+            Ok(folders.chain(files).collect())
         })
     }
 
-    fn list_deep(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
-        let Location { store, key } = Location::of(folder)?;
-        run(async move {
-            let objects: Vec<_> = store.list(Some(&key)).try_collect().await?;
-            Ok(objects.iter().filter_map(|object| file_below(&key, object)).collect())
-        })
+    /// One listing of the whole prefix is quicker than a request for each folder.
+    fn walk(&self, path: &Path, is_wanted: &dyn Fn(&Path, bool) -> bool) -> Result<Vec<PathBuf>> {
+        let listed = self.object(path).and_then(|Object { store, key }| {
+            run(async move {
+                let objects: Vec<_> = store.list(Some(&key)).try_collect().await?;
+                Ok(Vec::from_iter(objects.iter().filter_map(|object| relative_name(&key, object))))
+            })
+        });
+        let names = listed.map_err(|cause| Error::io("cannot list the folder", cause))?;
+        if names.is_empty() {
+            self.open(path, None)?;
+            return Ok(Vec::from_iter(is_wanted(Path::new(""), false).then(|| path.to_owned())));
+        }
+        Ok(names.iter().filter(|name| is_wanted(name.as_ref(), false)).map(|name| path.join(name)).collect())
     }
 
-    fn open(&self, file: &Path, _: Option<Mapping>) -> Result<Arc<dyn Input>> {
-        Ok(Arc::new(Download::open(file)?))
+    fn open(&self, file: &Path, _: Option<Mapping>) -> Result<Opened> {
+        let download = self.object(file).and_then(Download::open);
+        Ok(Opened::Seekable(Arc::new(download.map_err(|cause| Error::io("cannot open", cause))?)))
     }
 
-    fn write(
-        &self,
-        file: &Path,
-        content: &mut dyn FnMut(&mut (dyn Sink + Send)) -> Result<()>,
-    ) -> Result<()> {
-        let mut upload = Box::new(Upload::begin(file, false)?);
-        content(&mut *upload).and_then(|()| upload.commit())
+    fn create(&self, file: &Path, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>> {
+        let object = self.object(file).map_err(|cause| Error::io("cannot create", cause))?;
+        if object.key.as_ref().is_empty() || file.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(Error::io("cannot create", io::ErrorKind::IsADirectory.into()));
+        }
+        Ok(Box::new(Upload::new(object, matches!(mode, WriteMode::Atomic { overwrite: true, .. }))))
     }
 
     fn create_folder(&self, _: &Path) -> io::Result<()> {
@@ -90,7 +100,7 @@ impl Storage for Buckets {
     }
 
     fn remove_file(&self, file: &Path) -> io::Result<()> {
-        let Location { store, key } = Location::of(file)?;
+        let Object { store, key } = self.object(file)?;
         run(async move { store.delete(&key).await })
     }
 

@@ -14,11 +14,11 @@ use super::runtime::Task;
 const CHUNK: u64 = 8 << 20;
 /// Ranges that are this near share a request.
 const GAP: u64 = 4 << 10;
-/// What is fetched ahead and not read yet.
-const MOST_AHEAD: u64 = 96 << 20;
-const MOST_REQUESTS: usize = 32;
+/// How many bytes may be fetched and not read yet.
+const MAX_AHEAD: u64 = 96 << 20;
+const MAX_REQUESTS: usize = 32;
 /// Past this, chunks that were planned and then passed over are given up.
-const MOST_HELD: u64 = 160 << 20;
+const MAX_HELD: u64 = 160 << 20;
 
 /// A chunk that is on its way or has come, which several threads may wait for.
 pub(super) struct Request(Mutex<Result<Arrival, Failure>>);
@@ -153,20 +153,20 @@ impl Chunks {
             .range(..first)
             .map(|&index| self.all[index].range.end - self.all[index].range.start)
             .sum::<u64>();
-        let (most_ahead, most_held) = (self.scaled(MOST_AHEAD), self.scaled(MOST_HELD));
-        for index in (first..self.all.len()).take(MOST_REQUESTS) {
+        let (max_ahead, max_held) = (self.scaled(MAX_AHEAD), self.scaled(MAX_HELD));
+        for index in (first..self.all.len()).take(MAX_REQUESTS) {
             let chunk = &mut self.all[index];
             let len = chunk.range.end - chunk.range.start;
             if chunk.request.is_some() || chunk.unread == 0 {
                 continue;
-            } else if index > first && self.held - behind + len > most_ahead {
+            } else if index > first && self.held - behind + len > max_ahead {
                 break;
             }
             chunk.request = Some(Arc::new(Request::start(chunk)));
             self.started.insert(index);
             self.held += len;
         }
-        while (self.held > most_held || self.started.len() > 4 * MOST_REQUESTS)
+        while (self.held > max_held || self.started.len() > 4 * MAX_REQUESTS)
             && let Some(furthest) =
                 self.started.first().filter(|&&oldest| oldest != first).or(self.started.last()).copied()
             && furthest != first

@@ -11,7 +11,7 @@ use treepack_codec::internal::{check_interrupt, lock};
 
 use super::failure::Failure;
 
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A forked child has none of its parent's threads, and starts its own.
@@ -21,7 +21,7 @@ fn runtime() -> io::Result<Handle> {
     if let Some((_, handle)) = current.as_ref().filter(|(process, _)| *process == std::process::id()) {
         return Ok(handle.clone());
     }
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
     let runtime = Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_name("treepack-store")

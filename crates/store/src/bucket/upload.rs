@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,29 +10,28 @@ use tokio::sync::Mutex;
 use treepack_codec::internal::Sink;
 use treepack_codec::{Error, Result};
 
-use super::client::Location;
+use super::client::Object;
 use super::runtime::{Task, run};
-use crate::location::Pending;
+use crate::storage::PendingFile;
 
 /// S3 takes up to 10,000 parts of 5 MiB to 5 GiB each; the last may be smaller.
-const SMALLEST_PART: u64 = 8 << 20;
-const LARGEST_PART: u64 = 5 << 30;
-const MOST_PARTS: u64 = 10_000;
-/// The bytes of the parts under way, unless two parts are more.
+const MIN_PART_LEN: u64 = 8 << 20;
+const MAX_PART_LEN: u64 = 5 << 30;
+const MAX_PARTS: u64 = 10_000;
+/// How many bytes may be on their way at once. Two parts always may.
 const IN_FLIGHT: usize = 96 << 20;
 /// The error that stopped the upload should not wait long for a store that has gone.
-const ABORT_PATIENCE: Duration = Duration::from_secs(20);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Some stores want all parts of one size, so they grow only where the total is not known.
 fn part_len(total: Option<u64>, index: u64) -> u64 {
-    total
-        .map_or(SMALLEST_PART << (index / 1000).min(9), |total| total.div_ceil(MOST_PARTS).max(SMALLEST_PART))
+    total.map_or(MIN_PART_LEN << (index / 1000).min(9), |total| total.div_ceil(MAX_PARTS).max(MIN_PART_LEN))
 }
 
 /// Dropping it aborts the upload, and leaves the old object.
-pub(crate) struct Upload {
-    location: Location,
-    may_replace: bool,
+pub(super) struct Upload {
+    object: Object,
+    overwrite: bool,
     total: Option<u64>,
     part: Vec<u8>,
     parts_sent: u64,
@@ -46,13 +44,9 @@ fn cannot_write(cause: impl Into<io::Error>) -> Error {
 }
 
 impl Upload {
-    pub fn begin(url: &Path, may_replace: bool) -> Result<Self> {
-        let location = Location::of(url).map_err(|cause| Error::io("cannot create", cause))?;
-        if location.key.as_ref().is_empty() || url.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(Error::io("cannot create", ErrorKind::IsADirectory.into()));
-        }
+    pub fn new(object: Object, overwrite: bool) -> Self {
         let (part, in_flight) = Default::default();
-        Ok(Self { location, may_replace, total: None, part, parts_sent: 0, in_flight, multipart: None })
+        Self { object, overwrite, total: None, part, parts_sent: 0, in_flight, multipart: None }
     }
 
     fn part_len(&self) -> usize {
@@ -60,14 +54,14 @@ impl Upload {
     }
 
     fn send_part(&mut self) -> io::Result<()> {
-        if self.parts_sent == MOST_PARTS {
+        if self.parts_sent == MAX_PARTS {
             return Err(ErrorKind::FileTooLarge.into());
         }
         self.wait_until((IN_FLIGHT / self.part_len()).max(2) - 1)?;
         let multipart = match &mut self.multipart {
             Some(multipart) => multipart,
             none => {
-                let Location { store, key } = self.location.clone();
+                let Object { store, key } = self.object.clone();
                 none.insert(run(async move { store.put_multipart(&key).await })?)
             }
         };
@@ -76,17 +70,17 @@ impl Upload {
         Ok(())
     }
 
-    fn wait_until(&mut self, most: usize) -> io::Result<()> {
-        while self.in_flight.len() > most {
+    fn wait_until(&mut self, max_in_flight: usize) -> io::Result<()> {
+        while self.in_flight.len() > max_in_flight {
             self.in_flight.pop_front().map_or(Ok(()), |part| part.wait())?;
         }
         Ok(())
     }
 
     fn put_whole(&mut self) -> io::Result<()> {
-        let (Location { store, key }, payload) =
-            (self.location.clone(), PutPayload::from(std::mem::take(&mut self.part)));
-        let mode = if self.may_replace { PutMode::Overwrite } else { PutMode::Create };
+        let (Object { store, key }, payload) =
+            (self.object.clone(), PutPayload::from(std::mem::take(&mut self.part)));
+        let mode = if self.overwrite { PutMode::Overwrite } else { PutMode::Create };
         run(async move {
             let Err(error) = store.put_opts(&key, payload.clone(), mode.clone().into()).await else {
                 return Ok(());
@@ -115,9 +109,9 @@ impl Upload {
     fn complete(&mut self) -> io::Result<()> {
         self.send_part()?;
         self.wait_until(0)?;
-        let Location { store, key } = self.location.clone();
-        // Completing cannot be made conditional, so this look is the best that can be done.
-        if !self.may_replace && run(async move { Ok(store.head(&key).await.is_ok()) })? {
+        let Object { store, key } = self.object.clone();
+        // Completing cannot be made conditional, so this check is the best that can be done.
+        if !self.overwrite && run(async move { Ok(store.head(&key).await.is_ok()) })? {
             return Err(ErrorKind::AlreadyExists.into());
         }
         let Some(multipart) = self.multipart.take() else { return Ok(()) };
@@ -128,16 +122,16 @@ impl Upload {
     }
 }
 
-/// Its own failure is not the one to report. The parts then wait for the bucket's lifecycle rule.
+/// A failure here is ignored, so as not to hide the first. The bucket's lifecycle rule then removes the parts.
 fn abort(multipart: Arc<Mutex<Box<dyn MultipartUpload>>>) {
     let aborted = async move { multipart.lock().await.abort().await };
-    let _ = run(async move { tokio::time::timeout(ABORT_PATIENCE, aborted).await.unwrap_or(Ok(())) });
+    let _ = run(async move { tokio::time::timeout(ABORT_TIMEOUT, aborted).await.unwrap_or(Ok(())) });
 }
 
 impl Sink for Upload {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
         self.total = Some(bytes);
-        if part_len(self.total, 0) > LARGEST_PART {
+        if part_len(self.total, 0) > MAX_PART_LEN {
             Err(cannot_write(ErrorKind::FileTooLarge))
         } else {
             Ok(())
@@ -157,7 +151,7 @@ impl Sink for Upload {
     }
 }
 
-impl Pending for Upload {
+impl PendingFile for Upload {
     fn commit(mut self: Box<Self>) -> Result<()> {
         if self.multipart.is_some() { self.complete() } else { self.put_whole() }.map_err(cannot_write)
     }
@@ -178,12 +172,12 @@ mod tests {
 
     #[test]
     fn parts_are_within_the_limits_of_s3_up_to_five_tebibytes() {
-        let sizes = (5 << 20)..=LARGEST_PART;
+        let sizes = (5 << 20)..=MAX_PART_LEN;
         for total in [1, 80 << 30, (80 << 30) + 1, 5 << 40] {
             assert!(sizes.contains(&part_len(Some(total), 0)));
-            assert!(total.div_ceil(part_len(Some(total), 0)) <= MOST_PARTS);
+            assert!(total.div_ceil(part_len(Some(total), 0)) <= MAX_PARTS);
         }
-        assert!((0..MOST_PARTS).all(|index| sizes.contains(&part_len(None, index))));
-        assert!((0..MOST_PARTS).map(|index| part_len(None, index)).sum::<u64>() > 5 << 40);
+        assert!((0..MAX_PARTS).all(|index| sizes.contains(&part_len(None, index))));
+        assert!((0..MAX_PARTS).map(|index| part_len(None, index)).sum::<u64>() > 5 << 40);
     }
 }

@@ -10,11 +10,11 @@ use treepack_codec::{Array, DType, Error, Limits, Result};
 
 use super::inflate::Inflater;
 use crate::region::Region;
-use crate::spool::{KEEP_ALL, spool};
+use crate::spool::{sequential, spool};
 
-const BLOCK: usize = 192 << 10;
+const CHUNK: usize = 192 << 10;
 /// One for each reader of the member at a time, so that none has to start again.
-const MOST_INFLATERS: usize = 8;
+const MAX_INFLATERS: usize = 8;
 
 /// A range of a member. Checking it also reads the rest of the member, which the checksum covers too.
 #[allow(missing_debug_implementations)]
@@ -33,21 +33,23 @@ impl Content {
     }
 
     /// A range of the member, which the caller has checked is inside it.
-    pub fn part(&self, range: Range<usize>) -> Self {
+    pub fn slice(&self, range: Range<usize>) -> Self {
         Self { region: self.region.clone(), range, inflaters: Mutex::default(), ..*self }
     }
 
     /// The whole member as an unread array of bytes.
     pub fn to_byte_array(&self) -> Result<Array> {
-        Array::from_source(DType::UINT8, &[self.len()], self.part(0..self.len()))
+        Array::from_source(DType::UINT8, &[self.len()], self.slice(0..self.len()))
     }
 
     /// Reads the whole member and checks it.
     pub fn verify(&self) -> Result<()> {
-        self.part(0..0).check(0)
+        self.slice(0..0).check(0)
     }
 
-    /// The range as one that can be read in any order, which a deflated one has to be copied for.
+    /// The range as a [`Region`], which can be read in any order. A deflated member is expanded for that.
+    ///
+    /// With `checks`, the whole member is verified first.
     pub fn unpacked(&self, checks: bool, limits: &Limits) -> Result<Region> {
         if self.is_deflated {
             limits.check_bytes(self.len())?;
@@ -56,20 +58,12 @@ impl Content {
             self.verify()?;
         }
         if !self.is_deflated {
-            return Ok(self.region.part(self.range.clone()));
+            return Ok(self.region.slice(self.range.clone()));
         }
-        struct InOrder<'a>(&'a Content, usize);
-        impl io::Read for InOrder<'_> {
-            fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-                let len = out.len().min(self.0.len() - self.1);
-                self.0.read_at(self.1, &mut out[..len])?;
-                self.1 += len;
-                Ok(len)
-            }
-        }
+        let mut stream = sequential(self.len() as u64, |offset, out| self.read_at(offset as usize, out));
         let explain =
             |cause: io::Error| cause.downcast().unwrap_or_else(|cause| Error::io("cannot read", cause));
-        Region::whole(spool(&mut InOrder(self, 0), &explain, KEEP_ALL, limits)?)
+        Region::whole(spool(&mut stream, &explain, &|_| Ok(u64::MAX), limits)?)
     }
 
     fn read_member(&self, offset: usize, out: &mut [u8]) -> Result<()> {
@@ -86,7 +80,7 @@ impl Content {
         if inflater.position() < self.size {
             let mut kept = lock(&self.inflaters);
             kept.insert(0, inflater);
-            kept.truncate(MOST_INFLATERS);
+            kept.truncate(MAX_INFLATERS);
         } else {
             inflater.retire();
         }
@@ -94,11 +88,11 @@ impl Content {
     }
 
     fn hash(&self, range: Range<usize>) -> Result<Hasher> {
-        let (mut crc, mut buffer) = (Hasher::new(), vec![0; range.len().min(BLOCK)]);
-        for offset in range.clone().step_by(BLOCK) {
-            let block = &mut buffer[..BLOCK.min(range.end - offset)];
-            self.read_member(offset, block)?;
-            crc.update(block);
+        let (mut crc, mut buffer) = (Hasher::new(), vec![0; range.len().min(CHUNK)]);
+        for offset in range.clone().step_by(CHUNK) {
+            let chunk = &mut buffer[..CHUNK.min(range.end - offset)];
+            self.read_member(offset, chunk)?;
+            crc.update(chunk);
         }
         Ok(crc)
     }
@@ -134,7 +128,7 @@ impl Source for Content {
     }
 
     fn sequential_step(&self) -> Option<usize> {
-        self.is_deflated.then_some(BLOCK)
+        self.is_deflated.then_some(CHUNK)
     }
 
     fn has_checksum(&self) -> bool {
@@ -143,7 +137,7 @@ impl Source for Content {
 
     fn check(&self, crc: u32) -> Result<()> {
         // Through a copy, whose inflater is not kept.
-        let mut whole = self.part(0..0).hash(0..self.range.start)?;
+        let mut whole = self.slice(0..0).hash(0..self.range.start)?;
         whole.combine(&Hasher::new_with_initial_len(crc, self.len() as u64));
         whole.combine(&self.hash(self.range.end..self.size)?);
         check_crc(whole.finalize(), self.crc)

@@ -13,7 +13,7 @@ use super::{Content, LOCAL_HEADER_LEN, LOCAL_SIGNATURE};
 use crate::region::Region;
 
 /// The most that one byte of deflate can stand for.
-const MOST_EXPANSION: u64 = 1032;
+const MAX_EXPANSION: u64 = 1032;
 /// What a member takes in the tables of names, besides the copies of its own.
 const MEMBER_BYTES: u64 = 512;
 
@@ -28,11 +28,14 @@ pub struct Archive {
 /// One entry of the directory.
 #[derive(Debug)]
 pub struct Member {
+    /// The name, decoded.
     pub name: String,
+    /// The size before compression, as the directory claims it.
     pub size: u64,
     name_bytes: Vec<u8>,
     method: CompressionMethod,
     is_encrypted: bool,
+    /// The CRC-32 of the bytes before compression.
     pub crc: u32,
     compressed_size: u64,
     header_offset: u64,
@@ -41,7 +44,7 @@ pub struct Member {
 }
 
 impl Archive {
-    /// Reads the directory, and no member.
+    /// Reads the directory, and no member. It fails if that is cut off or damaged, or has a name twice.
     pub fn open(input: Arc<dyn Input>, limits: &Limits) -> Result<Self> {
         let failure = Cell::new(None);
         let members = read_directory(Positional { input: &*input, failure: &failure }, limits);
@@ -58,10 +61,12 @@ impl Archive {
         Ok(Self { input, members, numbers })
     }
 
+    /// The size of the whole archive.
     pub fn size(&self) -> u64 {
         self.input.size()
     }
 
+    /// The member with this exact name.
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.numbers.get(name).map(|&number| &self.members[number])
     }
@@ -79,19 +84,19 @@ impl Archive {
         &self.members
     }
 
-    /// Finds the data of one of the members.
+    /// Finds a member's data. It fails if the member is encrypted, overlaps another, or has an unknown method.
     pub fn content(&self, member: &Member) -> Result<Content> {
         let unsupported = |what| Error::new(ErrorKind::Unsupported, format_args!("the member is {what}"));
-        let most_size = match member.method {
+        let max_size = match member.method {
             _ if member.is_encrypted => return Err(unsupported("encrypted".to_owned())),
             CompressionMethod::STORE => member.compressed_size,
-            CompressionMethod::DEFLATE => member.compressed_size.saturating_mul(MOST_EXPANSION),
+            CompressionMethod::DEFLATE => member.compressed_size.saturating_mul(MAX_EXPANSION),
             other => {
                 return Err(unsupported(format!("compressed by method {other}, not stored or deflated")));
             }
         };
         let start = self.data_offset(member)?;
-        if start.saturating_add(member.compressed_size) > member.end_of_room || member.size > most_size {
+        if start.saturating_add(member.compressed_size) > member.end_of_room || member.size > max_size {
             let size = member.size;
             return Err(Error::malformed(format_args!(
                 "the member claims {size} bytes, more than the archive holds for it"

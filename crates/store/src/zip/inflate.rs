@@ -10,10 +10,10 @@ use crate::region::Region;
 
 /// Reads start small, since a header is often all that is wanted.
 const FIRST_READ: usize = 1 << 10;
-const LARGEST_READ: usize = 128 << 10;
+const MAX_READ: usize = 128 << 10;
 
 thread_local! {
-    /// With a new one for each of many members, glibc's heap keeps the room of them all.
+    /// Reused, because glibc's heap would keep the memory of a new one for each of many members.
     static SPARE: Cell<Option<Decompress>> = const { Cell::new(None) };
 }
 
@@ -41,7 +41,7 @@ impl Inflater {
 
     /// `offset` is not before the position.
     pub fn read_at(&mut self, region: &Region, offset: usize, out: &mut [u8]) -> Result<()> {
-        let mut skipped = vec![0; (offset - self.position()).min(LARGEST_READ)];
+        let mut skipped = vec![0; (offset - self.position()).min(MAX_READ)];
         while self.position() < offset {
             let len = skipped.len().min(offset - self.position());
             self.read(region, &mut skipped[..len])?;
@@ -57,8 +57,7 @@ impl Inflater {
         while self.position() < end {
             let (taken, given) = (self.state.total_in() as usize, self.position());
             if self.used == self.compressed.len() {
-                self.compressed
-                    .resize((4 * taken).clamp(FIRST_READ, LARGEST_READ).min(region.len - taken), 0);
+                self.compressed.resize((4 * taken).clamp(FIRST_READ, MAX_READ).min(region.len - taken), 0);
                 self.used = 0;
                 region.read_at(taken, &mut self.compressed)?;
             }

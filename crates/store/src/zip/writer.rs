@@ -1,7 +1,7 @@
 //! Writing an archive from first byte to last, so that a pipe gets the same bytes as a file.
 //!
-//! A member's checksum therefore follows its data. This is not a library's writer, because the size must
-//! be known first, and members arrive in pieces from several threads.
+//! A member's checksum therefore follows its data. rawzip's writer does not fit: it either rewrites a name such as
+//! `a/../b` or does not mark it as UTF-8, and its open member borrows the sink, which here moves between threads.
 
 use crc32fast::Hasher;
 use treepack_codec::Result;
@@ -10,7 +10,7 @@ use treepack_codec::internal::Sink;
 use super::{LOCAL_HEADER_LEN, LOCAL_SIGNATURE};
 use crate::deflate::Deflater;
 
-/// The bytes in a member's name.
+/// The longest name of a member, in bytes.
 pub const MAX_NAME_LEN: usize = u16::MAX as usize;
 
 /// The version of the format that has zip64.
@@ -31,11 +31,11 @@ macro_rules! fields {
     ($out:expr; $($field:expr),* $(,)?) => {{ $($out.extend_from_slice(&$field.to_le_bytes());)* }};
 }
 
-/// After an error it is not to be used.
+/// Writes an archive: `begin`, `data` and `end` for each member, and then `finish`. Drop it after any error.
 #[allow(missing_debug_implementations)]
 pub struct Writer {
     deflater: Option<Deflater>,
-    /// Up to the data of the open member.
+    /// The bytes written so far, without the data of the open member.
     position: u64,
     /// The last is the open one.
     members: Vec<Entry>,
@@ -50,6 +50,7 @@ struct Entry {
 }
 
 impl Writer {
+    /// An empty archive, whose members will all be deflated or all be stored.
     pub fn new(is_deflated: bool) -> Self {
         Self { deflater: is_deflated.then(Deflater::default), position: 0, members: Vec::new() }
     }
@@ -93,6 +94,7 @@ impl Writer {
         sink.write(&header)
     }
 
+    /// Appends to the open member.
     pub fn data(&mut self, bytes: &[u8], sink: &mut dyn Sink) -> Result<()> {
         match &mut self.deflater {
             Some(deflater) => deflater.write(bytes, sink),

@@ -10,7 +10,7 @@ use treepack_codec::internal::{SnapshotMemory, lock, work_alone};
 
 use crate::{Error, Result};
 
-/// It must let go of its snapshot by its end.
+/// It must drop its snapshot before it returns, so that the memory can be used again.
 pub(super) type Work = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub(super) struct Job {
@@ -56,11 +56,11 @@ impl Background {
         Ok(())
     }
 
-    /// The oldest job that has ended. It waits for one, up to `patience`, only while more than `most` are in
-    /// flight.
-    pub fn next_done(&mut self, most: usize, patience: Duration) -> Option<Done> {
-        let patience = if self.in_flight > most { patience } else { Duration::ZERO };
-        let done = match lock(&self.done).recv_timeout(patience) {
+    /// The oldest job that has ended. It waits for one, up to `timeout`, only while more than `max_in_flight`
+    /// are in flight.
+    pub fn next_done(&mut self, max_in_flight: usize, timeout: Duration) -> Option<Done> {
+        let timeout = if self.in_flight > max_in_flight { timeout } else { Duration::ZERO };
+        let done = match lock(&self.done).recv_timeout(timeout) {
             Err(RecvTimeoutError::Disconnected) if self.in_flight > 0 => {
                 (Err(gone()), SnapshotMemory::default())
             }

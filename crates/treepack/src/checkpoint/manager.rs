@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::fmt;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +11,21 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use treepack_codec::internal::{Excerpt, SnapshotMemory, lock};
+use treepack_store::Location;
 
 use super::background::{Background, Job, Work};
-use super::folder::is_damage;
+use super::files::is_damage;
+use super::manifest::{Manifest, Metrics};
 use super::names::{MANIFEST, is_data_file};
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
-use super::sharded::{Round, Team};
+use super::sharded::{Group, Round};
 use super::step::Step;
-use super::writer::{Metrics, Writer};
-use crate::{Compression, Error, ErrorKind, Format, Result, Value};
+use super::step_store::Occasion;
+use super::writer::Writer;
+use crate::{Compression, Error, ErrorKind, Format, LoadOptions, Result, Value};
+
+const LOCK_FILE: &str = ".treepack-lock";
 
 /// Saves a run's state as numbered steps in a folder, in the background, and finds the one to resume from.
 ///
@@ -27,10 +33,10 @@ use crate::{Compression, Error, ErrorKind, Format, Result, Value};
 pub struct CheckpointManager {
     options: CheckpointOptions,
     reader: CheckpointReader,
-    /// For when no save is in flight.
+    /// Used directly only while no save is in flight. Each background save has a clone.
     writer: Writer,
     background: Background,
-    team: Option<Team>,
+    group: Option<Group>,
     idle_memory: Vec<SnapshotMemory>,
     errors: VecDeque<Error>,
     /// No step in the folder or in flight has a higher number.
@@ -50,7 +56,6 @@ impl CheckpointManager {
     }
 
     pub(super) fn start(options: CheckpointOptions, reader: CheckpointReader) -> Result<Self> {
-        let folder = reader.folder.clone();
         options.save.check_metadata(options.save.format.unwrap_or(Format::Json))?;
         if options.save.compression_for(None) != Compression::None {
             return Err(Error::new(
@@ -58,33 +63,34 @@ impl CheckpointManager {
                 "a step cannot be compressed, except as a deflated .npz",
             ));
         }
-        let team = Team::of(&options, &folder)?;
-        folder.make_durable()?;
-        if folder.entries()?.iter().any(|entry| is_data_file(&entry.name))
-            && folder.manifest(&folder.path.join(MANIFEST)).is_ok()
+        let store = reader.store()?.clone();
+        let (root, group) = (store.root(), Group::of(&options, &store)?);
+        store.create()?;
+        if root.list()?.iter().any(|entry| is_data_file(&entry.name))
+            && Manifest::read(&root.join(MANIFEST)).is_ok()
         {
             return Err(
-                Error::invalid("this is a step; give the folder that it is in").in_file(Some(&folder.path))
+                Error::invalid("this is a step; give the folder that it is in").in_file(Some(root.path()))
             );
         }
-        let is_owner = team.as_ref().is_none_or(Team::is_leader);
-        let _lock = (options.locks && is_owner).then(|| folder.take_lock()).transpose()?;
-        is_owner.then(|| folder.clear_rounds().and_then(|()| folder.tidy())).transpose()?;
+        let is_owner = group.as_ref().is_none_or(Group::is_leader);
+        let _lock = (options.locks && is_owner).then(|| lock_folder(root)).transpose()?;
+        is_owner.then(|| store.tidy(Occasion::Start)).transpose()?;
+        let highest = store.numbers()?.pop();
         let mut writer = Writer {
-            folder,
+            store,
             options: options.save.clone(),
             retention: options.retention.clone(),
             last_durable: Arc::default(),
         };
-        writer.options.settings.refuses_shards = team.is_none();
-        let highest = reader.numbers()?.pop();
+        writer.options.settings.refuses_shards = group.is_none();
         let background = Background::start()?;
         Ok(Self {
             options,
             reader,
             writer,
             background,
-            team,
+            group,
             idle_memory: Vec::new(),
             errors: VecDeque::new(),
             highest,
@@ -111,8 +117,8 @@ impl CheckpointManager {
         self.check_process()?;
         let metrics: Metrics =
             metrics.into_iter().map(|(name, metric)| (name.into(), metric.into())).collect();
-        if let Some(team) = &mut self.team {
-            let round = team.next_round(step);
+        if let Some(group) = &mut self.group {
+            let round = group.next_round(step);
             return self.save_shard(round, state, metrics);
         }
         self.prepare(step, &metrics)?;
@@ -124,15 +130,19 @@ impl CheckpointManager {
         self.run(step, Box::new(move || writer.save(step, &tree, metrics)), memory)
     }
 
-    /// Stands for a `save` whose tree could not be made, so that the ranks go on counting their tries alike.
+    /// Call this in place of a `save` when this rank could not make its state. With no [`Rank`](super::Rank), it
+    /// does nothing.
     ///
-    /// With an error the others are told, which may wait for rank 0.
-    #[doc(hidden)]
-    pub fn withdraw(&mut self, step: u64, error: Option<&Error>) {
-        if let Some((round, error)) = self.team.as_mut().map(|team| team.next_round(step)).zip(error) {
+    /// The ranks count their tries at each step, so one that skipped a `save` could never save that step with the
+    /// others. With a `reason`, the others fail at once with that error, and this call may wait for rank 0 to start
+    /// the step. With none, it returns at once and the others time out.
+    pub fn abandon_save(&mut self, step: u64, reason: Option<&Error>) -> Result<()> {
+        self.check_process()?;
+        if let Some((round, reason)) = self.group.as_mut().map(|group| group.next_round(step)).zip(reason) {
             self.collect(0);
-            round.withdraw(error);
+            round.abandon(reason);
         }
+        Ok(())
     }
 
     /// Waits for every save so far. Each of them is then durable, or has an error.
@@ -142,6 +152,16 @@ impl CheckpointManager {
         self.check_process()?;
         self.collect(0);
         self.errors.pop_front().map_or(Ok(()), Err)
+    }
+
+    /// Waits until at most `max_in_flight` saves are in flight. False if it gave up because none ended for `timeout`.
+    ///
+    /// Use it to wait in short turns, and handle signals between them. The saves' errors stay for the next `save` or
+    /// [`wait`](Self::wait).
+    pub fn wait_for_in_flight(&mut self, max_in_flight: usize, timeout: Duration) -> Result<bool> {
+        self.check_process()?;
+        self.collect_within(max_in_flight, timeout);
+        Ok(self.background.in_flight <= max_in_flight)
     }
 
     /// The last step that this manager has made durable. It does not wait.
@@ -169,8 +189,11 @@ impl CheckpointManager {
     }
 
     /// Like [`open`](Self::open), with other load options than the manager's.
-    #[doc(hidden)]
-    pub fn open_with(&mut self, pick: Pick, options: crate::LoadOptions) -> Result<Option<Restored<Value>>> {
+    pub fn open_with(
+        &mut self,
+        pick: impl Into<Pick>,
+        options: LoadOptions,
+    ) -> Result<Option<Restored<Value>>> {
         self.read(|reader| CheckpointReader { options, ..reader.clone() }.open(pick))
     }
 
@@ -182,15 +205,15 @@ impl CheckpointManager {
         self.collect(0);
         if !self.is_owner() {
             return Ok(());
-        } else if self.writer.folder.tidy()?.iter().all(|own| own.number() != step) {
+        } else if self.writer.store.tidy(Occasion::Request)?.iter().all(|own| own.number() != step) {
             let message =
                 format!("there is no step {step} to remove, or it is a link or its manifest is damaged");
             return Err(self.in_folder(Error::mismatch(message)));
         }
-        for other in self.reader.numbers()?.into_iter().rev().filter(|&other| other != step) {
+        for other in self.writer.store.numbers()?.into_iter().rev().filter(|&other| other != step) {
             if self.is_good(other)? == Some(true) {
-                self.team.iter().try_for_each(|team| team.last_round(step).announce_removal())?;
-                return self.writer.folder.remove(step);
+                self.group.iter().try_for_each(|group| group.last_round(step).announce_removal())?;
+                return self.writer.store.remove(step);
             }
         }
         Err(self.in_folder(Error::invalid(format_args!("no good step would be left without step {step}"))))
@@ -224,7 +247,7 @@ impl CheckpointManager {
             }
             Err(error) => {
                 self.collect(0);
-                round.withdraw(&error);
+                round.abandon(&error);
                 Err(error)
             }
         }
@@ -250,24 +273,21 @@ impl CheckpointManager {
         for skipped in
             restored.iter_mut().filter(|_| self.is_owner()).flat_map(|restored| &mut restored.skipped)
         {
-            skipped.path = self.writer.folder.set_aside(skipped.step)?;
+            skipped.path = self.writer.store.set_aside(skipped.step)?;
         }
         Ok(restored)
     }
 
-    /// Takes in the saves that have ended, and waits until at most `most` are in flight.
-    fn collect(&mut self, most: usize) {
-        self.collect_within(most, Duration::MAX);
+    /// Takes in the saves that have ended, and waits until at most `max_in_flight` are left.
+    fn collect(&mut self, max_in_flight: usize) {
+        self.collect_within(max_in_flight, Duration::MAX);
     }
 
-    /// Gives up when no save has ended for `patience`, and says whether at most `most` are in flight.
-    #[doc(hidden)]
-    pub fn collect_within(&mut self, most: usize, patience: Duration) -> bool {
-        while let Some((result, memory)) = self.background.next_done(most, patience) {
+    fn collect_within(&mut self, max_in_flight: usize, timeout: Duration) {
+        while let Some((result, memory)) = self.background.next_done(max_in_flight, timeout) {
             self.idle_memory.push(memory);
             self.errors.extend(result.err());
         }
-        self.background.in_flight <= most
     }
 
     fn check_process(&self) -> Result<()> {
@@ -297,7 +317,7 @@ impl CheckpointManager {
         }
         self.collect(0);
         let mut damaged = Vec::new();
-        for later in self.reader.numbers()?.into_iter().rev().take_while(|&number| number >= step) {
+        for later in self.writer.store.numbers()?.into_iter().rev().take_while(|&number| number >= step) {
             match self.is_good(later)? {
                 Some(true) => {
                     let advice = "resume from it, `remove` it, or use another folder";
@@ -310,29 +330,41 @@ impl CheckpointManager {
             }
         }
         for number in damaged {
-            let path = self.writer.folder.set_aside(number)?;
+            let path = self.writer.store.set_aside(number)?;
             tracing::warn!(step = number, path = %path.display(), "set a damaged step aside");
         }
-        self.writer.folder.tidy().map(drop)
+        self.writer.store.tidy(Occasion::Request).map(drop)
     }
 
     /// `None` if there is no such step.
     fn is_good(&self, step: u64) -> Result<Option<bool>> {
-        let checking = CheckpointReader { options: crate::LoadOptions::new(), ..self.reader.clone() };
+        let checking = CheckpointReader { options: LoadOptions::new(), ..self.reader.clone() };
         match checking.verify(step) {
             Err(error) if is_damage(&error) => Ok(Some(false)),
             is_there => Ok(is_there?.then_some(true)),
         }
     }
 
-    /// Whether it may change the folder in other ways than by adding its shards.
+    /// Whether this is rank 0 or the only process. Any other rank only adds its shards to the folder.
     fn is_owner(&self) -> bool {
-        self.team.as_ref().is_none_or(Team::is_leader)
+        self.group.as_ref().is_none_or(Group::is_leader)
     }
 
     fn in_folder(&self, error: Error) -> Error {
-        error.in_file(Some(&self.reader.folder.path))
+        error.in_file(Some(self.writer.store.root().path()))
     }
+}
+
+fn lock_folder(root: &Location) -> Result<Box<dyn Any + Send + Sync>> {
+    root.storage().lock(root.join(LOCK_FILE).path()).map_err(|cause| {
+        let message = match cause.kind() {
+            io::ErrorKind::WouldBlock => {
+                "another manager is writing to this folder; to read it, use a `CheckpointReader`"
+            }
+            _ => "cannot lock the folder",
+        };
+        Error::io(message, cause).in_file(Some(root.path()))
+    })
 }
 
 impl Drop for CheckpointManager {
@@ -352,7 +384,7 @@ impl fmt::Debug for CheckpointManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut manager = f.debug_struct("CheckpointManager");
         manager
-            .field("folder", &self.reader.folder.path)
+            .field("folder", &self.writer.store.root().path())
             .field("in_flight", &self.background.in_flight)
             .finish_non_exhaustive()
     }

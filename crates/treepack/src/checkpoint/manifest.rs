@@ -1,54 +1,58 @@
-//! A step's manifest: its metrics, and the size and checksum of each of its files and of itself.
+//! A step's manifest: its metrics, and the size and checksum of each of its files.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use treepack_codec::internal::Excerpt;
+use treepack_store::Location;
+
 use super::names::is_data_file;
-use super::seal::{parse_crc, seal, spell_crc, unseal};
-use crate::{Error, ErrorKind, Result, Value};
+use super::seal::{deserialize, hex, seal, unseal};
+use crate::{Error, ErrorKind, Result, Value, to_value};
 
 const PLAIN_VERSION: u64 = 1;
 const SHARDED_VERSION: u64 = 2;
+/// Far more than any metrics take.
+pub(super) const MAX_MANIFEST_LEN: u64 = 64 << 20;
 
-#[derive(Clone, Debug)]
-pub(super) struct Manifest {
+pub(super) type Metrics = BTreeMap<String, f64>;
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Manifest {
+    #[serde(rename = "treepack_checkpoint")]
+    version: u64,
     pub step: u64,
     /// In seconds since 1970.
     pub saved_at: u64,
-    pub metrics: BTreeMap<String, f64>,
+    pub metrics: Metrics,
     /// The tree, or the index of the shards.
+    #[serde(rename = "tree", alias = "index")]
     pub main: FileEntry,
     /// By rank. A plain step has none.
+    #[serde(default)]
     pub shards: Vec<FileEntry>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct FileEntry {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FileEntry {
+    #[serde(rename = "file", deserialize_with = "data_file_name")]
     pub name: String,
     pub bytes: u64,
+    #[serde(rename = "crc32", with = "hex")]
     pub crc: u32,
 }
 
+/// The name is used to remove the file, so it must not lead anywhere else.
+fn data_file_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match String::deserialize(deserializer)? {
+        name if is_data_file(&name) => Ok(name),
+        name => Err(D::Error::custom(format_args!("a step has no file named {}", Excerpt(&name)))),
+    }
+}
+
 impl FileEntry {
-    pub fn to_value(&self) -> Value {
-        let Self { name, bytes, crc } = self;
-        Value::dict([
-            ("file", Value::from(&**name)),
-            ("bytes", (*bytes).into()),
-            ("crc32", spell_crc(*crc).into()),
-        ])
-    }
-
-    pub fn of_value(entry: &Value) -> Option<Self> {
-        // The name is used to remove the file, so it must not lead anywhere else.
-        let name = entry.get("file")?.as_str().filter(|name| is_data_file(name))?.to_owned();
-        Some(Self {
-            name,
-            bytes: entry.get("bytes")?.as_u64()?,
-            crc: parse_crc(entry.get("crc32")?.as_str()?)?,
-        })
-    }
-
     pub fn check_size(&self, found: u64) -> Result<()> {
         if found == self.bytes {
             return Ok(());
@@ -59,9 +63,14 @@ impl FileEntry {
 }
 
 impl Manifest {
-    pub fn now(step: u64, metrics: BTreeMap<String, f64>, main: FileEntry, shards: Vec<FileEntry>) -> Self {
+    pub fn now(step: u64, metrics: Metrics, main: FileEntry, shards: Vec<FileEntry>) -> Self {
+        let version = if shards.is_empty() { PLAIN_VERSION } else { SHARDED_VERSION };
         let saved_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
-        Self { step, saved_at, metrics, main, shards }
+        Self { version, step, saved_at, metrics, main, shards }
+    }
+
+    pub fn is_sharded(&self) -> bool {
+        !self.shards.is_empty()
     }
 
     pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
@@ -73,46 +82,36 @@ impl Manifest {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let is_plain = self.shards.is_empty();
         let entries = [
-            ("treepack_checkpoint", if is_plain { PLAIN_VERSION } else { SHARDED_VERSION }.into()),
+            ("treepack_checkpoint", self.version.into()),
             ("step", self.step.into()),
             ("saved_at", self.saved_at.into()),
-            ("metrics", Value::dict(self.metrics.iter().map(|(name, &metric)| (name, metric)))),
-            (if is_plain { "tree" } else { "index" }, self.main.to_value()),
+            ("metrics", to_value(&self.metrics)?),
+            (if self.is_sharded() { "index" } else { "tree" }, to_value(&self.main)?),
         ];
-        let shards =
-            (!is_plain).then(|| ("shards", Value::list(self.shards.iter().map(FileEntry::to_value))));
-        seal(entries.into_iter().chain(shards))
+        let shards = self.is_sharded().then_some(("shards", to_value(&self.shards)?));
+        seal(Value::dict(entries.into_iter().chain(shards)))
     }
 
-    pub fn parse(text: &[u8]) -> Result<Self> {
+    pub fn read(file: &Location) -> Result<Self> {
+        Self::parse(&file.read(MAX_MANIFEST_LEN)?).map_err(|error| error.in_file(Some(file.path())))
+    }
+
+    fn parse(text: &[u8]) -> Result<Self> {
         let tree = unseal(text, "manifest")?;
-        let manifest = match tree.get("treepack_checkpoint").and_then(Value::as_u64) {
-            Some(later) if later > SHARDED_VERSION => {
-                let message = format!(
-                    "the step is of version {later}, and this treepack knows only up to {SHARDED_VERSION}"
-                );
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
-            version => version.and_then(|version| Self::of_tree(&tree, version)),
-        };
-        manifest.ok_or_else(|| Error::malformed("this is not the manifest of a step"))
-    }
-
-    fn of_tree(tree: &Value, version: u64) -> Option<Self> {
-        let metrics = tree.get("metrics")?.as_dict()?.iter();
-        let metrics = metrics.map(|(name, metric)| Some((name.to_owned(), metric.as_f64()?)));
-        let (main, shards) = match version {
-            SHARDED_VERSION => ("index", tree.get("shards")?.as_items().filter(|shards| !shards.is_empty())?),
-            _ => ("tree", &[][..]),
-        };
-        Some(Self {
-            step: tree.get("step")?.as_u64()?,
-            saved_at: tree.get("saved_at")?.as_u64()?,
-            metrics: metrics.collect::<Option<_>>()?,
-            main: FileEntry::of_value(tree.get(main)?)?,
-            shards: shards.iter().map(FileEntry::of_value).collect::<Option<_>>()?,
-        })
+        // A later version may have other fields, and must not pass for damage.
+        if let Some(later) = tree.get("treepack_checkpoint").and_then(Value::as_u64)
+            && later > SHARDED_VERSION
+        {
+            let message = format!(
+                "the step is of version {later}, and this treepack knows only up to {SHARDED_VERSION}"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let manifest: Self = deserialize(tree, "manifest")?;
+        if manifest.is_sharded() != (manifest.version == SHARDED_VERSION) {
+            return Err(Error::malformed("the manifest's version does not fit its list of shards"));
+        }
+        Ok(manifest)
     }
 }

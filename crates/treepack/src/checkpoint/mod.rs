@@ -1,21 +1,19 @@
 #![doc = include_str!("recipes.md")]
 
 mod background;
-mod claim;
-mod commit;
 mod contents;
 mod files;
-mod folder;
 mod manager;
 mod manifest;
 mod names;
 mod options;
 mod reader;
-mod removal;
 mod retention;
 mod seal;
+mod search;
 mod sharded;
 mod step;
+mod step_store;
 mod writer;
 
 #[doc(inline)]

@@ -1,4 +1,4 @@
-//! The names in a folder of checkpoints. Nothing that has another name is ever removed.
+//! The names of steps and of their files. A file with any other name is never removed.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -8,12 +8,8 @@ pub(super) const MANIFEST: &str = "manifest.json";
 /// What the manifest is renamed to, which ends the step and says which files are left to remove.
 pub(super) const REMOVED_MANIFEST: &str = ".removed-manifest.json";
 pub(super) const SET_ASIDE_PREFIX: &str = "damaged-";
-/// Where a step is written, on a disk. A sharded step's has its token too.
-pub(super) const STAGING: &str = ".treepack-saving";
-/// What a step's folder is renamed to before it is emptied.
-pub(super) const REMOVING_PREFIX: &str = ".treepack-removing-";
-/// Of a message that is not whole yet.
-pub(super) const PART_SUFFIX: &str = ".part";
+/// Ends the name of a message that is not whole yet.
+pub(super) const PARTIAL_SUFFIX: &str = ".part";
 
 pub(super) fn step_name(number: u64) -> String {
     format!("step-{number:08}")
@@ -30,14 +26,14 @@ pub(super) fn set_aside_number(name: &str) -> Option<u64> {
 
 /// Tells the files of one try at saving a step from those of any other.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token(u64);
+pub(crate) struct Token(u64);
 
 impl Token {
     pub fn random() -> Self {
         Self(RandomState::new().hash_one((SystemTime::now(), std::process::id())))
     }
 
-    /// The same in every process. It is FNV-1a, since the standard hasher may differ between builds.
+    /// A hash that is the same in every process. It is FNV-1a, since the standard hasher may differ between builds.
     pub fn of(text: &str) -> Self {
         let add = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         Self(text.bytes().fold(0xcbf2_9ce4_8422_2325, add))
@@ -50,7 +46,7 @@ impl fmt::Display for Token {
     }
 }
 
-/// What `KIND-TOKEN[-RANK].EXTENSION` is of. A tree may have no token.
+/// The `KIND` of a file named `KIND-TOKEN[-RANK].EXTENSION` or `tree.EXTENSION`.
 fn kind_of(name: &str) -> Option<&str> {
     let (stem, extension) = name.split_once('.')?;
     let (kind, token, rank) = match stem.split('-').collect::<Vec<_>>()[..] {
@@ -70,12 +66,15 @@ pub(super) fn is_data_file(name: &str) -> bool {
     matches!(kind_of(name), Some("tree" | "index" | "shard"))
 }
 
-/// Whether it is what ranks tell each other with, before the commit.
+/// Whether it is a message between the ranks of a sharded save.
 pub(super) fn is_message(name: &str) -> bool {
-    matches!(kind_of(name.strip_suffix(PART_SUFFIX).unwrap_or(name)), Some("start" | "receipt" | "refusal"))
+    matches!(
+        kind_of(name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name)),
+        Some("start" | "receipt" | "refusal")
+    )
 }
 
 /// Whether a step has, or may leave, a file of this name.
-pub(super) fn is_of_a_step(name: &str) -> bool {
+pub(super) fn is_step_file(name: &str) -> bool {
     name == MANIFEST || name == REMOVED_MANIFEST || is_data_file(name) || is_message(name)
 }

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use treepack_store::Storage;
+use treepack_store::{Location, Storage};
 
-use super::folder::Folder;
 use super::manager::CheckpointManager;
 use super::reader::CheckpointReader;
 use super::retention::{Best, Retention};
 use super::sharded::Rank;
+use super::step_store;
 use crate::{Error, LoadOptions, Result, SaveOptions};
 
 /// How to keep a folder of checkpoints.
@@ -125,7 +125,9 @@ impl CheckpointOptions {
         self
     }
 
-    #[doc(hidden)]
+    /// Keeps the folder in a [`Storage`] of your own, such as a model that injects faults.
+    ///
+    /// By default the path chooses the disk or a bucket. The trait is in the crate `treepack-store`.
     pub fn storage(mut self, storage: Arc<dyn Storage>) -> Self {
         self.storage = Some(storage);
         self
@@ -138,8 +140,14 @@ impl CheckpointOptions {
 
     /// [`CheckpointReader::new`] with these options.
     pub fn reader(&self, folder: impl AsRef<Path>) -> CheckpointReader {
-        let folder = Folder::new(treepack_store::absolute(folder.as_ref()), self.storage.clone());
-        CheckpointReader { folder, options: self.load.clone() }
+        let root = match &self.storage {
+            Some(storage) => Ok(Location::new(storage.clone(), folder.as_ref())),
+            None => Location::parse(folder).map_err(Arc::new),
+        };
+        CheckpointReader {
+            store: root.map(|root| step_store::open(root.absolute())),
+            options: self.load.clone(),
+        }
     }
 }
 

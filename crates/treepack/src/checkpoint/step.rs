@@ -1,15 +1,17 @@
 //! What is known of a step without reading its tree.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
+
+use treepack_store::Location;
 
 use super::manifest::Manifest;
 
 /// A step, as its manifest describes it.
 #[derive(Clone, Debug)]
 pub struct Step {
-    pub(super) path: PathBuf,
+    pub(super) folder: Location,
     pub(super) manifest: Manifest,
 }
 
@@ -21,7 +23,7 @@ impl Step {
 
     /// Its folder, which [`load`](crate::load), [`open`](crate::open) and the command take like a file.
     pub fn path(&self) -> &Path {
-        &self.path
+        self.folder.path()
     }
 
     /// The metrics that it was saved with.

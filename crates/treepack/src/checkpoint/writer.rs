@@ -1,25 +1,22 @@
 //! Adding a step to its folder, and then removing the old ones.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use treepack_codec::internal::lock;
 
-use super::folder::Folder;
-use super::manifest::Manifest;
-use super::names::{STAGING, Token};
+use super::files::write_checksummed;
+use super::manifest::{Manifest, Metrics};
 use super::retention::Retention;
 use super::sharded::Round;
+use super::step_store::{Occasion, Staging, StepStore};
 use crate::save::span;
 use crate::{Format, Result, SaveOptions, Value};
 
-pub(super) type Metrics = BTreeMap<String, f64>;
-
-/// Whoever uses it has the folder's lock, and does one thing with it at a time.
+/// Its user holds the folder's lock, and makes one call at a time.
 #[derive(Clone, Debug)]
 pub(super) struct Writer {
-    pub folder: Folder,
+    pub store: Arc<dyn StepStore>,
     pub options: SaveOptions,
     pub retention: Retention,
     pub last_durable: Arc<Mutex<Option<u64>>>,
@@ -27,58 +24,52 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn save<T: Serialize + ?Sized>(&self, step: u64, value: &T, metrics: Metrics) -> Result<()> {
-        let clear = || match self.folder.storage.has_renames() {
-            true => self.folder.clear(&self.folder.path.join(STAGING)),
-            // The commit may have happened, and only its answer have been lost.
-            false => Ok(()),
-        };
-        // The next save clears again, and the error that matters is the first.
-        let saved = clear().and_then(|()| self.publish(step, value, metrics)).inspect_err(|_| drop(clear()));
-        self.conclude(step, saved.map(Some))
+        let staging = self.store.stage(step, None);
+        let saved = self.store.discard(&staging).and_then(|()| self.write(&staging, step, value, metrics));
+        // If this fails too, the next save tries again. The first error is the one that matters.
+        self.finish(step, saved.map(Some).inspect_err(|_| drop(self.store.discard(&staging))))
     }
 
     pub fn save_shard(&self, round: &Round, tree: Value, metrics: Metrics) -> Result<()> {
-        let saved = round.save(&self.options, tree, metrics);
-        let cleared = if saved.is_ok() { round.clear() } else { Ok(()) };
-        let about = format!("step {} is saved, but removing its messages failed", round.step);
-        self.conclude(round.step, saved).and(cleared.map_err(|error| error.about(about)))
+        self.finish(round.step, round.save(&self.options, tree, metrics))
     }
 
-    /// Old steps go only once the new one is durable. Only the rank that has committed it has the manifest.
-    fn conclude(&self, step: u64, saved: Result<Option<Manifest>>) -> Result<()> {
-        let manifest = saved.map_err(|error| error.about(format_args!("saving step {step} failed")))?;
-        *lock(&self.last_durable) = Some(step);
-        manifest
-            .map_or(Ok(()), |manifest| self.remove_expired(&manifest))
-            .map_err(|error| error.about(format_args!("step {step} is saved, but removing old steps failed")))
-    }
-
-    /// By the manifests as they are now, since one may have been damaged or removed since the last save.
-    fn remove_expired(&self, newest: &Manifest) -> Result<()> {
-        if !self.folder.storage.has_renames() {
-            self.folder.sweep(newest.step, |name| newest.has_file(name))?;
-        }
-        if self.retention.keeps_all() {
-            return Ok(());
-        }
-        let expired = self.retention.expired(&self.folder.tidy_and_sweep()?);
-        // One that cannot go must not keep the others.
-        Vec::from_iter(expired.into_iter().map(|number| self.folder.remove(number))).into_iter().collect()
-    }
-
-    fn publish<T: Serialize + ?Sized>(&self, step: u64, value: &T, metrics: Metrics) -> Result<Manifest> {
-        let (staging, format) =
-            (self.folder.staging(step, STAGING), self.options.format.unwrap_or(Format::Json));
-        let name = match self.folder.storage.has_renames() {
-            true => format!("tree.{}", format.extension()),
-            false => format!("tree-{}.{}", Token::random(), format.extension()),
-        };
-        let span = span(Some(&self.folder.step_path(step))).entered();
-        self.folder.make(&staging)?;
-        let tree = self.folder.write_summed(&staging, name, |sink| {
+    fn write<T: Serialize + ?Sized>(
+        &self,
+        staging: &Staging,
+        step: u64,
+        value: &T,
+        metrics: Metrics,
+    ) -> Result<Manifest> {
+        let format = self.options.format.unwrap_or(Format::Json);
+        let name = format!("tree{}.{}", staging.suffix, format.extension());
+        let span = span(Some(self.store.step_folder(step).path())).entered();
+        staging.folder.create_folder()?;
+        let tree = write_checksummed(&staging.folder, name, |sink| {
             self.options.write(None, format, sink, &span, |sink| self.options.encode(format, value, sink))
         })?;
         let manifest = Manifest::now(step, metrics, tree, Vec::new());
-        self.folder.commit(&staging, &manifest).map(|()| manifest)
+        self.store.commit(staging, &manifest).map(|()| manifest)
+    }
+
+    /// Old steps go only once the new one is durable. Only the rank that has committed it has the manifest.
+    fn finish(&self, step: u64, saved: Result<Option<Manifest>>) -> Result<()> {
+        let manifest = saved.map_err(|error| error.about(format_args!("saving step {step} failed")))?;
+        *lock(&self.last_durable) = Some(step);
+        let Some(manifest) = manifest else { return Ok(()) };
+        let failed = |what| format!("step {step} is saved, but removing {what} failed");
+        let cleared =
+            self.store.remove_leftovers(&manifest).map_err(|error| error.about(failed("leftover files")));
+        self.remove_expired().map_err(|error| error.about(failed("old steps"))).and(cleared)
+    }
+
+    /// Reads the manifests again, since one may have been damaged or removed since the last save.
+    fn remove_expired(&self) -> Result<()> {
+        if self.retention.keeps_all() {
+            return Ok(());
+        }
+        let expired = self.retention.expired(&self.store.tidy(Occasion::Retention)?);
+        // Try them all, even if one fails.
+        Vec::from_iter(expired.into_iter().map(|number| self.store.remove(number))).into_iter().collect()
     }
 }

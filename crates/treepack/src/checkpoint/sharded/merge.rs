@@ -21,7 +21,7 @@ pub(super) fn merge(trees: impl IntoIterator<Item = Result<Value>>) -> Result<Va
                     None => _ = arrays.insert(path.to_owned(), pieces),
                 }
             }
-            // With its path, so that the comparison pairs no nodes but those whose pieces have been joined.
+            // The placeholder has the path, so two of them compare equal only if their pieces were joined.
             Ok(Record::new(SHARD_CLASS, Dict::from_iter([("path", path)])).into())
         })?;
         match &first {
@@ -53,10 +53,10 @@ fn replace_shards(
     // A key such as a tuple is named by its position, which may differ between the ranks.
     let keys = node.as_dict().into_iter().flat_map(|dict| dict.iter().filter_map(|(name, _)| dict.key(name)));
     let mut keys = keys.map(|key| key_text(&key)).collect::<Result<Vec<_>>>()?.into_iter();
-    node.try_children_mut(|step, child| {
+    node.try_children_mut(|segment, child| {
         path.truncate(len);
         path.push_str(
-            &keys.next().map_or_else(|| step.to_string(), |key| format!("/{}", key.escape_ascii())),
+            &keys.next().map_or_else(|| segment.to_string(), |key| format!("/{}", key.escape_ascii())),
         );
         replace_shards(child, path, replace)
     })

@@ -1,19 +1,21 @@
-//! The small files by which the ranks of one round tell each other how it goes.
+//! The small files by which the ranks of one round report to each other.
 
 use std::io;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use treepack_codec::internal::check_interrupt;
 
-use crate::checkpoint::folder::{Folder, cannot, is_missing};
-use crate::checkpoint::names::{PART_SUFFIX, STAGING, Token};
-use crate::checkpoint::seal::{seal, unseal};
-use crate::{Error, Result, Value};
+use crate::checkpoint::files::{io_kind, is_missing};
+use crate::checkpoint::manifest::FileEntry;
+use crate::checkpoint::seal::{deserialize, seal, unseal};
+use crate::checkpoint::step_store::{Staging, StepStore};
+use crate::{Error, Result, Value, to_value};
 
-/// A wait looks again after an eighth of its length so far, but within these.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A poll pauses for an eighth of the time that it has waited so far, within these bounds.
+const MIN_PAUSE: Duration = Duration::from_millis(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -26,56 +28,59 @@ pub(super) enum Message {
     Refusal,
 }
 
-pub(super) struct Board {
-    pub folder: Folder,
-    pub path: PathBuf,
-    pub token: Token,
+/// What a rank says of the shard that it has written.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub shard: FileEntry,
+    pub skeleton: Value,
 }
 
-impl Board {
-    pub fn new(folder: Folder, step: u64, token: Token) -> Self {
-        Self { path: folder.staging(step, &format!("{STAGING}-{token}")), folder, token }
-    }
+/// Stands in the place of any message's usual content.
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    error: String,
+    is_timeout: bool,
+}
 
+/// The messages of one round, which lie beside its shards.
+pub(super) struct Mailbox {
+    pub store: Arc<dyn StepStore>,
+    pub staging: Staging,
+}
+
+impl Mailbox {
     pub fn name(&self, message: Message) -> String {
+        let suffix = &self.staging.suffix;
         match message {
-            Message::Start => format!("start-{}.json", self.token),
-            Message::Receipt(rank) => format!("receipt-{}-{rank:05}.json", self.token),
-            Message::Refusal => format!("refusal-{}.json", self.token),
+            Message::Start => format!("start{suffix}.json"),
+            Message::Receipt(rank) => format!("receipt{suffix}-{rank:05}.json"),
+            Message::Refusal => format!("refusal{suffix}.json"),
         }
     }
 
-    /// It appears whole or not at all.
-    pub fn post<'a>(
-        &self,
-        message: Message,
-        entries: impl IntoIterator<Item = (&'a str, Value)>,
-    ) -> Result<()> {
-        let (name, text) = (self.name(message), seal(entries)?);
-        let (file, part) = (self.path.join(&name), self.path.join(name + PART_SUFFIX));
-        if !self.folder.storage.has_renames() {
-            return self.folder.write_file(&file, &text);
-        }
-        self.folder.write_file(&part, &text)?;
-        self.folder.storage.rename(&part, &file).map_err(cannot("write", &file))
+    /// `content` is a struct or a dict.
+    pub fn post(&self, message: Message, content: &impl Serialize) -> Result<()> {
+        self.store.write_message(&self.staging, &self.name(message), &seal(to_value(content)?)?)
     }
 
     pub fn post_failure(&self, message: Message, error: &Error) -> Result<()> {
-        let is_timeout = error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut);
-        self.post(message, [("error", format!("{error:#}").into()), ("is_timeout", is_timeout.into())])
+        let is_timeout = io_kind(error) == Some(io::ErrorKind::TimedOut);
+        self.post(message, &Failure { error: format!("{error:#}"), is_timeout })
     }
 
-    /// `None` if it is not there. A failure that it tells of is the error.
+    /// `None` if it is not there. If it reports a failure, that is the error.
     pub fn read(&self, message: Message) -> Result<Option<Value>> {
-        let file = self.path.join(self.name(message));
-        let content = match self.folder.read_file(&file, u64::MAX) {
-            Err(error) if error.io_error().is_some_and(is_missing) => return Ok(None),
-            text => unseal(&text?, "message").map_err(|error| error.in_file(Some(&file)))?,
+        let file = self.staging.folder.join(self.name(message));
+        let content = match file.read(u64::MAX) {
+            Err(error) if is_missing(&error) => return Ok(None),
+            text => unseal(&text?, "message").map_err(|error| error.in_file(Some(file.path())))?,
         };
-        let Some(failure) = content.get("error").and_then(Value::as_str) else { return Ok(Some(content)) };
+        if content.get("error").is_none() {
+            return Ok(Some(content));
+        }
+        let Failure { error, is_timeout } = deserialize(content, "message")?;
         let text =
-            format!("rank {} says: {failure}", if let Message::Receipt(rank) = message { rank } else { 0 });
-        let is_timeout = content.get("is_timeout").and_then(Value::as_bool) == Some(true);
+            format!("rank {} says: {error}", if let Message::Receipt(rank) = message { rank } else { 0 });
         Err(if is_timeout { timed_out(text) } else { Error::invalid(text) })
     }
 }
@@ -84,17 +89,17 @@ pub(super) fn timed_out(text: String) -> Error {
     Error::io(text, io::ErrorKind::TimedOut.into())
 }
 
-/// `None` if `look` has found nothing by the end of `patience`.
-pub(super) fn poll<T>(patience: Duration, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+/// Calls `check` until it finds something. `None` after `timeout`.
+pub(super) fn poll<T>(timeout: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let start = Instant::now();
     loop {
-        // Taken first, so that a process that was stopped meanwhile looks once more.
+        // Taken first, so that a process that was suspended meanwhile checks once more.
         let waited = start.elapsed();
-        let found = look()?;
-        if found.is_some() || waited >= patience {
+        let found = check()?;
+        if found.is_some() || waited >= timeout {
             return Ok(found);
         }
-        let next = Instant::now() + (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(patience - waited);
+        let next = Instant::now() + (waited / 8).clamp(MIN_PAUSE, MAX_PAUSE).min(timeout - waited);
         while let Some(left) = next.checked_duration_since(Instant::now()).filter(|left| !left.is_zero()) {
             check_interrupt()?;
             std::thread::sleep(left.min(INTERRUPT_INTERVAL));

@@ -1,15 +1,15 @@
-//! Steps that several processes write, each its own shard. They speak only through the folder.
+//! Steps that several processes write, each its own shard. They communicate only through files.
 
+mod group;
 mod index;
 mod merge;
 mod messages;
-mod outline;
 mod round;
 mod shard;
-mod team;
+mod skeleton;
 
+pub(super) use self::group::Group;
+pub use self::group::Rank;
 pub(crate) use self::index::Shards;
 pub(super) use self::round::Round;
 pub use self::shard::Shard;
-pub use self::team::Rank;
-pub(super) use self::team::Team;

@@ -3,7 +3,7 @@
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 use treepack_codec::internal::{Marks, SHARD_CLASS, Tile, crc_of};
 
-use crate::checkpoint::seal::{parse_crc, spell_crc};
+use crate::checkpoint::seal::{format_crc, parse_crc};
 use crate::{Array, Dict, Error, Record, Result, Value};
 
 /// The pieces that one [`Rank`](super::Rank) has of an array, to be saved in the array's place.
@@ -91,13 +91,13 @@ impl From<Pieces> for Value {
             ("offsets", Value::list(tiles.iter().map(|tile| numbers(&tile.offset)))),
             ("pieces", Value::list(tiles.into_iter().map(|tile| tile.array))),
         ];
-        let crc = replica_crc.map(|crc| ("crc32", spell_crc(crc).into()));
+        let crc = replica_crc.map(|crc| ("crc32", format_crc(crc).into()));
         Record::new(SHARD_CLASS, fields.into_iter().chain(crc).collect::<Dict>()).into()
     }
 }
 
-/// Makes every array of a snapshot a shard node of small tiles. Only the leader keeps the data of a plain array.
-pub(super) fn cut_up(node: &mut Value, is_leader: bool) -> Result<()> {
+/// Turns every array of a snapshot into a shard node of small tiles. Only rank 0 keeps the data of a plain array.
+pub(super) fn split_into_tiles(node: &mut Value, is_leader: bool) -> Result<()> {
     let mut pieces = match (Pieces::of(node)?, node.as_array()) {
         (Some(pieces), _) => pieces,
         (None, Some(array)) => {
@@ -108,7 +108,7 @@ pub(super) fn cut_up(node: &mut Value, is_leader: bool) -> Result<()> {
             let replica_crc = Some(crc.finalize());
             Pieces { shape: array.shape().to_vec(), tiles: Vec::from_iter(whole), replica_crc }
         }
-        (None, None) => return node.try_children_mut(|_, child| cut_up(child, is_leader)),
+        (None, None) => return node.try_children_mut(|_, child| split_into_tiles(child, is_leader)),
     };
     for tile in std::mem::take(&mut pieces.tiles) {
         pieces.tiles.extend(tile.split(&pieces.shape)?);

@@ -1,4 +1,4 @@
-//! Dividing a file into the parts that are read in one go.
+//! Dividing a file into the chunks that are read in one go.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use super::block::Block;
 use super::labels::Labels;
 
 /// The most of a large file that is read at once for batches.
-const PART: usize = 16 << 20;
+const MAX_CHUNK_LEN: usize = 16 << 20;
 
 /// What the threads share.
 pub(super) struct Plan {
@@ -19,48 +19,48 @@ pub(super) struct Plan {
 }
 
 /// Rows of the file with this number, or why there are none.
-pub(super) struct Part {
+pub(super) struct Chunk {
     pub file: usize,
     pub block: Result<Block>,
 }
 
-impl Part {
+impl Chunk {
     pub fn byte_len(&self) -> usize {
         self.block.as_ref().map_or(0, Block::byte_len)
     }
 }
 
 impl Plan {
-    /// Opens a file. There is at least one part, and none is read yet.
-    pub fn parts(&self, file: usize) -> Box<dyn Iterator<Item = Part> + Send> {
-        match self.divide(&self.files[file]) {
-            Ok(blocks) => Box::new(blocks.map(move |block| Part { file, block })),
-            Err(error) => Box::new(std::iter::once(Part { file, block: Err(error) })),
+    /// Opens a file. There is at least one chunk, and none is read yet.
+    pub fn chunks(&self, file: usize) -> Box<dyn Iterator<Item = Chunk> + Send> {
+        match self.split(&self.files[file]) {
+            Ok(blocks) => Box::new(blocks.map(move |block| Chunk { file, block })),
+            Err(error) => Box::new(std::iter::once(Chunk { file, block: Err(error) })),
         }
     }
 
-    fn divide(&self, path: &Path) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
+    fn split(&self, path: &Path) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
         let Dataset { open, rows, batch_size, prefetch_bytes, limits, .. } = &self.dataset;
         let whole = Block::new(open(path, batch_size.is_none() && *rows == (0..usize::MAX))?)?;
         let end = rows.end.min(whole.rows());
         let rows = rows.start.min(end)..end;
         let row_len = whole.byte_len() / whole.rows().max(1);
-        let most = PART
-            .min(prefetch_bytes / 4)
-            .min(limits.chosen_bytes().map_or(PART, |bytes| bytes.try_into().unwrap_or(PART)));
-        let step = match batch_size {
-            Some(_) if row_len > 0 => (most / row_len).max(1),
+        let max_len = MAX_CHUNK_LEN.min(prefetch_bytes / 4).min(
+            limits.chosen_bytes().map_or(MAX_CHUNK_LEN, |bytes| bytes.try_into().unwrap_or(MAX_CHUNK_LEN)),
+        );
+        let rows_per_chunk = match batch_size {
+            Some(_) if row_len > 0 => (max_len / row_len).max(1),
             _ => usize::MAX,
         };
-        let is_whole = rows.len() == whole.rows() && rows.len() <= step;
+        let is_whole = rows.len() == whole.rows() && rows.len() <= rows_per_chunk;
         if !is_whole {
             limits.check_bytes(whole.held_len())?;
             whole.verify()?;
         }
-        let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(step);
+        let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(rows_per_chunk);
         Ok(starts.map(move |start| match is_whole {
             true => Ok(whole.clone()),
-            false => Block::join(&[(&whole, start..rows.end.min(start.saturating_add(step)))]),
+            false => Block::join(&[(&whole, start..rows.end.min(start.saturating_add(rows_per_chunk)))]),
         }))
     }
 
@@ -73,12 +73,12 @@ impl Plan {
         })
     }
 
-    /// Reads a part. What is mapped stays where it is.
-    pub fn read(&self, Part { file, block }: Part) -> Part {
+    /// Reads a chunk. What is mapped stays where it is.
+    pub fn read(&self, Chunk { file, block }: Chunk) -> Chunk {
         let block = block.and_then(|mut block| {
             block.load(&self.dataset.limits, |array| array.source().in_memory().is_none())?;
             self.labels.add(&self.files[file], &mut block).map(|()| block)
         });
-        Part { file, block }
+        Chunk { file, block }
     }
 }

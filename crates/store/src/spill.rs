@@ -6,40 +6,41 @@ use std::io::{self, Write};
 use treepack_codec::internal::Available;
 use treepack_codec::{Error, ErrorKind, Limits, Result};
 
-use crate::file::FileInput;
+use crate::file_input::FileInput;
+use crate::staged::anonymous_file;
 
 /// A tenth of the room is left to other programs, up to this.
-const MOST_SPARED: u64 = 1 << 30;
-/// Others may be writing too, so the room is looked at again after this many bytes.
-const STEP: u64 = 8 << 20;
+const MAX_RESERVED: u64 = 1 << 30;
+/// Others may be writing too, so the room is checked again after this many bytes.
+const CHECK_INTERVAL: u64 = 8 << 20;
 
-pub(crate) struct Temporary {
+pub(crate) struct SpillFile {
     input: FileInput,
     /// A tmpfs is memory. Unless the caller has chosen a limit of bytes, the default one covers it.
     counts_as_memory: bool,
-    /// Of the disk, and of the memory.
-    spared: [u64; 2],
-    /// The size that it may reach with no new look.
-    cleared: u64,
+    /// The bytes of the disk, and of the memory, that are left to other programs.
+    reserved: [u64; 2],
+    /// The size that it may reach before the room is checked again.
+    allowed_size: u64,
 }
 
 fn cannot_keep(cause: io::Error) -> Error {
-    let folder = tempfile::env::temp_dir();
+    let folder = std::env::temp_dir();
     Error::io(format_args!("cannot keep the stream in a temporary file in {}", folder.display()), cause)
 }
 
-impl Temporary {
+impl SpillFile {
     pub fn new(limits: &Limits) -> Result<Self> {
-        let file = tempfile::tempfile().map_err(cannot_keep)?;
+        let file = anonymous_file(&std::env::temp_dir()).map_err(cannot_keep)?;
         let counts_as_memory = limits.chosen_bytes().is_none() && system::is_in_memory(&file);
         let memory = if counts_as_memory { Available::memory(0).bytes } else { 0 };
-        let spared = [system::free_bytes(&file), memory].map(|room| (room / 10).min(MOST_SPARED));
-        Ok(Self { input: FileInput { file, size: 0 }, counts_as_memory, spared, cleared: 0 })
+        let reserved = [system::free_bytes(&file), memory].map(|room| (room / 10).min(MAX_RESERVED));
+        Ok(Self { input: FileInput { file, size: 0 }, counts_as_memory, reserved, allowed_size: 0 })
     }
 
-    /// How many more bytes it may take, and what stops it then.
+    /// How many more bytes it may take, and the reason for that limit.
     pub fn room(&self) -> (u64, String) {
-        let (FileInput { file, size }, [of_disk, of_memory]) = (&self.input, self.spared);
+        let (FileInput { file, size }, [of_disk, of_memory]) = (&self.input, self.reserved);
         let free = system::free_bytes(file);
         let mut bounds = vec![
             (free.saturating_sub(of_disk), format!("only {free} bytes are free there")),
@@ -50,7 +51,7 @@ impl Temporary {
         ];
         if self.counts_as_memory {
             // The kernel charges the file to the machine and the cgroup, and not to the process's own limits.
-            let (physical, mut own) = (Available::physical(STEP), Available::under_rlimits());
+            let (physical, mut own) = (Available::physical(CHECK_INTERVAL), Available::under_rlimits());
             own.bytes = own.bytes.saturating_sub(*size);
             let bound = |left: Available| {
                 (left.bytes.saturating_sub(of_memory), format!("that folder is in memory, and only {left}"))
@@ -62,18 +63,18 @@ impl Temporary {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let (size, len) = (self.input.size, bytes.len() as u64);
-        if size + len > self.cleared {
+        if size + len > self.allowed_size {
             let (room, cause) = self.room();
             if room < len {
                 let message = format!(
                     "the stream or compressed file has at least {} bytes, too many to keep in {}: {cause}; set \
                      TMPDIR to a folder on a disk with more room, or expand the file first",
                     size + len,
-                    tempfile::env::temp_dir().display()
+                    std::env::temp_dir().display()
                 );
                 return Err(Error::new(ErrorKind::Limit, message));
             }
-            self.cleared = size + room.min(STEP);
+            self.allowed_size = size + room.min(CHECK_INTERVAL);
         }
         self.input.file.write_all(bytes).map_err(cannot_keep)?;
         self.input.size += len;
@@ -133,11 +134,11 @@ mod tests {
 
     #[test]
     fn it_stops_while_the_disk_still_has_room() {
-        let mut temporary = Temporary::new(&Limits::new()).unwrap();
-        assert!((1..=MOST_SPARED).contains(&temporary.spared[0]));
+        let mut temporary = SpillFile::new(&Limits::new()).unwrap();
+        assert!((1..=MAX_RESERVED).contains(&temporary.reserved[0]));
         temporary.append(&[0; 100]).unwrap();
-        // As if others had taken all but what is spared.
-        (temporary.spared[0], temporary.cleared) = (u64::MAX, 0);
+        // As if others had taken all but what is reserved.
+        (temporary.reserved[0], temporary.allowed_size) = (u64::MAX, 0);
         let error = temporary.append(&[0; 100]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Limit);
         assert!(error.message().contains("bytes are free there; set TMPDIR"), "{error}");

@@ -1,4 +1,4 @@
-//! The one way that a file is replaced.
+//! Writing a local file, atomically or in place.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice, Seek, Write};
@@ -8,26 +8,24 @@ use treepack_codec::internal::Sink;
 use treepack_codec::{Error, Result};
 
 use crate::staged::{Staged, system};
+use crate::storage::{PendingFile, WriteMode};
 
 /// Writes end at multiples of this, which lets the kernel cache the file in large pages.
 const ALIGNMENT: u64 = 256 << 10;
-/// A file that will be synced is sent to the disk in parts of this size, while the rest is still being made.
+/// A file that will be synced is sent to the disk in chunks of this size, while the rest is still being made.
 const WRITE_BACK: u64 = 8 << 20;
 
-/// A file being written, which replaces its destination only when it is committed.
+/// A local file that is being written.
 ///
-/// - Until then, whatever happens, the old file is whole. Dropping this leaves no other file.
-/// - After [`commit`](Self::commit), the new file survives a crash of the process, and with `sync` a
-///   power cut. Without `sync`, a power cut soon after may leave the old file, the new or a damaged one.
-/// - A symlink is written through. Readers of the old file, and other hard links to it, keep it.
-/// - A pipe, a device or a descriptor such as `/dev/stdout` cannot be replaced, and is written to directly.
+/// In [`WriteMode::Atomic`], a symlink is written through. Readers of the old file, and other hard links to it,
+/// keep the old content. A pipe, a device or a descriptor such as `/dev/stdout` cannot be replaced, so it is
+/// written to directly.
 #[derive(Debug)]
-pub struct Publication {
+pub struct FileWriter {
     target: Target,
     /// The bytes after the last aligned position.
     held: Vec<u8>,
     position: u64,
-    may_replace: bool,
 }
 
 #[derive(Debug)]
@@ -37,59 +35,61 @@ enum Target {
         staged: Staged,
         destination: PathBuf,
         sync: bool,
+        overwrite: bool,
         folder: Option<File>,
     },
     Stream(File),
-    /// A new file in a folder that is itself being staged.
     InPlace(File),
 }
 
-impl Publication {
-    /// Fails now, and not after the work, if the folder is missing or read-only.
-    pub fn begin(path: &Path, sync: bool) -> Result<Self> {
-        let target = Target::open(path, sync).map_err(|cause| Error::io("cannot create", cause))?;
-        Ok(Self { target, held: Vec::new(), position: 0, may_replace: true })
+impl FileWriter {
+    /// Starts the file. It fails now, before any work, if the folder is missing or read-only.
+    pub fn create(path: &Path, mode: WriteMode) -> Result<Self> {
+        let target = match mode {
+            WriteMode::Atomic { sync, overwrite } => Target::atomic(path, sync, overwrite),
+            WriteMode::InPlace => File::create_new(path).map(Target::InPlace),
+        };
+        Ok(Self {
+            target: target.map_err(|cause| Error::io("cannot create", cause))?,
+            held: Vec::new(),
+            position: 0,
+        })
     }
 
-    /// A new file under its own name, of which only the content is synced.
-    pub(crate) fn in_place(path: &Path) -> Result<Self> {
-        let file = File::create_new(path).map_err(|cause| Error::io("cannot create", cause))?;
-        Ok(Self { target: Target::InPlace(file), held: Vec::new(), position: 0, may_replace: false })
-    }
-
-    /// Without it, the commit fails if there is a file of that name by then.
-    pub fn may_replace(self, may_replace: bool) -> Self {
-        Self { may_replace, ..self }
-    }
-
-    /// Gives the file its name.
+    /// Finishes the file, as its [`WriteMode`] says.
     pub fn commit(self) -> Result<()> {
         self.target.file().write_all(&self.held).map_err(cannot_write)?;
-        let (staged, destination, sync, folder) = match self.target {
-            Target::Replace { staged, destination, sync, folder } => (staged, destination, sync, folder),
-            Target::InPlace(file) => {
-                return file.sync_all().map_err(|cause| Error::io("cannot finish writing", cause));
+        let cannot_finish = |cause| Error::io("cannot finish writing", cause);
+        match self.target {
+            Target::Replace { staged, destination, sync, overwrite, folder } => {
+                staged.rename_to(&destination, sync, overwrite).map_err(cannot_finish)?;
+                let synced = folder.as_ref().map_or(Ok(()), sync_folder);
+                synced.map_err(|cause| {
+                    Error::io("the file is in place, but its folder could not be synced", cause)
+                })
             }
-            Target::Stream(_) => return Ok(()),
-        };
-        staged
-            .rename_to(&destination, sync, self.may_replace)
-            .map_err(|cause| Error::io("cannot finish writing", cause))?;
-        let synced = folder.as_ref().map_or(Ok(()), sync_folder);
-        synced.map_err(|cause| Error::io("the file is in place, but its folder could not be synced", cause))
+            Target::InPlace(file) => file.sync_all().map_err(cannot_finish),
+            Target::Stream(_) => Ok(()),
+        }
+    }
+}
+
+impl PendingFile for FileWriter {
+    fn commit(self: Box<Self>) -> Result<()> {
+        FileWriter::commit(*self)
     }
 }
 
 pub(crate) fn sync_folder(folder: &File) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, Unsupported};
-    // Some file systems have no way to.
+    // Some file systems cannot sync a folder.
     folder
         .sync_all()
         .or_else(|cause| if matches!(cause.kind(), InvalidInput | Unsupported) { Ok(()) } else { Err(cause) })
 }
 
 impl Target {
-    fn open(path: &Path, sync: bool) -> io::Result<Self> {
+    fn atomic(path: &Path, sync: bool, overwrite: bool) -> io::Result<Self> {
         let replaced = match fs::metadata(path) {
             Ok(metadata) if !metadata.is_file() => {
                 return OpenOptions::new().write(true).open(path).map(Self::Stream);
@@ -105,7 +105,7 @@ impl Target {
         let folder = destination.parent().ok_or(io::ErrorKind::InvalidInput)?;
         let staged = Staged::create(folder, replaced.as_ref())?;
         let folder = (sync && cfg!(unix)).then(|| File::open(folder)).transpose()?;
-        Ok(Self::Replace { staged, destination, sync, folder })
+        Ok(Self::Replace { staged, destination, sync, overwrite, folder })
     }
 
     fn file(&self) -> &File {
@@ -139,7 +139,7 @@ fn cannot_write(cause: io::Error) -> Error {
     Error::io("cannot write", cause)
 }
 
-impl Sink for Publication {
+impl Sink for FileWriter {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
         if let Target::Stream(_) = self.target {
             return Ok(());

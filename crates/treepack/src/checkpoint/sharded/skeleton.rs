@@ -1,4 +1,4 @@
-//! A shard's text without its arrays' data, from which its tree can be parsed without opening it.
+//! A shard's skeleton: its text without its arrays' data. The tree can be parsed from that without opening the shard.
 
 use std::ops::Range;
 
@@ -10,19 +10,19 @@ use crate::{Array, Error, ErrorKind, Result, Value};
 const KEPT_SYMBOLS: u64 = 4;
 
 #[derive(Default)]
-pub(super) struct Outline {
+pub(super) struct Skeleton {
     text: Vec<u8>,
-    /// In order: what the text leaves out of the shard, and how much is left out up to its end.
+    /// The ranges of the shard that the text leaves out, in order, each with the total size of the gaps so far.
     gaps: Vec<(Range<u64>, u64)>,
 }
 
-impl Outline {
+impl Skeleton {
     fn add_gap(&mut self, gap: Range<u64>) {
         let left_out = self.left_out(self.gaps.len()) + (gap.end - gap.start);
         self.gaps.push((gap, left_out));
     }
 
-    /// By the first `count` gaps.
+    /// The total size of the first `count` gaps.
     fn left_out(&self, count: usize) -> u64 {
         self.gaps[..count].last().map_or(0, |gap| gap.1)
     }
@@ -36,14 +36,14 @@ impl Outline {
         ]))
     }
 
-    /// Of a shard of `bytes` bytes.
+    /// `None` unless it is the skeleton of a shard of `bytes` bytes.
     pub fn of_value(value: &Value, bytes: u64) -> Option<Self> {
         let borders = value.get("gaps")?.as_array()?.to_vec::<u64>().ok()?;
-        let mut outline = Self { text: value.get("text")?.as_str()?.into(), gaps: Vec::new() };
+        let mut skeleton = Self { text: value.get("text")?.as_str()?.into(), gaps: Vec::new() };
         (borders.is_sorted() && borders.last().is_none_or(|&end| end <= bytes)).then_some(())?;
-        borders.chunks_exact(2).for_each(|gap| outline.add_gap(gap[0]..gap[1]));
-        let size = outline.left_out(outline.gaps.len()).checked_add(outline.text.len() as u64);
-        (size == Some(bytes)).then_some(outline)
+        borders.chunks_exact(2).for_each(|gap| skeleton.add_gap(gap[0]..gap[1]));
+        let size = skeleton.left_out(skeleton.gaps.len()).checked_add(skeleton.text.len() as u64);
+        (size == Some(bytes)).then_some(skeleton)
     }
 
     /// Whether the text has all of these bytes.
@@ -54,7 +54,7 @@ impl Outline {
 }
 
 /// The shard as if the arrays in its gaps were zeros.
-impl Input for Outline {
+impl Input for Skeleton {
     fn size(&self) -> u64 {
         self.text.len() as u64 + self.left_out(self.gaps.len())
     }
@@ -82,32 +82,32 @@ impl Input for Outline {
     }
 }
 
-/// Keeps the outline of what passes through.
-pub(super) struct Outlining<'a> {
+/// Records the skeleton of what passes through.
+pub(super) struct SkeletonSink<'a> {
     sink: &'a mut (dyn Sink + Send),
-    outline: &'a mut Outline,
+    skeleton: &'a mut Skeleton,
     position: u64,
 }
 
-impl<'a> Outlining<'a> {
-    pub fn new(sink: &'a mut (dyn Sink + Send), outline: &'a mut Outline) -> Self {
-        Self { sink, outline, position: 0 }
+impl<'a> SkeletonSink<'a> {
+    pub fn new(sink: &'a mut (dyn Sink + Send), skeleton: &'a mut Skeleton) -> Self {
+        Self { sink, skeleton, position: 0 }
     }
 }
 
-impl Sink for Outlining<'_> {
+impl Sink for SkeletonSink<'_> {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
         self.sink.reserve(bytes)
     }
 
     fn locate_data(&mut self, ranges: &mut dyn Iterator<Item = Range<u64>>) {
         let gaps = ranges.map(|data| data.start..data.end.saturating_sub(KEPT_SYMBOLS));
-        gaps.filter(|gap| !gap.is_empty()).for_each(|gap| self.outline.add_gap(gap));
+        gaps.filter(|gap| !gap.is_empty()).for_each(|gap| self.skeleton.add_gap(gap));
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let (start, end) = (self.position, self.position + bytes.len() as u64);
-        let Outline { text, gaps } = &mut *self.outline;
+        let Skeleton { text, gaps } = &mut *self.skeleton;
         let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
         let ahead = &gaps[gaps.partition_point(|(gap, _)| gap.end <= start)..];
         let mut from = 0;

@@ -5,14 +5,10 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use treepack_codec::internal::Input;
-use treepack_codec::{Error, ErrorKind, Limits, Result};
-
-use crate::spool::Vet;
-use crate::wrapping::{HEAD_LEN, is_wrapped, read_stream};
+use treepack_codec::{Error, ErrorKind, Result};
 
 /// The caller's promise that files will not change while they are open, which makes it sound to map them.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +16,8 @@ pub struct Mapping(());
 
 #[allow(unsafe_code)]
 impl Mapping {
+    /// Makes the promise.
+    ///
     /// # Safety
     ///
     /// No program may change or shorten a file that is opened with this, while its input lives.
@@ -48,32 +46,6 @@ impl Mapping {
             unsafe { memmap2::Mmap::map(&input.file) }.map_err(|cause| Error::io("cannot map", cause))?;
         Ok(Arc::new(Mapped(map)))
     }
-
-    /// No format that could be viewed is built in.
-    #[cfg(not(feature = "map"))]
-    fn map(self, input: FileInput) -> Result<Arc<dyn Input>> {
-        Ok(Arc::new(input))
-    }
-}
-
-pub(crate) fn open(
-    path: &Path,
-    mapping: Option<Mapping>,
-    vet: Vet<'_>,
-    limits: &Limits,
-) -> Result<Arc<dyn Input>> {
-    let cannot_open = |cause| Error::io("cannot open", cause);
-    let file = File::open(path).map_err(cannot_open)?;
-    let metadata = file.metadata().map_err(cannot_open)?;
-    if !metadata.is_file() {
-        return read_stream(&mut &file, vet, limits);
-    }
-    let input = FileInput { file, size: metadata.len() };
-    if !is_wrapped(input.head(&mut [0; HEAD_LEN])?) {
-        return input.perhaps_mapped(mapping);
-    }
-    io::Seek::rewind(&mut &input.file).map_err(cannot_open)?;
-    read_stream(&mut &input.file, vet, limits)
 }
 
 pub(crate) struct FileInput {
@@ -82,10 +54,14 @@ pub(crate) struct FileInput {
 }
 
 impl FileInput {
-    pub fn perhaps_mapped(self, mapping: Option<Mapping>) -> Result<Arc<dyn Input>> {
+    /// An encoded file is read once from front to back, so it is never mapped.
+    pub fn into_input(self, mapping: Option<Mapping>) -> Result<Arc<dyn Input>> {
         match mapping {
-            Some(mapping) => mapping.map(self),
-            None => Ok(Arc::new(self)),
+            #[cfg(feature = "map")]
+            Some(mapping) if !crate::is_encoded(self.head(&mut [0; crate::decode::HEAD_LEN])?) => {
+                mapping.map(self)
+            }
+            _ => Ok(Arc::new(self)),
         }
     }
 }

@@ -1,12 +1,13 @@
 //! A process's place in a job.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::round::Round;
-use crate::checkpoint::folder::Folder;
 use crate::checkpoint::names::Token;
 use crate::checkpoint::options::CheckpointOptions;
+use crate::checkpoint::step_store::StepStore;
 use crate::{Dialect, Error, ErrorKind, Format, Result};
 
 /// One of the processes that save each step together.
@@ -28,16 +29,17 @@ impl Rank {
     }
 }
 
-pub(crate) struct Team {
-    folder: Folder,
+/// This rank's view of the processes that save together.
+pub(crate) struct Group {
+    store: Arc<dyn StepStore>,
     rank: Rank,
     timeout: Duration,
     /// How often each step has been saved, which is the same in every rank.
     tries: HashMap<u64, u64>,
 }
 
-impl Team {
-    pub(in crate::checkpoint) fn of(options: &CheckpointOptions, folder: &Folder) -> Result<Option<Self>> {
+impl Group {
+    pub fn of(options: &CheckpointOptions, store: &Arc<dyn StepStore>) -> Result<Option<Self>> {
         let Some(rank @ Rank { index, count, .. }) = &options.rank else { return Ok(None) };
         if index >= count {
             return Err(Error::invalid(format_args!(
@@ -48,8 +50,12 @@ impl Team {
         {
             return Err(Error::new(ErrorKind::Unsupported, "a sharded step is always native JSON"));
         }
-        let (folder, rank, timeout) = (folder.clone(), rank.clone(), options.rank_timeout);
-        Ok(Some(Self { folder, rank, timeout, tries: HashMap::new() }))
+        Ok(Some(Self {
+            store: store.clone(),
+            rank: rank.clone(),
+            timeout: options.rank_timeout,
+            tries: HashMap::new(),
+        }))
     }
 
     pub fn is_leader(&self) -> bool {
@@ -64,6 +70,6 @@ impl Team {
     pub fn last_round(&self, step: u64) -> Round {
         let tries = self.tries.get(&step).unwrap_or(&0);
         let token = Token::of(&format!("{step} {tries} {} {}", self.rank.count, self.rank.attempt));
-        Round::new(self.folder.clone(), step, token, self.rank.clone(), self.timeout)
+        Round::new(self.store.clone(), step, token, self.rank.clone(), self.timeout)
     }
 }

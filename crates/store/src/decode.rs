@@ -1,4 +1,4 @@
-//! What may be around a document: gzip, zstd and UTF-16. They are told by content, not by name.
+//! Decoding gzip, zstd and UTF-16, which are detected by content and not by name.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -7,21 +7,21 @@ use std::sync::Arc;
 use treepack_codec::internal::{Binary, Input, Utf16Reader};
 use treepack_codec::{Error, ErrorKind, Limits, Result};
 
-use crate::spool::{Vet, spool};
+use crate::spool::{Validator, spool};
 
 pub(crate) const HEAD_LEN: usize = Binary::HEAD_LEN;
 
-/// An archive can be made to contain itself.
-const MOST_LAYERS: usize = 4;
+/// A gzip file can be made to contain itself.
+const MAX_LAYERS: usize = 4;
 
 #[derive(Clone, Copy)]
-enum Wrapping {
+enum Encoding {
     Gzip,
     Zstd,
     Utf16 { big_endian: bool },
 }
 
-impl Wrapping {
+impl Encoding {
     #[inline]
     fn detect(head: &[u8]) -> Option<Self> {
         let binary = Binary::detect(head);
@@ -43,7 +43,7 @@ impl Wrapping {
         }
     }
 
-    fn remove<'a>(self, stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    fn decoder<'a>(self, stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
         Ok(match self {
             Self::Utf16 { big_endian } => Box::new(Utf16Reader::new(stream, big_endian)),
             #[cfg(feature = "compression")]
@@ -72,50 +72,58 @@ impl Wrapping {
     }
 }
 
-/// Whether bytes that start with `head` must go through [`read_stream`].
+/// Whether bytes that start with `head` are gzip, zstd or UTF-16, and so must go through [`read_stream`].
 #[inline]
-pub fn is_wrapped(head: &[u8]) -> bool {
-    Wrapping::detect(head).is_some()
+pub fn is_encoded(head: &[u8]) -> bool {
+    Encoding::detect(head).is_some()
 }
 
-/// Reads `stream` to its end, and gives its content with no compression, in UTF-8.
-pub fn read_stream(stream: &mut dyn Read, vet: Vet<'_>, limits: &Limits) -> Result<Arc<dyn Input>> {
-    with_unwrapped(stream, |content, explain| spool(content, explain, vet, limits))
+/// Reads `stream` to its end, and returns its content with no compression, in UTF-8.
+///
+/// Past 32 MiB the content is kept in an unnamed file in [`std::env::temp_dir`]. It fails if that has no room.
+pub fn read_stream(
+    stream: &mut dyn Read,
+    validate: Validator<'_>,
+    limits: &Limits,
+) -> Result<Arc<dyn Input>> {
+    with_decoded(stream, |content, explain| spool(content, explain, validate, limits))
 }
 
-/// Gives `read` the content of `stream`, and a way to say what a failed read of it means.
-pub fn with_unwrapped<R>(
+/// Calls `read` with the decoded `stream`, and with a function that turns a failed read into the error to report.
+pub fn with_decoded<R>(
     stream: &mut dyn Read,
     read: impl FnOnce(&mut dyn Read, &dyn Fn(io::Error) -> Error) -> Result<R>,
 ) -> Result<R> {
-    let (failure, innermost) = (Cell::new(None), Cell::new(None::<Wrapping>));
+    let (failure, innermost) = (Cell::new(None), Cell::new(None::<Encoding>));
     let explain = |cause: io::Error| match (failure.take(), innermost.get()) {
-        (None, Some(wrapping)) => wrapping.damaged(&cause),
-        (original, _) => Error::io("cannot read", original.unwrap_or(cause)),
+        (None, Some(encoding)) => encoding.damaged(&cause),
+        (original, _) => {
+            original.unwrap_or(cause).downcast().unwrap_or_else(|cause| Error::io("cannot read", cause))
+        }
     };
-    let mut stream: Box<dyn Read> = Box::new(Watched { stream, failure: &failure });
-    for _ in 0..=MOST_LAYERS {
+    let mut stream: Box<dyn Read> = Box::new(ErrorTrap { stream, failure: &failure });
+    for _ in 0..=MAX_LAYERS {
         let mut head = Vec::with_capacity(HEAD_LEN);
         stream.by_ref().take(HEAD_LEN as u64).read_to_end(&mut head).map_err(explain)?;
-        let wrapping = Wrapping::detect(&head);
+        let encoding = Encoding::detect(&head);
         let mut whole = io::Cursor::new(head).chain(stream);
-        let Some(wrapping) = wrapping else { return read(&mut whole, &explain) };
-        innermost.set(Some(wrapping));
-        stream = wrapping.remove(whole)?;
+        let Some(encoding) = encoding else { return read(&mut whole, &explain) };
+        innermost.set(Some(encoding));
+        stream = encoding.decoder(whole)?;
     }
     Err(Error::new(
         ErrorKind::Limit,
-        format_args!("the file is compressed more than {MOST_LAYERS} times over"),
+        format_args!("the file is compressed more than {MAX_LAYERS} times over"),
     ))
 }
 
 /// Keeps the stream's own error, which would otherwise look like a decoder's complaint.
-struct Watched<'a> {
+struct ErrorTrap<'a> {
     stream: &'a mut dyn Read,
     failure: &'a Cell<Option<io::Error>>,
 }
 
-impl Read for Watched<'_> {
+impl Read for ErrorTrap<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.stream.read(out) {

@@ -1,0 +1,189 @@
+//! Choosing a good step while a writer may be adding and removing others. Nothing here changes the folder.
+
+use std::collections::BTreeMap;
+
+use treepack_codec::internal::{Document, Excerpt};
+
+use super::contents::Contents;
+use super::files::{is_damage, map_requests, open_checked};
+use super::reader::{Pick, Restored, Skipped};
+use super::step::Step;
+use super::step_store::{State, StepStore};
+use crate::load::{Purpose, span};
+use crate::{Error, LoadOptions, Result};
+
+/// How often a search starts again because a writer has removed the step that it chose.
+const MAX_TRIES: usize = 1000;
+
+pub(super) struct Search<'a> {
+    pub store: &'a (dyn StepStore + 'static),
+    pub options: &'a LoadOptions,
+}
+
+type Found = Restored<Contents>;
+
+/// The folder changed during the search, which must start again.
+struct Changed;
+
+impl Search<'_> {
+    pub fn all_steps(&self) -> Result<Vec<(u64, Result<Step>)>> {
+        // What has been read is kept, so that a long list is not read again for each step that goes.
+        let mut steps = BTreeMap::new();
+        self.until_unchanged(|| {
+            let (listed, mut has_missed) = (self.store.numbers()?, false);
+            steps.retain(|number, _| listed.binary_search(number).is_ok());
+            let unread: Vec<_> =
+                listed.iter().copied().filter(|number| !steps.contains_key(number)).collect();
+            let states = map_requests(self.store.root(), &unread, |&number| self.store.state(number))?;
+            for (number, state) in unread.into_iter().zip(states) {
+                match state {
+                    State::Whole(step) => _ = steps.insert(number, Ok(step)),
+                    State::Damaged(cause) => _ = steps.insert(number, Err(cause)),
+                    State::Absent => has_missed = true,
+                }
+            }
+            Ok(if has_missed && self.store.numbers()? != listed { Err(Changed) } else { Ok(()) })
+        })?;
+        Ok(steps.into_iter().collect())
+    }
+
+    pub fn verify(&self, step: u64) -> Result<bool> {
+        self.until_unchanged(|| match self.try_step(step, Depth::EveryByte)? {
+            Tried::Good(..) => Ok(Ok(true)),
+            Tried::Damaged(cause) => Err(cause),
+            Tried::Absent => Ok(Ok(false)),
+            Tried::Changed => Ok(Err(Changed)),
+        })
+    }
+
+    pub fn read<T>(
+        &self,
+        pick: &Pick,
+        purpose: Purpose,
+        finish: impl FnOnce(Document) -> Result<T>,
+    ) -> Result<Option<Restored<T>>> {
+        let Some(Restored { tree: contents, step, skipped }) = self.until_unchanged(|| self.find(pick))?
+        else {
+            return Ok(None);
+        };
+        let span = span(purpose, Some(&step.path().join(&step.manifest.main.name))).entered();
+        skipped.iter().for_each(
+            |Skipped { step, cause, .. }| tracing::warn!(step, cause = %format_args!("{cause:#}"), "skipped a damaged step"),
+        );
+        let tree = finish(contents.parse(self.options, purpose, &span)?)?;
+        Ok(Some(Restored { tree, step, skipped }))
+    }
+
+    fn until_unchanged<T>(&self, mut search: impl FnMut() -> Result<Result<T, Changed>>) -> Result<T> {
+        let found = (0..MAX_TRIES).find_map(|_| search().map(Result::ok).transpose());
+        found.unwrap_or_else(|| {
+            Err(self.error(Error::invalid("steps are removed faster than they can be opened")))
+        })
+    }
+
+    fn error(&self, error: Error) -> Error {
+        error.in_file(Some(self.store.root().path()))
+    }
+
+    fn find(&self, pick: &Pick) -> Result<Result<Option<Found>, Changed>> {
+        let (listed, mut skipped, mut known) = (self.store.numbers()?, Vec::new(), Vec::new());
+        let skip =
+            |step, cause| Skipped { step, cause, path: self.store.step_folder(step).path().to_owned() };
+        let candidates = match pick {
+            Pick::Latest => listed.iter().rev().copied().collect(),
+            Pick::Step(number) => vec![*number],
+            Pick::Best(best) => {
+                // One whose metrics cannot be read might have been the best.
+                let steps = self.all_steps()?.into_iter().filter_map(|(number, step)| {
+                    step.map_err(|cause| skipped.push(skip(number, cause))).ok()
+                });
+                let steps: Vec<_> = steps.collect();
+                known.extend(steps.iter().map(Step::number));
+                best.rank(steps.iter())
+            }
+        };
+        for number in candidates {
+            match self.try_step(number, Depth::ForLoading)? {
+                Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step, skipped }))),
+                Tried::Damaged(cause) if matches!(pick, Pick::Step(_)) => return Err(cause),
+                Tried::Damaged(cause) => skipped.push(skip(number, cause)),
+                // A step is removed only after a later one has come.
+                Tried::Absent if self.store.numbers()? == listed => {}
+                Tried::Absent | Tried::Changed => return Ok(Err(Changed)),
+            }
+        }
+        let has_steps = !known.is_empty();
+        known.extend(skipped.iter().map(|skipped| skipped.step));
+        if self.has_new_step(pick, &listed, &known)? || self.store.numbers()? != listed {
+            return Ok(Err(Changed));
+        }
+        self.none_found(pick, skipped, has_steps).map(Ok)
+    }
+
+    /// Whether a listed step has been committed since it was tried. The list does not show that, because a
+    /// folder can have the name first. The oldest is checked first, since a step goes only after a later one comes.
+    fn has_new_step(&self, pick: &Pick, listed: &[u64], known: &[u64]) -> Result<bool> {
+        if matches!(pick, Pick::Step(_)) {
+            return Ok(false);
+        }
+        for &number in listed.iter().filter(|number| !known.contains(number)) {
+            if !matches!(self.store.state(number)?, State::Absent) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn none_found(&self, pick: &Pick, skipped: Vec<Skipped>, has_steps: bool) -> Result<Option<Found>> {
+        let damaged: Vec<_> = skipped.iter().map(|skipped| skipped.step).collect();
+        let problem = match (pick, skipped.into_iter().next(), self.store.set_aside_folders()?.first()) {
+            (Pick::Step(number), ..) => Error::mismatch(format_args!("there is no step {number}")),
+            (_, Some(first), _) => {
+                first.cause.about(format_args!("no good step is left, since {damaged:?} are damaged"))
+            }
+            (Pick::Best(best), ..) if has_steps => {
+                Error::mismatch(format_args!("no step has a value for the metric {}", Excerpt(&best.metric)))
+            }
+            (.., Some(path)) => {
+                Error::malformed("no good step is left; to start afresh, remove those that were set aside")
+                    .in_file(Some(path))
+            }
+            _ => return Ok(None),
+        };
+        Err(self.error(problem))
+    }
+
+    fn try_step(&self, number: u64, depth: Depth) -> Result<Tried> {
+        let step = match self.store.state(number)? {
+            State::Whole(step) => step,
+            State::Damaged(cause) => return Ok(Tried::Damaged(cause)),
+            State::Absent => return Ok(Tried::Absent),
+        };
+        let mut shards = step.manifest.shards.iter().filter(|_| depth == Depth::EveryByte);
+        let checked =
+            shards.try_for_each(|shard| open_checked(&step.folder, shard, self.options, false).map(drop));
+        match checked.and_then(|()| Contents::of(&step, self.options)) {
+            Ok(contents) => Ok(Tried::Good(step, contents)),
+            // The error means nothing if the step has been removed or replaced meanwhile.
+            Err(error) => match self.store.state(number)? {
+                State::Whole(now) if now.manifest.main != step.manifest.main => Ok(Tried::Changed),
+                State::Whole(_) if is_damage(&error) => Ok(Tried::Damaged(error)),
+                State::Whole(_) => Err(error),
+                State::Damaged(_) | State::Absent => Ok(Tried::Changed),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    ForLoading,
+    EveryByte,
+}
+
+enum Tried {
+    Good(Step, Contents),
+    Damaged(Error),
+    Absent,
+    Changed,
+}

@@ -1,0 +1,77 @@
+//! A folder of steps, and the two protocols that keep each step whole or absent.
+//!
+//! [`ManifestLast`] needs no renames, so it could run on a disk too, but it would keep fewer promises there. To it,
+//! a step with no manifest is an unfinished save. So a step that has lost its manifest would be passed over in
+//! silence and then removed, and a run with only that step would start afresh. No marker file mends that, since a
+//! kill can come between making a folder and marking it. With [`Renaming`], a folder has a step's name only while it
+//! is whole, so any missing file is damage.
+
+mod manifest_last;
+mod renaming;
+mod scan;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use treepack_store::Location;
+
+use self::manifest_last::ManifestLast;
+use self::renaming::Renaming;
+pub(super) use self::scan::{Occasion, Scan, State};
+use super::manifest::Manifest;
+use super::names::Token;
+use crate::Result;
+
+/// What differs between the protocols. The operations that they share are in [`scan`].
+///
+/// Only one process may commit, remove or recover at a time. Any number may read meanwhile.
+pub(crate) trait StepStore: Debug + Send + Sync {
+    /// The folder that holds the steps.
+    fn root(&self) -> &Location;
+
+    /// Makes that folder, durably.
+    fn create(&self) -> Result<()>;
+
+    /// Where to write a step's files. It does no I/O. The ranks of a sharded save pass the token that they share.
+    fn stage(&self, step: u64, token: Option<Token>) -> Staging;
+
+    /// Removes what a failed save has left in `staging`, if that is safe.
+    fn discard(&self, staging: &Staging) -> Result<()>;
+
+    /// Writes a small file that other ranks see whole or not at all.
+    fn write_message(&self, staging: &Staging, name: &str, text: &[u8]) -> Result<()>;
+
+    /// Writes the manifest, and makes the staged files a durable step.
+    fn commit(&self, staging: &Staging, manifest: &Manifest) -> Result<()>;
+
+    /// After a commit, removes the ranks' messages and the files of failed sharded saves or earlier tries.
+    fn remove_leftovers(&self, manifest: &Manifest) -> Result<()>;
+
+    /// Removes a step. It stops being a step, for good, before any of its data goes.
+    fn remove(&self, step: u64) -> Result<()>;
+
+    /// Frees a damaged step's number with no loss of data, and returns where the data is.
+    fn move_aside(&self, step: &Location, to: &Location) -> Result<PathBuf>;
+
+    /// Finishes or clears what a kill has left.
+    fn recover(&self, scan: &Scan, occasion: Occasion) -> Result<()>;
+
+    /// For a step's name with no manifest: true if that is damage, false if there is no step or it is in transit.
+    fn has_lost_manifest(&self, step: &Location) -> Result<bool>;
+}
+
+/// Where one try at saving a step writes its files.
+pub(crate) struct Staging {
+    pub folder: Location,
+    /// Goes in each file's name. It is `-TOKEN`, or empty where no other try can write to the folder.
+    pub suffix: String,
+}
+
+pub(super) fn open(root: Location) -> Arc<dyn StepStore> {
+    if root.storage().supports_rename() {
+        Arc::new(Renaming { root })
+    } else {
+        Arc::new(ManifestLast { root })
+    }
+}
