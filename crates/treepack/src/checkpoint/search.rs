@@ -104,7 +104,7 @@ impl Search<'_> {
         };
         for number in candidates {
             match self.try_step(number, Depth::ForLoading)? {
-                Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step, skipped }))),
+                Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step: *step, skipped }))),
                 Tried::Damaged(cause) if matches!(pick, Pick::Step(_)) => return Err(cause),
                 Tried::Damaged(cause) => skipped.push(skip(number, cause)),
                 // A step is removed only after a later one has come.
@@ -163,7 +163,7 @@ impl Search<'_> {
         let checked =
             shards.try_for_each(|shard| open_checked(&step.folder, shard, self.options, false).map(drop));
         match checked.and_then(|()| Contents::of(&step, self.options)) {
-            Ok(contents) => Ok(Tried::Good(step, contents)),
+            Ok(contents) => Ok(Tried::Good(Box::new(step), contents)),
             // The error means nothing if the step has been removed or replaced meanwhile.
             Err(error) => match self.store.state(number)? {
                 State::Whole(now) if now.manifest.main != step.manifest.main => Ok(Tried::Changed),
@@ -182,7 +182,7 @@ enum Depth {
 }
 
 enum Tried {
-    Good(Step, Contents),
+    Good(Box<Step>, Contents),
     Damaged(Error),
     Absent,
     Changed,
