@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use treepack::DType;
+use treepack::{DType, Format};
 
 /// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON, .npy, .npz,
 /// safetensors, pickles or torch.save files. Nothing that a file names is run.
@@ -92,7 +93,7 @@ pub struct Convert {
     pub dialect: Dialect,
 
     /// The format to write [default: by the extension of OUT, or json for standard output]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = formats())]
     pub format: Option<Format>,
 
     /// Compress the members of an .npz, as np.savez_compressed does
@@ -202,19 +203,12 @@ pub enum Dialect {
     Jaxns,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Format {
-    /// Tagged JSON
-    Json,
-    /// NumPy's file of one array
-    Npy,
-    /// NumPy's archive
-    Npz,
-    /// A safetensors file
-    Safetensors,
-    /// A pickle for Python, with NumPy and JAX arrays
-    #[value(alias = "pkl")]
-    Pickle,
+/// The library's formats, by name or by extension.
+fn formats() -> impl TypedValueParser<Value = Format> {
+    let choices = Format::all().map(|format| PossibleValue::new(format.name()).aliases(format.extensions()));
+    let is_named = |format: &Format, name: &str| format.name() == name || format.extensions().contains(&name);
+    PossibleValuesParser::new(choices)
+        .try_map(move |name| Format::all().find(|format| is_named(format, &name)).ok_or("unknown format"))
 }
 
 fn known_dtype(text: &str) -> Result<DType, String> {

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use clap::CommandFactory;
 use treepack::{LoadOptions, Value};
-use treepack_codec::internal::{Printable, nothing_matches};
+use treepack_codec::format::nothing_matches;
+use treepack_core::text::Printable;
 
 use crate::args::{Cli, Completions, Diff, Limit, Reading, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed};

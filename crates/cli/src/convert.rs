@@ -7,7 +7,7 @@ use std::path::Path;
 
 use treepack::{DType, Format, SaveOptions, Value, npy, safetensors};
 
-use crate::args::{self, Convert, Dialect};
+use crate::args::{Convert, Dialect};
 use crate::failure::{Failure, Outcome, SUCCESS, about_file, warn};
 use crate::input::{Opened, is_standard_stream, open_with_rest, with_bar};
 
@@ -75,16 +75,14 @@ fn warn_of_raw_bytes(tree: &Value, format: Format, output: &Path) {
 
 fn format_to_write(args: &Convert) -> Result<Format, Failure> {
     let format = match args.format {
-        Some(args::Format::Json) => Format::Json,
-        Some(args::Format::Npy) => Format::Npy,
-        Some(args::Format::Npz) => Format::Npz,
-        Some(args::Format::Safetensors) => Format::Safetensors,
-        Some(args::Format::Pickle) => Format::Pickle,
+        Some(format) => format,
         None if is_standard_stream(&args.output) => Format::Json,
         None => Format::from_extension(&args.output).ok_or_else(|| {
-            let advice =
-                "the name gives no format to write; use .json, .npy, .npz, .safetensors or .pkl, or --format";
-            Failure::Usage(about_file(&args.output, advice))
+            let known = Vec::from_iter(Format::all().map(|format| format.extensions()[0])).join(", .");
+            Failure::Usage(about_file(
+                &args.output,
+                format_args!("the name gives no format to write; use .{known}, or --format"),
+            ))
         })?,
     };
     match format {

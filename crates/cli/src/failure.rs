@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use treepack_codec::internal::Printable;
+use treepack_core::text::Printable;
 
 pub const SUCCESS: u8 = 0;
 pub const BAD_FILE: u8 = 1;

@@ -53,7 +53,7 @@ pub fn open_with_rest(path: &Path, reading: &Reading, mut options: LoadOptions) 
         Some(LeftOut::LaterItems) => opened.has_later_items = true,
         Some(LeftOut::LaterBytes) => opened.has_later_bytes = true,
         Some(LeftOut::Metadata(metadata)) => opened.metadata = metadata,
-        None => {}
+        _ => {}
     }
     if opened.has_later_items {
         warn(path, "the file has several arrays or pickles, and only the first is read");

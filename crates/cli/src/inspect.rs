@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use indicatif::HumanBytes;
 use serde::Serialize;
-use treepack::{Array, Callable, Placement, Stats, Value};
-use treepack_codec::internal::Printable;
+use treepack::{Array, Placement, Stats, Value};
+use treepack_core::text::Printable;
 
 use crate::args::Inspect;
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
@@ -18,11 +18,7 @@ const WIDEST_COLUMN: usize = 64;
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
     // Opening a step checks all of it, which a look at its structure should not wait for.
     let options = with_bar("reading").checksums(args.stats || !crate::input::is_folder(&args.file));
-    let mut tree = open(&args.file, &args.reading, options.keep_refused())?;
-    // The rest is still shown, so that the user can see what to select.
-    let refusals: Vec<_> =
-        tree.arrays().filter_map(|(path, array)| Some((path, array.source().refusal()?))).collect();
-    refusals.iter().for_each(|(path, _)| tree[path] = Callable::new("(cannot be read)", Value::Null).into());
+    let tree = open(&args.file, &args.reading, options.keep_unreadable(true))?;
     let stats_of = |(_, array): (_, &Array)| if args.stats { array.stats() } else { Ok(None) };
     let stats = tree.arrays().map(stats_of).collect::<treepack::Result<Vec<_>>>()?;
     let rows = || {
@@ -40,7 +36,9 @@ pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
         writeln!(out, "{}", Totals::of(&tree))?;
     }
     unless_closed(out.flush())?;
-    Ok(refusals.into_iter().fold(SUCCESS, |_, (_, refusal)| Failure::from(refusal).report(BAD_FILE)))
+    // The rest has been shown, so that the user can see what to select.
+    let unreadable = tree.walk().filter_map(|(path, node)| Some(node.check_readable().err()?.at(path)));
+    Ok(unreadable.fold(SUCCESS, |_, error| Failure::from(error.in_file(Some(&args.file))).report(BAD_FILE)))
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
@@ -203,6 +201,7 @@ impl<'a> JsonRow<'a> {
             Value::Objects(objects) => {
                 Self { shape: Some(objects.shape()), hint: objects.hint(), ..bare("objects") }
             }
+            Value::Unreadable(_) => bare("unreadable"),
             Value::Callable(callable) => {
                 Self { name: Some(callable.name()), hint: callable.hint(), ..bare("callable") }
             }

@@ -1,5 +1,4 @@
 //! The `treepack` command. It is a library only so that the Python package can have it too.
-#![doc(hidden)]
 
 mod args;
 mod commands;

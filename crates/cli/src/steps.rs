@@ -6,7 +6,7 @@ use std::path::Path;
 use indicatif::{HumanBytes, HumanDuration};
 use serde_json::json;
 use treepack::checkpoint::{CheckpointReader, Step};
-use treepack_codec::internal::Printable;
+use treepack_core::text::Printable;
 
 use crate::args::Ls;
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed, warn};

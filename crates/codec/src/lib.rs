@@ -1,77 +1,69 @@
-//! The tree, the dtypes and the tagged JSON format behind `treepack`.
+//! A tree of arrays as tagged JSON: treepack's own format, for a library that wants nothing else.
 //!
-//! Depend on `treepack`, which re-exports everything documented here. This crate knows no file
-//! system: it reads from an `Input` and writes to a `Sink`.
-
-#[cfg(target_endian = "big")]
-compile_error!("treepack supports little-endian targets only");
+//! It reads and writes any serde type, or a [`Value`]. For files, buckets, other formats and checkpoints, depend on
+//! `treepack`, which re-exports the types here.
+//!
+//! ```
+//! #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+//! struct State {
+//!     step: u64,
+//!     #[serde(with = "treepack_codec::vec")]
+//!     weights: Vec<f32>,
+//! }
+//!
+//! let state = State { step: 3, weights: vec![0.5; 1000] };
+//! let text = treepack_codec::to_vec(&state)?;
+//! assert_eq!(treepack_codec::from_slice::<State>(&text)?, state);
+//!
+//! let tree: treepack_codec::Value = treepack_codec::from_slice(&text)?;
+//! assert_eq!(format!("{:?}", tree["/weights"]), "float32[1000]");
+//! # Ok::<(), treepack_codec::Error>(())
+//! ```
+//!
+//! [`ext`] is for adding a tensor type, and [`format`](mod@format) for adding a file format. The feature `rayon`
+//! adds threads, and `ndarray` that crate's arrays.
 
 mod array;
-mod available;
 mod base64;
-mod borrow;
-mod budget;
-mod dtype;
-mod error;
-mod limits;
-mod memory;
+mod compare;
+mod de;
+mod document;
+pub mod ext;
+mod field;
+pub mod format;
+mod handlers;
+mod json;
+mod loan;
 #[cfg(feature = "ndarray")]
 pub mod ndarray;
-mod parallel;
 mod partial;
-mod path;
-mod progress;
 mod read;
 mod registry;
-mod remote;
 mod restore;
-mod serde;
-mod url;
-mod value;
+mod select;
+mod ser;
+mod syntax;
+mod tree;
+pub mod unbuffered;
 pub mod vec;
 mod write;
 
-pub use crate::array::{Array, Element, Placement, Stats};
-pub use crate::dtype::{DType, DTypeKind, Field};
-pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::limits::Limits;
+#[doc(inline)]
+pub use treepack_core::{
+    DType, DTypeKind, Difference, DifferenceKind, Error, ErrorKind, Field, Limits, Result,
+};
+
+pub use crate::array::Stats;
+pub use crate::compare::Comparison;
+pub use crate::de::from_value;
+pub use crate::document::from_slice;
+pub use crate::handlers::{Callback, Registered, registered};
+pub use crate::json::{from_json, to_json};
 pub use crate::partial::{PartialRestore, Report};
-pub use crate::registry::{Callback, Registered, Registry, registered};
+pub use crate::registry::Registry;
 pub use crate::restore::{Target, Targets};
-pub use crate::serde::{from_json, from_value, to_json, to_value, unbuffered};
-pub use crate::value::{
-    Callable, Comparison, Dict, Difference, DifferenceKind, Int, Objects, Record, Tuple, Value,
+pub use crate::ser::{to_value, to_vec, to_writer};
+pub use crate::tree::{
+    Array, Callable, Dict, Element, Int, Objects, Placement, Record, Tuple, Unreadable, Value,
 };
 pub use crate::write::Dialect;
-
-/// What the sibling crates need of this one. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::array::{
-        ReadPlan, Shared, Source, Strided, Tile, Tiles, View, byte_len, c_strides, check_crc, check_layout,
-        crc_of, joined, read_streamed, transposed,
-    };
-    pub use crate::available::Available;
-    pub use crate::borrow::lease;
-    pub use crate::budget::Headroom;
-    pub use crate::dtype::Literal;
-    pub use crate::error::Excerpt;
-    pub use crate::memory::{advise_huge_pages, machine_bytes};
-    pub use crate::parallel::{check_interrupt, in_order, lock, with_interrupt, work_alone};
-    pub use crate::path::{Printable, Step, child_path};
-    pub use crate::progress::ProgressFn;
-    pub use crate::read::{
-        Binary, Container, Document, Entry, Found, Input, ReadSettings, Utf16Reader, changed, refused,
-    };
-    pub use crate::remote::{Destination, Destinations, Frozen, Remote, RemoteMut, Resident, Slot};
-    pub use crate::restore::fill_targets;
-    pub use crate::serde::{Lent, LoadArrays, Receiver, SaveArrays, SnapshotMemory, lend, receive};
-    pub use crate::url::{split_url, without_credentials};
-    pub use crate::value::{
-        DICT_CLASS, Marks, ORDERED_DICT_CLASS, SHARD_CLASS, Tie, is_selected, nothing_matches,
-    };
-    pub use crate::write::{
-        Feed, Flat, Framing, Naming, Sink, WriteSettings, WriterSink, Written, key_text, with_feed,
-        write_document,
-    };
-}

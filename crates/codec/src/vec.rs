@@ -31,16 +31,17 @@
 //! `Vec`, `VecDeque`, slices, `[_; N]`, tuples of up to 12, `BTreeMap` and `HashMap`. So a `Vec<Vec<f32>>` is a
 //! list of arrays. As elsewhere in serde, two `Arc`s of one array are saved twice and load as two arrays.
 
-use ::serde::de::Error as _;
-use ::serde::{Deserializer, Serialize, Serializer};
 use half::{bf16, f16};
 use num_complex::Complex;
+use serde::de::Error as _;
+use serde::{Deserializer, Serialize, Serializer};
+use treepack_core::Result;
+use treepack_core::source::{Integrity, Source};
 
-use crate::array::{Element, Placement, Source};
-use crate::serde::{
-    BorrowedArray, LoadArrays, LoadItem, Loan, SaveArrays, SaveItem, Vectors, deserialize_on_host,
-    into_elements,
-};
+use crate::de::{deserialize_on_host, into_elements};
+use crate::field::{LoadArrays, LoadItem, SaveArrays, SaveItem, Vectors};
+use crate::loan::ArrayRef;
+use crate::tree::Element;
 
 /// A sequence of elements, or a container of them, that can be saved. The trait is sealed.
 pub trait SaveField: SaveArrays<Vectors> {}
@@ -79,10 +80,8 @@ macro_rules! elements {
 elements!(bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 Complex<f32> Complex<f64>);
 
 fn lend<T: Element, S: Serializer>(front: &[T], back: &[T], serializer: S) -> Result<S::Ok, S::Error> {
-    let (shape, source) =
-        (&[front.len() + back.len()], &TwoParts(T::plain_bytes(front), T::plain_bytes(back)));
-    let array = BorrowedArray { dtype: T::DTYPE, shape, hint: None, placement: Placement::Host, source };
-    Loan::Borrowed(&array).serialize(serializer)
+    let (shape, source) = ([front.len() + back.len()], TwoParts(T::plain_bytes(front), T::plain_bytes(back)));
+    ArrayRef::of_source(T::DTYPE, &shape, &source).serialize(serializer)
 }
 
 /// A `VecDeque` wraps around the end of its memory.
@@ -93,18 +92,18 @@ impl Source for TwoParts<'_> {
         self.0.len() + self.1.len()
     }
 
-    fn in_memory(&self) -> Option<&[u8]> {
-        self.1.is_empty().then_some(self.0)
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
     }
 
-    fn range_in_memory(&self, range: std::ops::Range<usize>) -> Option<&[u8]> {
+    fn in_memory(&self, range: std::ops::Range<usize>) -> Option<&[u8]> {
         match range.start.checked_sub(self.0.len()) {
             Some(start) => self.1.get(start..start + range.len()),
             None => self.0.get(range),
         }
     }
 
-    fn read_at(&self, offset: usize, out: &mut [u8]) -> crate::Result<()> {
+    fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let front = self.0.get(offset..).unwrap_or_default();
         let (first, second) = out.split_at_mut(front.len().min(out.len()));
         first.copy_from_slice(&front[..first.len()]);

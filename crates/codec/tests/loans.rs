@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use treepack_codec::internal::{Document, ReadSettings, WriteSettings, lease, write_document};
+use treepack_codec::format::{Document, ReadSettings, WriteSettings, write_document};
 use treepack_codec::{Array, Result, Value, from_value, to_value};
+use treepack_core::io::lease;
 
 fn state() -> (Value, Vec<Array>) {
     (Value::dict([("ascii", "é")]), vec![Array::from(vec![1.5f32; 3]), Array::from(vec![7u8; 600])])

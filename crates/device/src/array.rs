@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, CudaViewMut, DeviceRepr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use treepack_codec::internal::{Lent, Receiver, check_layout, lend, receive};
-use treepack_codec::{Array, DType, Element, Result, Target, Value};
+use treepack_codec::ext::{ArrayRef, Receiver, receive};
+use treepack_codec::{Array, DType, Element, Error, Placement, Result, Target, Value};
+use treepack_core::shape::check_layout;
 
 use crate::destination::Device;
 use crate::memory::{AnyMemory, ForeignMemory, Memory};
-use crate::transfer::Cuda;
+use crate::transfer::CudaMemory;
 
 /// The elements of a [`DeviceArray`]: `bool`, the integers up to 64 bits, `f16`, `bf16`, `f32` and `f64`.
 pub trait DeviceElement: Element + DeviceRepr {}
@@ -22,7 +23,7 @@ impl<T: Element + DeviceRepr> DeviceElement for T {}
 /// to GPU 0. It takes an array of its dtype and any shape.
 pub struct DeviceArray<T: DeviceElement> {
     shape: Vec<usize>,
-    memory: Cuda<Memory<CudaSlice<T>>>,
+    memory: CudaMemory<Memory<CudaSlice<T>>>,
 }
 
 impl<T: DeviceElement> DeviceArray<T> {
@@ -46,7 +47,7 @@ impl<T: DeviceElement> DeviceArray<T> {
     }
 
     fn of(shape: &[usize], memory: Memory<CudaSlice<T>>) -> Self {
-        Self { shape: shape.to_vec(), memory: Cuda(memory) }
+        Self { shape: shape.to_vec(), memory: CudaMemory(memory) }
     }
 
     pub(crate) fn receive(array: Array, device: Option<&Device>, receiver: Receiver<'_>) -> Result<Self> {
@@ -55,15 +56,15 @@ impl<T: DeviceElement> DeviceArray<T> {
         // The untyped form lets bools be any byte, so they are converted, as big-endian elements are.
         let is_usable = is_on(&array, &stream) && *array.dtype() == T::DTYPE && T::DTYPE != DType::BOOL;
         let array = match if is_usable { AnyMemory::take_typed(array) } else { Err(array) } {
-            Ok(memory) => return Ok(Self { shape, memory: Cuda(memory) }),
+            Ok(memory) => return Ok(Self { shape, memory: CudaMemory(memory) }),
             Err(array) => array,
         };
-        receiver.reserve(array.byte_len())?;
+        receiver.reserve(array.byte_len(), Placement::Device)?;
         if is_usable && let Some(shared) = AnyMemory::of(&array).and_then(Memory::typed) {
-            return Ok(Self { shape, memory: Cuda(Memory::copy_of(&shared.as_view())?) });
+            return Ok(Self { shape, memory: CudaMemory(Memory::copy_of(&shared.as_view())?) });
         }
-        let mut memory = Cuda(Memory::allocate(&stream, array.len())?);
-        receiver.upload(&array, &mut memory, true)?;
+        let mut memory = CudaMemory(Memory::allocate(&stream, array.len())?);
+        receiver.read_into(&array, Target::remote(T::DTYPE, &shape, &mut memory)?.native())?;
         Ok(Self { shape, memory })
     }
 
@@ -111,13 +112,15 @@ pub(crate) fn stream_for(array: &Array, device: Option<&Device>) -> Result<Arc<C
 
 impl<T: DeviceElement> Serialize for DeviceArray<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        lend(T::DTYPE, &self.shape, Lent::Remote(&self.memory), serializer)
+        ArrayRef::remote(T::DTYPE, &self.shape, &self.memory)
+            .map_err(Error::into_serde)?
+            .serialize(serializer)
     }
 }
 
 impl<'de, T: DeviceElement> Deserialize<'de> for DeviceArray<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        receive(deserializer, |array, receiver| Self::receive(array, Device::of(receiver), receiver))
+        receive(deserializer, |array, receiver| Self::receive(array, receiver.setting(), receiver))
     }
 }
 
@@ -144,7 +147,8 @@ impl<T: DeviceElement> From<DeviceArray<T>> for Value {
 
 impl<'a, T: DeviceElement> From<&'a mut DeviceArray<T>> for Target<'a> {
     fn from(array: &'a mut DeviceArray<T>) -> Self {
-        Target::remote(T::DTYPE, &array.shape, Box::new(Cuda(array.memory.0.view_mut())), true)
+        let target = Target::remote(T::DTYPE, &array.shape, CudaMemory(array.memory.0.view_mut()));
+        target.unwrap_or_else(|_| unreachable!("the shape was checked when the array was made")).native()
     }
 }
 

@@ -1,12 +1,11 @@
 //! Choosing where a load goes.
 #![allow(unsafe_code)]
 
-use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::{CudaContext, CudaStream};
-use treepack_codec::internal::{Destination, Receiver, Resident};
 use treepack_codec::{DType, Error, ErrorKind, Result};
+use treepack_core::remote::{Destination, Resident};
 
 use crate::driver::{OrFail, count_gpus, device_error, keeping_context};
 use crate::memory::Memory;
@@ -46,11 +45,6 @@ pub fn device_count() -> Result<usize> {
 }
 
 impl Device {
-    /// The device in a load's options.
-    pub(crate) fn of<'a>(receiver: Receiver<'a>) -> Option<&'a Self> {
-        (&**receiver.destinations()?.device.as_ref()? as &dyn Any).downcast_ref()
-    }
-
     /// The stream for an array that has to be on a GPU.
     pub(crate) fn stream(&self) -> Result<Arc<CudaStream>> {
         match self {

@@ -4,13 +4,14 @@ use std::fmt;
 
 use cudarc::driver::{CudaSlice, CudaView, CudaViewMut};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use treepack_codec::internal::{Receiver, check_layout, receive};
-use treepack_codec::{Array, DType, Error, ErrorKind, Result, Value};
+use treepack_codec::ext::{Receiver, receive};
+use treepack_codec::{Array, DType, Error, ErrorKind, Placement, Result, Target, Value};
+use treepack_core::shape::check_layout;
 
 use crate::array::{DeviceArray, DeviceElement, is_on, stream_for};
 use crate::destination::Device;
 use crate::memory::{AnyMemory, ForeignMemory, Memory};
-use crate::transfer::{Bytes, BytesMut};
+use crate::transfer::{CudaBytes, CudaBytesMut};
 
 /// An [`Array`] whose data is on a GPU, exactly as a file has it. It can have any dtype, and a hint.
 ///
@@ -47,9 +48,9 @@ impl DynDeviceArray {
         if is_on(&array, &stream) {
             return Ok(Self(array));
         }
-        receiver.reserve(array.byte_len())?;
+        receiver.reserve(array.byte_len(), Placement::Device)?;
         let mut memory = Memory::for_dtype(&stream, array.dtype(), array.byte_len())?.into_resident();
-        receiver.upload(&array, &mut *memory, false)?;
+        receiver.read_into(&array, Target::remote(array.dtype().clone(), array.shape(), &mut *memory)?)?;
         Ok(Self(array.with_resident(memory)))
     }
 
@@ -127,7 +128,7 @@ impl Serialize for DynDeviceArray {
 
 impl<'de> Deserialize<'de> for DynDeviceArray {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        receive(deserializer, |array, receiver| Self::receive(array, Device::of(receiver), receiver))
+        receive(deserializer, |array, receiver| Self::receive(array, receiver.setting(), receiver))
     }
 }
 

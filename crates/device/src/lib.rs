@@ -19,6 +19,7 @@ pub use crate::array::{DeviceArray, DeviceElement};
 pub use crate::destination::{Device, device_count};
 pub use crate::dynamic::DynDeviceArray;
 pub use crate::memory::ForeignMemory;
+pub use crate::transfer::{CudaBytes, CudaBytesMut, CudaMemory};
 pub use crate::view::{DeviceView, byte_target, target};
 
 /// Frees what treepack keeps between calls: up to 64 MiB of pinned memory, and its hold on each GPU's
@@ -26,10 +27,4 @@ pub use crate::view::{DeviceView, byte_target, target};
 pub fn release_buffers() {
     slot::release_pool();
     destination::release_unused_gpus();
-}
-
-/// What `treepack` needs of this crate for other frameworks' tensors. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::transfer::{Bytes, BytesMut, Cuda};
 }

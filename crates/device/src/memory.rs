@@ -9,13 +9,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceSlice};
-use treepack_codec::internal::Resident;
 use treepack_codec::{Array, DType, Element, Error, ErrorKind, Result};
+use treepack_core::remote::Resident;
 
 use crate::array::DeviceElement;
 use crate::destination::with_untracked_context;
 use crate::driver::{OrFail, copy_stream, device_error, drop_in_context, in_context};
-use crate::transfer::{Bytes, BytesMut, Cuda};
+use crate::transfer::{CudaBytes, CudaBytesMut, CudaMemory};
 
 type Owner = Box<dyn Any + Send + Sync>;
 
@@ -79,7 +79,7 @@ impl fmt::Debug for ForeignMemory {
 }
 
 /// A `CudaSlice` of any element.
-pub(crate) trait Slice: Any + BytesMut {
+pub(crate) trait Slice: Any + CudaBytesMut {
     fn forget_the_memory(self: Box<Self>);
 }
 
@@ -188,17 +188,17 @@ impl AnyMemory {
     }
 
     pub fn into_resident(self) -> Box<dyn Resident> {
-        Box::new(Cuda(self))
+        Box::new(CudaMemory(self))
     }
 
     /// The array's memory, if it is on a GPU.
     pub fn of(array: &Array) -> Option<&Self> {
-        (array.resident()? as &dyn Any).downcast_ref().map(|Cuda(memory)| memory)
+        (array.resident()? as &dyn Any).downcast_ref().map(|CudaMemory(memory)| memory)
     }
 
     /// `None` too if a clone shares it.
     pub fn of_mut(array: &mut Array) -> Option<&mut Self> {
-        (array.resident_mut()? as &mut dyn Any).downcast_mut().map(|Cuda(memory)| memory)
+        (array.resident_mut()? as &mut dyn Any).downcast_mut().map(|CudaMemory(memory)| memory)
     }
 
     pub fn typed<T: DeviceElement>(&self) -> Option<&CudaSlice<T>> {
@@ -211,7 +211,7 @@ impl AnyMemory {
             return Err(array);
         }
         let checked = "the type has just been checked";
-        let Ok(memory) = (array.into_resident()? as Box<dyn Any>).downcast::<Cuda<Self>>() else {
+        let Ok(memory) = (array.into_resident()? as Box<dyn Any>).downcast::<CudaMemory<Self>>() else {
             unreachable!("{checked}")
         };
         let (slice, owner) = memory.0.into_parts();
@@ -220,15 +220,15 @@ impl AnyMemory {
     }
 }
 
-impl Resident for Cuda<AnyMemory> {}
+impl Resident for CudaMemory<AnyMemory> {}
 
-impl<S: Slice + ?Sized> Bytes for Memory<S> {
+impl<S: Slice + ?Sized> CudaBytes for Memory<S> {
     fn bytes(&self) -> CudaView<'_, u8> {
         self.slice.bytes()
     }
 }
 
-impl<S: Slice + ?Sized> BytesMut for Memory<S> {
+impl<S: Slice + ?Sized> CudaBytesMut for Memory<S> {
     fn bytes_mut(&mut self) -> CudaViewMut<'_, u8> {
         self.slice.bytes_mut()
     }

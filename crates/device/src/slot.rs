@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use treepack_codec::Result;
-use treepack_codec::internal::{Frozen, Slot};
+use treepack_codec::ext::{Frozen, Slot};
 
 use crate::driver::{OrFail, device_error, drop_in_context, in_context};
 
 /// The threads meet at the end of each slot, so it holds many of their jobs.
 const SLOT_BYTES: usize = 16 << 20;
 /// A ring, and one more for an array that goes from a GPU to a GPU. Pinning is too slow to do per save.
-const MOST_KEPT: usize = 4;
+const MAX_KEPT: usize = 4;
 
 static POOL: Mutex<Vec<Pinned>> = Mutex::new(Vec::new());
 
@@ -261,7 +261,7 @@ impl Drop for PinnedSlot {
         if is_idle {
             // SAFETY: the field is not used again.
             let (memory, mut pool) = (unsafe { ManuallyDrop::take(&mut self.memory) }, pool());
-            if pool.len() < MOST_KEPT {
+            if pool.len() < MAX_KEPT {
                 pool.push(memory);
             }
         }

@@ -8,19 +8,19 @@ use cudarc::driver::{
     CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop,
 };
 use treepack_codec::Result;
-use treepack_codec::internal::{Remote, RemoteMut, Slot};
+use treepack_codec::ext::{Remote, RemoteMut, Slot};
 
 use crate::driver::{OrFail, copy_stream, device_error, in_context};
 use crate::slot::PinnedSlot;
 
 /// Device memory, seen as bytes.
-pub trait Bytes: Send + Sync {
+pub trait CudaBytes: Send + Sync {
     /// All of it.
     fn bytes(&self) -> CudaView<'_, u8>;
 }
 
 /// Device memory that can be written as bytes. Whoever writes must leave valid elements.
-pub trait BytesMut: Bytes {
+pub trait CudaBytesMut: CudaBytes {
     /// All of it.
     fn bytes_mut(&mut self) -> CudaViewMut<'_, u8>;
 }
@@ -31,7 +31,7 @@ fn always_fits<V>(view: Option<V>) -> V {
 
 macro_rules! as_bytes {
     ($($slice:ty),*) => {$(
-        impl<T: Send + Sync> Bytes for $slice {
+        impl<T: Send + Sync> CudaBytes for $slice {
             fn bytes(&self) -> CudaView<'_, u8> {
                 // SAFETY: anything in device memory can be read as bytes.
                 always_fits(unsafe { self.transmute(DeviceSlice::num_bytes(self)) })
@@ -42,7 +42,7 @@ macro_rules! as_bytes {
 
 macro_rules! as_bytes_mut {
     ($($slice:ty),*) => {$(
-        impl<T: Send + Sync> BytesMut for $slice {
+        impl<T: Send + Sync> CudaBytesMut for $slice {
             fn bytes_mut(&mut self) -> CudaViewMut<'_, u8> {
                 // SAFETY: uploads write whole arrays of the slice's own dtype.
                 always_fits(unsafe { self.transmute_mut(DeviceSlice::num_bytes(self)) })
@@ -54,11 +54,11 @@ macro_rules! as_bytes_mut {
 as_bytes!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
 as_bytes_mut!(CudaSlice<T>, CudaViewMut<'_, T>);
 
-/// Device memory as the codec sees it.
+/// A cudarc slice or view as [`Remote`] memory, for the adapter of a framework that is built on cudarc.
 #[derive(Debug)]
-pub struct Cuda<B>(pub B);
+pub struct CudaMemory<B>(pub B);
 
-impl<B: Bytes> Remote for Cuda<B> {
+impl<B: CudaBytes> Remote for CudaMemory<B> {
     fn byte_len(&self) -> usize {
         self.0.bytes().len()
     }
@@ -80,7 +80,7 @@ impl<B: Bytes> Remote for Cuda<B> {
     }
 }
 
-impl<B: BytesMut> RemoteMut for Cuda<B> {
+impl<B: CudaBytesMut> RemoteMut for CudaMemory<B> {
     fn start_write(&mut self, range: Range<usize>, slot: &mut dyn Slot) -> Result<()> {
         let mut all = self.0.bytes_mut();
         let (stream, len) = (copy_stream(all.stream()), range.len());

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use cudarc::driver::{CudaView, CudaViewMut, DeviceSlice};
+use cudarc::driver::{CudaView, CudaViewMut};
 use serde::{Serialize, Serializer};
-use treepack_codec::internal::{Lent, Remote, check_layout, lend};
-use treepack_codec::{DType, Result, Target};
+use treepack_codec::ext::{ArrayRef, Remote};
+use treepack_codec::{DType, Error, Result, Target};
+use treepack_core::shape::check_layout;
 
 use crate::array::DeviceElement;
-use crate::transfer::Cuda;
+use crate::transfer::CudaMemory;
 
 /// A borrowed part of a `CudaSlice`, with a dtype and a shape. It saves as a device array does.
 pub struct DeviceView<'a> {
@@ -20,12 +21,12 @@ pub struct DeviceView<'a> {
 impl<'a> DeviceView<'a> {
     /// `view` is what `CudaSlice::as_view` or `slice` gives. Fails if the shape has another size.
     pub fn new<T: DeviceElement>(shape: &[usize], view: CudaView<'a, T>) -> Result<Self> {
-        Self::checked(T::DTYPE, shape, Box::new(Cuda(view)))
+        Self::checked(T::DTYPE, shape, Box::new(CudaMemory(view)))
     }
 
     /// The raw bytes, in C order, of an array of any dtype.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: CudaView<'a, u8>) -> Result<Self> {
-        Self::checked(dtype, shape, Box::new(Cuda(bytes)))
+        Self::checked(dtype, shape, Box::new(CudaMemory(bytes)))
     }
 
     fn checked(dtype: DType, shape: &[usize], memory: Box<dyn Remote + 'a>) -> Result<Self> {
@@ -36,7 +37,9 @@ impl<'a> DeviceView<'a> {
 
 impl Serialize for DeviceView<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        lend(self.dtype.clone(), &self.shape, Lent::Remote(&*self.memory), serializer)
+        ArrayRef::remote(self.dtype.clone(), &self.shape, &*self.memory)
+            .map_err(Error::into_serde)?
+            .serialize(serializer)
     }
 }
 
@@ -50,12 +53,11 @@ impl fmt::Debug for DeviceView<'_> {
 ///
 /// A `&mut DeviceArray` is a target as it is.
 pub fn target<'a, T: DeviceElement>(shape: &[usize], view: CudaViewMut<'a, T>) -> Result<Target<'a>> {
-    check_layout(&T::DTYPE, shape, view.num_bytes())?;
-    Ok(Target::remote(T::DTYPE, shape, Box::new(Cuda(view)), true))
+    Target::remote(T::DTYPE, shape, CudaMemory(view)).map(Target::native)
 }
 
 /// Like [`target`], for the raw bytes of an array of any dtype, which must match in byte order too.
 pub fn byte_target<'a>(dtype: DType, shape: &[usize], bytes: CudaViewMut<'a, u8>) -> Result<Target<'a>> {
     check_layout(&dtype, shape, bytes.len())?;
-    Ok(Target::remote(dtype, shape, Box::new(Cuda(bytes)), false))
+    Target::remote(dtype, shape, CudaMemory(bytes))
 }

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use treepack_codec::internal::{ReadSettings, Sink, WriteSettings, byte_len, check_layout};
+use treepack_codec::format::{ReadSettings, WriteSettings};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result};
-use treepack_store::{FileWriter, Location, WriteMode};
+use treepack_core::io::Sink;
+use treepack_core::shape::{byte_len, check_layout};
+use treepack_store::{Decoding, Encoding, FileWriter, Location, WriteMode};
 
 use crate::descr::dtype_read_back;
 use crate::header::Header;
-use crate::located::{Located, Rest, vet};
+use crate::located::{Located, validate_start};
 use crate::write::{ToNpy, with_array};
 
 /// Writes a .npy file a few rows at a time, when their number is not known or they do not fit in memory.
@@ -31,7 +33,7 @@ pub struct Appender {
 }
 
 impl Appender {
-    #[doc(hidden)]
+    /// Starts a file with no rows yet. With `sync`, finishing it waits for the disk.
     pub fn begin(
         path: &Path,
         dtype: DType,
@@ -53,13 +55,20 @@ impl Appender {
         Ok(Self { path, header, may_be_erased: false, extended: None, settings, writer: Some(writer) })
     }
 
-    #[doc(hidden)]
+    /// Starts from a copy of the rows of an existing file. Fails if that has more than one array.
     pub fn resume(path: &Path, settings: &WriteSettings, sync: bool) -> Result<Self> {
         let version = version_of(path);
         let limits = &settings.limits;
-        let input = Location::parse(path)?.open_decoded(None, &|head| vet(head, limits, false), limits)?;
+        let input = Location::parse(path)?.open_decoded(
+            None,
+            Decoding {
+                detect: Encoding::detect,
+                validate: &|head| validate_start(head, limits, false),
+                limits,
+            },
+        )?;
         let located = Located::new(input, limits)?;
-        if located.rest != Rest::Nothing {
+        if located.rest.is_some() {
             return Err(Error::invalid(
                 "the file goes on after its array, and appending would lose the rest",
             ));

@@ -2,7 +2,7 @@
 
 use std::ops::RangeBounds;
 
-use treepack_codec::internal::transposed;
+use treepack_codec::format::transposed;
 use treepack_codec::{Array, Error, Limits, Result, Value};
 
 use crate::header::Header;

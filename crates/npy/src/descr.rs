@@ -1,7 +1,8 @@
 //! A header's `descr`: NumPy's description of a dtype, in which gaps between fields are unnamed fields.
 
-use treepack_codec::internal::{Excerpt, Literal};
 use treepack_codec::{DType, DTypeKind, Error, ErrorKind, Limits, Result};
+use treepack_core::dtype::Literal;
+use treepack_core::text::Excerpt;
 
 use crate::repr::{Text, Tuple};
 
@@ -136,7 +137,7 @@ fn code(dtype: &DType, size: usize, is_for_numpy: bool) -> String {
 /// The dtype that a reader makes of `text`.
 pub(crate) fn read_back(text: &str) -> Result<DType> {
     let limits = Limits::new().max_dimensions(usize::MAX);
-    parse(&Literal::parse(text, "a dtype", crate::header::MOST_BRACKETS)?, &limits)
+    parse(&Literal::parse(text, "a dtype", crate::header::MAX_BRACKETS)?, &limits)
 }
 
 /// The dtype that a .npy file of `dtype` loads as.

@@ -1,7 +1,9 @@
 //! The header of a .npy file, read as NumPy reads it and written as NumPy writes it.
 
-use treepack_codec::internal::{Excerpt, Literal, byte_len};
 use treepack_codec::{DType, Error, ErrorKind, Limits, Result};
+use treepack_core::dtype::Literal;
+use treepack_core::shape::byte_len;
+use treepack_core::text::Excerpt;
 
 use crate::descr;
 use crate::repr::Tuple;
@@ -9,7 +11,7 @@ use crate::repr::Tuple;
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_TEXT_LEN: usize = 1 << 20;
 /// The default limit's 256 levels of a dtype take two brackets each. Python itself stops at 200.
-pub(crate) const MOST_BRACKETS: usize = 520;
+pub(crate) const MAX_BRACKETS: usize = 520;
 const ALIGNMENT: usize = 64;
 /// NumPy leaves room for the axis that appending grows to have this many digits.
 const GROWTH_DIGITS: usize = 21;
@@ -101,7 +103,7 @@ impl Header {
 
     fn parse(text: &str, limits: &Limits) -> Result<Self> {
         let bad = |what| Error::malformed(format_args!("the header {} {what}", Excerpt(text.trim_end())));
-        let Literal::Dict(mut entries) = Literal::parse(text.trim_end(), "a .npy header", MOST_BRACKETS)?
+        let Literal::Dict(mut entries) = Literal::parse(text.trim_end(), "a .npy header", MAX_BRACKETS)?
         else {
             return Err(bad("is not a dict"));
         };

@@ -3,30 +3,22 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use treepack_codec::internal::{Document, Entry, Found, Input, ReadSettings};
+use treepack_codec::format::{Document, Entry, Found, LeftOut, ReadSettings};
 use treepack_codec::{Array, Limits, Result};
+use treepack_core::io::Input;
 use treepack_store::Region;
 
 use crate::array::NpyArray;
 use crate::header::{Header, MAGIC, read_from_start, read_sized};
 use crate::objects::{Expansion, read_pickle};
 
-/// What a file has after its first array.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
-pub enum Rest {
-    Nothing,
-    Arrays,
-    Bytes,
-}
-
 /// The array, with its data unread.
 #[derive(Debug)]
 pub struct Located {
     header: Header,
     entry: Entry,
-    #[allow(missing_docs)]
-    pub rest: Rest,
+    /// What the file has after the array.
+    pub rest: Option<LeftOut>,
 }
 
 impl Located {
@@ -39,16 +31,19 @@ impl Located {
             (Entry::Tree(tree), start + len)
         } else {
             let end = start + header.byte_len();
-            let stored =
-                Array::from_source(header.dtype.clone(), &header.stored_shape(), file.slice(start..end))?;
+            let stored = Array::from_source(
+                header.dtype.clone(),
+                &header.stored_shape(),
+                Arc::new(file.slice(start..end)),
+            )?;
             (Entry::Array(Found { stored, is_fortran: header.is_fortran }), end)
         };
         let next = &mut [0; MAGIC.len()][..MAGIC.len().min(file.len - end)];
         file.input.read_at(end as u64, next)?;
         let rest = match &*next {
-            [] => Rest::Nothing,
-            MAGIC => Rest::Arrays,
-            _ => Rest::Bytes,
+            [] => None,
+            MAGIC => Some(LeftOut::LaterItems),
+            _ => Some(LeftOut::LaterBytes),
         };
         Ok(Self { header, entry, rest })
     }
@@ -71,7 +66,7 @@ impl Located {
 }
 
 /// For a long .npy stream that starts with `head`: how much to keep of it, or that it is too large to load.
-pub fn vet(head: &[u8], limits: &Limits, will_load: bool) -> Result<u64> {
+pub fn validate_start(head: &[u8], limits: &Limits, will_load: bool) -> Result<u64> {
     let (header, start) = read_from_start(head.size(), &|offset, out| head.read_at(offset, out), limits)?;
     if will_load {
         limits.check_bytes(header.byte_len())?;

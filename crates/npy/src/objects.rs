@@ -7,22 +7,21 @@ pub(crate) use self::working::*;
 
 #[cfg(feature = "pickle")]
 mod working {
-    use treepack_codec::internal::{Feed, Sink, Written};
-    use treepack_codec::{Limits, Objects, Result, Value};
+    use treepack_codec::format::Feed;
+    use treepack_codec::{Objects, Result, Value};
+    use treepack_core::io::{Sink, Written};
     pub use treepack_pickle::{Expansion, read_pickle};
 
     pub fn write_objects(
         tree: &Value,
         objects: &Objects,
-        feed: &Feed<'_>,
-        limits: &Limits,
+        feed: Feed<'_>,
         sink: &mut dyn Sink,
     ) -> Result<Written> {
         treepack_pickle::write_pickle(
             tree,
             feed,
             crate::header::encode("'|O'", objects.shape(), false)?,
-            limits,
             sink,
         )
     }
@@ -30,8 +29,9 @@ mod working {
 
 #[cfg(not(feature = "pickle"))]
 mod refusing {
-    use treepack_codec::internal::{Feed, Sink, Written};
+    use treepack_codec::format::Feed;
     use treepack_codec::{Error, ErrorKind, Limits, Objects, Result, Value};
+    use treepack_core::io::{Sink, Written};
     use treepack_store::Region;
 
     pub struct Expansion;
@@ -52,13 +52,7 @@ mod refusing {
         needs_feature()
     }
 
-    pub fn write_objects(
-        _: &Value,
-        _: &Objects,
-        _: &Feed<'_>,
-        _: &Limits,
-        _: &mut dyn Sink,
-    ) -> Result<Written> {
+    pub fn write_objects(_: &Value, _: &Objects, _: Feed<'_>, _: &mut dyn Sink) -> Result<Written> {
         needs_feature()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use treepack_codec::internal::{ReadSettings, read_streamed};
+use treepack_codec::format::{ReadSettings, read_streamed};
 use treepack_codec::{Error, Result};
 
 use crate::array::NpyArray;
@@ -21,7 +21,12 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    #[doc(hidden)]
+    /// Reads `stream`, which has no compression, within the default limits.
+    pub fn new(stream: R) -> Self {
+        Self::with_settings(stream, ReadSettings::default())
+    }
+
+    /// Like [`new`](Self::new), with the limits and the void dtypes of `settings`.
     pub fn with_settings(stream: R, settings: ReadSettings) -> Self {
         Self { stream, settings, arrays_read: 0, is_over: false }
     }
@@ -80,7 +85,7 @@ fn fill(stream: &mut dyn Read, out: &mut [u8]) -> io::Result<usize> {
 
 /// Reads the header alone, through any compression.
 pub fn read_header(stream: &mut dyn Read, settings: &ReadSettings) -> Result<Header> {
-    treepack_store::with_decoded(stream, |content, explain| {
+    treepack_store::with_decoded(stream, treepack_store::Encoding::detect, |content, explain| {
         let (header, _) = Header::read(&mut |out| fill(content, out).map_err(explain), &settings.limits)?
             .ok_or_else(empty)?;
         Ok(Header { dtype: settings.real_dtype(&header.dtype), ..header.of_data()? })

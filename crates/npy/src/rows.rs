@@ -2,8 +2,9 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 
-use treepack_codec::internal::{View, c_strides, joined};
+use treepack_codec::format::{View, joined};
 use treepack_codec::{Array, Result};
+use treepack_core::shape::c_strides;
 
 /// With an open end at `len`.
 pub(crate) fn to_range(rows: &impl RangeBounds<usize>, len: usize) -> Range<usize> {

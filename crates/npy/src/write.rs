@@ -1,8 +1,11 @@
 //! Writing one array as `np.save` does.
 
+use std::io::Write;
+
 use serde::{Serialize, Serializer};
-use treepack_codec::internal::{Feed, Sink, WriteSettings, Written, with_feed};
-use treepack_codec::{Array, Error, Result, Value};
+use treepack_codec::format::{Feed, WriteSettings, with_feed};
+use treepack_codec::{Array, Error, Limits, Result, Value};
+use treepack_core::io::{Sink, WriterSink, Written};
 
 use crate::array::NpyArray;
 use crate::header::Header;
@@ -74,13 +77,13 @@ pub(crate) fn with_array<A: ToNpy + ?Sized, R>(
             self.0.lend(self.1, serializer)
         }
     }
-    with_feed(&Lent(array, is_reversed), settings, |tree, feed| write(only_array(tree, settings)?, feed))
+    with_feed(&Lent(array, is_reversed), settings, |tree, feed| write(only_array(tree, feed.limits)?, feed))
 }
 
-fn only_array<'a>(tree: &'a Value, settings: &WriteSettings) -> Result<&'a Array> {
+fn only_array<'a>(tree: &'a Value, limits: &Limits) -> Result<&'a Array> {
     let advice = match tree {
         Value::Array(array) => {
-            return settings.limits.check_array(array.dtype(), array.shape()).map(|()| array);
+            return limits.check_array(array.dtype(), array.shape()).map(|()| array);
         }
         // What ndarray's own serde writes.
         _ if tree.get("dim").and(tree.get("data")).is_some() => "save an ndarray with `treepack::npy::save`",
@@ -89,16 +92,18 @@ fn only_array<'a>(tree: &'a Value, settings: &WriteSettings) -> Result<&'a Array
     Err(Error::invalid(format_args!("a .npy file holds one array, not {}; {advice}", tree.summary())))
 }
 
-/// Writes a value that is one array, in C order.
-pub fn write_npy<T: Serialize + ?Sized>(
-    value: &T,
-    settings: &WriteSettings,
-    sink: &mut dyn Sink,
-) -> Result<Written> {
-    with_feed(value, settings, |tree, feed| match tree {
-        Value::Objects(objects) => write_objects(tree, objects, &feed, &settings.limits, sink),
-        _ => write_stored(only_array(tree, settings)?, false, &feed, sink),
-    })
+/// Writes an array byte for byte as `np.save` does, and flushes.
+pub fn write<A: ToNpy + ?Sized>(mut writer: impl Write, array: &A) -> Result<()> {
+    write_npy_in_its_order(array, &WriteSettings::default(), &mut WriterSink(&mut writer))?;
+    writer.flush().map_err(|cause| Error::io("cannot write", cause))
+}
+
+/// Writes a tree that is one array, in C order.
+pub fn write_npy(tree: &Value, feed: Feed<'_>, sink: &mut dyn Sink) -> Result<Written> {
+    match tree {
+        Value::Objects(objects) => write_objects(tree, objects, feed, sink),
+        _ => write_stored(only_array(tree, feed.limits)?, false, &feed, sink),
+    }
 }
 
 /// Writes an array in Fortran order if it is in that order already.

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use treepack_codec::internal::Headroom;
 use treepack_codec::{Error, ErrorKind, Limits, Result};
+use treepack_core::limits::Headroom;
 
 /// What a node of the graph or of the tree is taken to cost, besides its text and data.
 pub(crate) const NODE_BYTES: u64 = 64;
@@ -37,6 +37,7 @@ pub struct Expansion {
 }
 
 impl Expansion {
+    /// For one file, whose pickles share what these limits allow.
     pub fn new(limits: &Limits) -> Self {
         let allowed = Cell::new(Size { structure: 256 << 20, arrays: 1 << 30 });
         Self {

@@ -3,8 +3,17 @@
 //! Reading has three steps. The opcodes become an inert graph of shared nodes; the shapes in it are
 //! recognised, which gives a plan of the tree and its size; and then the tree is made.
 //!
-//! Depend on `treepack`. Nothing here is public API, and it may change in any release.
-#![doc(hidden)]
+//! `treepack` uses this crate for its feature `pickle`, and adds paths, selections and serde.
+//!
+//! ```
+//! use treepack_codec::{Limits, Value};
+//! use treepack_pickle::{Expansion, read_pickle};
+//! use treepack_store::Region;
+//!
+//! let file = Region::whole(std::sync::Arc::new(b"\x80\x02](K\x01K\x02e.".to_vec()))?;
+//! assert_eq!(read_pickle(&file, &Expansion::new(&Limits::new()))?.0, Value::list([1, 2]));
+//! # Ok::<(), treepack_codec::Error>(())
+//! ```
 
 mod expansion;
 mod graph;
@@ -16,7 +25,7 @@ mod span;
 mod torch;
 mod write;
 
-use treepack_codec::internal::{DICT_CLASS, ORDERED_DICT_CLASS};
+use treepack_codec::format::{DICT_CLASS, ORDERED_DICT_CLASS};
 use treepack_codec::{Error, ErrorKind, Result, Value};
 use treepack_store::Region;
 

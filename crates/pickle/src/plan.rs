@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use treepack_codec::internal::{Headroom, Marks, key_text, refused};
+use treepack_codec::format::{KeyId, Marks, key_text};
 use treepack_codec::{Array, Callable, Dict, Limits, Objects, Placement, Record, Result, Tuple, Value};
+use treepack_core::limits::Headroom;
 
 use crate::expansion::{Expansion, NODE_BYTES, Size};
 use crate::{DICT_CLASS, PARENT_HINT, VIEW_HINT};
@@ -14,7 +15,7 @@ const MUTABLE_CLASSES: [&str; 3] = ["flax.nnx.", "numpy.ma.", "torch."];
 
 #[derive(Clone)]
 pub(crate) enum Plan {
-    /// Null, a boolean or a number.
+    /// Null, a boolean, a number, or what cannot be read.
     Scalar(Value),
     Text(Rc<str>),
     /// A function or a class.
@@ -136,6 +137,7 @@ impl Plan {
         let (text_len, arrays) = match self {
             Self::Branch(branch, _) => return branch.size,
             Self::Scalar(Value::Int(int)) if int.get::<i64>().is_none() => (int.to_string().len(), 0),
+            Self::Scalar(Value::Unreadable(node)) => (node.error().message().len(), 0),
             Self::Scalar(_) => (0, 0),
             Self::Text(text) | Self::Name(text) | Self::Parent(text) => (text.len(), 0),
             // Each copy gets a source of its own, which knows its path.
@@ -157,6 +159,7 @@ impl Plan {
         match self {
             Self::Array(array) => !matches!(array.hint(), Some("bytes" | "complex" | "scalar")),
             Self::Branch(branch, _) => branch.has_data,
+            Self::Scalar(Value::Unreadable(_)) => true,
             _ => false,
         }
     }
@@ -177,7 +180,7 @@ impl Plan {
                 // A dict or a set goes through several tables on its way.
                 let has_keys = matches!(branch.kind, Kind::Dict | Kind::Record(..) | Kind::Set(_));
                 headroom.spend(if has_keys { children.len() * 3 * NODE_BYTES as usize } else { 0 })?;
-                let mut node = branch.around(children).or_else(|error| refused(error).map(Value::Array))?;
+                let mut node = branch.around(children).or_else(Value::unreadable)?;
                 node.set_marks(marks.clone());
                 Ok(node)
             }
@@ -227,7 +230,7 @@ impl Branch {
         let mut seen = HashSet::new();
         let mut are_distinct = !self.has_data_in_keys;
         for (key, _) in pairs.iter().filter(|(key, _)| !self.has_data_in_keys && may_repeat(key)) {
-            are_distinct &= seen.insert(key_text(key)?);
+            are_distinct &= seen.insert(KeyId::of(key)?);
         }
         if are_distinct {
             return Dict::from_entries(pairs).map(wrap);

@@ -4,8 +4,10 @@
 
 use std::ops::Range;
 
-use treepack_codec::internal::{Source, changed};
-use treepack_codec::{Array, DType, Error, Result};
+use treepack_codec::format::byte_array;
+use treepack_codec::{Array, Error, Result};
+use treepack_core::io::changed;
+use treepack_core::source::{Integrity, Source};
 use treepack_store::Region;
 
 const CHUNK: usize = 32 << 10;
@@ -35,7 +37,7 @@ impl Span {
         if self.coding == Coding::Bytes {
             return Ok(None);
         }
-        let spelled = bytes_of(region.slice(self.range.clone()))?.into_bytes()?;
+        let spelled = byte_array(region.slice(self.range.clone()))?.into_bytes()?;
         self.coding.text(spelled)
     }
 
@@ -43,14 +45,10 @@ impl Span {
     pub fn bytes(&self, region: &Region) -> Result<Array> {
         let spelled = region.slice(self.range.clone());
         match self.coding {
-            Coding::Bytes | Coding::OldString => bytes_of(spelled),
-            coding => bytes_of(Decoded::index(spelled, coding)?),
+            Coding::Bytes | Coding::OldString => byte_array(spelled),
+            coding => byte_array(Decoded::index(spelled, coding)?),
         }
     }
-}
-
-fn bytes_of(source: impl Source + 'static) -> Result<Array> {
-    Array::from_source(DType::UINT8, &[source.len()], source)
 }
 
 impl Coding {
@@ -162,6 +160,10 @@ impl Decoded {
 }
 
 impl Source for Decoded {
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
+    }
+
     fn len(&self) -> usize {
         self.starts.last().map_or(0, |&(_, len)| len)
     }

@@ -1,14 +1,16 @@
 //! Arrays on their way to a file or from one.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 use treepack::cuda::{DynDeviceArray, byte_target};
 use treepack::{Placement, Target, Value};
-use treepack_codec::internal::{Source, Tie, advise_huge_pages, fill_targets, transposed};
+use treepack_codec::format::{Tie, fill_targets, transposed};
+use treepack_core::memory::advise_huge_pages;
+use treepack_core::source::Source;
 
 use crate::buffer::{Buffer, Viewed, Writable};
 use crate::call::{OrRaise, released};
@@ -57,12 +59,13 @@ impl Array {
         let (buffer, dtype) = (Buffer::readable(data)?, dtype.0.clone());
         let array = if is_reversed {
             let item_size = buffer.len() / shape.iter().product::<usize>().max(1);
-            treepack::Array::from_source(dtype, &shape, Viewed { buffer, item_size }).and_then(transposed)
+            treepack::Array::from_source(dtype, &shape, Arc::new(Viewed { buffer, item_size }))
+                .and_then(transposed)
         } else if buffer.len() <= COPIED {
             let mut bytes = vec![0; buffer.len()];
             buffer.read_at(0, &mut bytes).and_then(|()| treepack::Array::from_bytes(dtype, &shape, bytes))
         } else {
-            treepack::Array::from_source(dtype, &shape, buffer)
+            treepack::Array::from_source(dtype, &shape, Arc::new(buffer))
         };
         array.map(Self::from).or_raise(data.py())
     }

@@ -6,7 +6,9 @@ use std::ffi::c_void;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use treepack::{Error, ErrorKind, Result};
-use treepack_codec::internal::{Input, Shared, Source};
+use treepack_core::io::Input;
+use treepack_core::shared::Shared;
+use treepack_core::source::{Access, Integrity, Source};
 
 /// Contiguous bytes in C order, which their object keeps in place while this lives.
 ///
@@ -65,8 +67,12 @@ unsafe fn copy_shared(from: *const u8, to: &mut [u8]) {
 }
 
 /// It lends no slice: another Python thread may be writing, and the checksum must be that of the bytes that
-/// are saved. Each piece is copied once, into the cache.
+/// are saved. Each chunk is copied once, into the cache.
 impl Source for Buffer {
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
+    }
+
     fn len(&self) -> usize {
         self.0.len as usize
     }
@@ -113,17 +119,22 @@ impl Viewed {
 }
 
 impl Source for Viewed {
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
+    }
+
     fn len(&self) -> usize {
         self.buffer.len()
     }
 
-    fn shared(&self) -> Option<Shared<'_>> {
-        // SAFETY: these are such atomics, and the codec only loads from them in that way.
+    fn access(&self) -> Access<'_> {
+        // SAFETY: these are such atomics, and the core only loads from them in that way.
         unsafe {
             (self.words().map(Shared::Usize))
                 .or_else(|| self.words().map(Shared::U32))
                 .or_else(|| self.words().map(Shared::U16))
                 .or_else(|| self.words().map(Shared::U8))
+                .map_or(Access::Random, Access::Shared)
         }
     }
 

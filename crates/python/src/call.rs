@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use treepack::Error;
-use treepack_codec::internal::with_interrupt;
+use treepack_core::parallel::with_interrupt;
 
 /// Taking the GIL can cost 5 ms while other Python threads run.
 pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);

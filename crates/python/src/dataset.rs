@@ -7,7 +7,7 @@ use std::sync::{Mutex, mpsc};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use treepack::{Error, Value, npy};
-use treepack_codec::internal::lock;
+use treepack_core::parallel::lock;
 
 use crate::call::{exception, released};
 use crate::files::Loader;

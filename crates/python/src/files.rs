@@ -7,21 +7,12 @@ use std::sync::{Arc, mpsc};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, Placement, SaveOptions, Value};
-use treepack_codec::internal::{Binary, Input};
 
 use crate::array::{Array, DType};
 use crate::buffer::Buffer;
 use crate::call::{OrRaise, released};
 use crate::stream::FileObject;
 use crate::tree::{Opened, from_value, to_value};
-
-const FORMATS: [(&str, Format); 5] = [
-    ("json", Format::Json),
-    ("npy", Format::Npy),
-    ("npz", Format::Npz),
-    ("safetensors", Format::Safetensors),
-    ("pickle", Format::Pickle),
-];
 
 fn choose<T: Copy>(option: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
     choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or_else(|| {
@@ -33,8 +24,7 @@ fn choose<T: Copy>(option: &str, name: &str, choices: &[(&str, T)]) -> PyResult<
 /// The format that a file's name asks for.
 #[pyfunction]
 pub fn format_of(path: PathBuf) -> Option<&'static str> {
-    let format = Format::from_extension(path)?;
-    FORMATS.into_iter().find(|known| known.1 == format).map(|known| known.0)
+    Format::from_extension(path).map(Format::name)
 }
 
 /// So that a change of the working directory cannot move it.
@@ -51,7 +41,7 @@ pub fn check_path(py: Python<'_>, path: PathBuf) -> PyResult<()> {
 
 #[pyfunction]
 pub fn is_selected(patterns: Vec<String>, paths: Vec<String>) -> Vec<bool> {
-    treepack_codec::internal::is_selected(&patterns, &paths)
+    treepack_codec::format::is_selected(&patterns, &paths)
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
@@ -76,7 +66,11 @@ impl Saver {
             .deflate(deflate)
             .metadata(metadata.unwrap_or_default());
         if let Some(name) = format {
-            options = options.format(choose("format", name, &FORMATS)?);
+            options = options.format(choose(
+                "format",
+                name,
+                &Vec::from_iter(Format::all().map(|format| (format.name(), format))),
+            )?);
         }
         if let Some(name) = compression {
             let choices =
@@ -130,7 +124,7 @@ impl Loader {
         let arrays = arrays.iter().map(|array| &array.get().0);
         let counted = arrays.filter(|array| max_bytes.is_some() || array.placement() == Placement::Host);
         // What is left of the host's memory is for `fill` to check, which knows where each array goes.
-        limits(max_bytes.or(Some(treepack_codec::internal::machine_bytes())))
+        limits(max_bytes.or(Some(treepack_core::memory::machine_bytes())))
             .check_bytes(counted.map(treepack::Array::byte_len).fold(0, usize::saturating_add))
             .or_raise(py)
     }
@@ -143,13 +137,9 @@ impl Loader {
         self.open(py, None, |options| options.open_reader(FileObject(file)))
     }
 
-    /// `None` if the bytes are compressed, and must be read as a stream.
-    fn open_bytes<'py>(&self, data: &Bound<'py, PyAny>) -> PyResult<Option<Opened<'py>>> {
-        let (py, input) = (data.py(), Arc::new(Buffer::readable(data)?));
-        if treepack_store::is_encoded(input.head(&mut [0; Binary::HEAD_LEN]).or_raise(py)?) {
-            return Ok(None);
-        }
-        self.open(py, None, |options| options.open_input(input)).map(Some)
+    fn open_bytes<'py>(&self, data: &Bound<'py, PyAny>) -> PyResult<Opened<'py>> {
+        let input = Arc::new(Buffer::readable(data)?);
+        self.open(data.py(), None, |options| options.open_input(input))
     }
 }
 

@@ -3,7 +3,7 @@
 //! Afterwards is too late: a cgroup kills the process, and pyo3 panics when Python cannot allocate a number.
 
 use treepack::{Dict, Result, Value};
-use treepack_codec::internal::Available;
+use treepack_core::memory::Available;
 
 /// Less than this is not worth a look.
 const SMALL: u64 = 1 << 20;

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use treepack::{Error, Result};
-use treepack_codec::internal::lock;
+use treepack_core::parallel::lock;
 
 /// Used by one thread at a time, in the process that made it.
 pub struct Exclusive<T> {

@@ -7,7 +7,8 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use treepack::{Callable, Dict, Error, ErrorKind, Objects, Record, Result, Tuple, Value};
-use treepack_codec::internal::{Marks, Step, Tie, key_text};
+use treepack_codec::format::{Marks, Tie, key_text};
+use treepack_core::path::Segment;
 
 use crate::array::Array;
 use crate::call::{OrRaise, released};
@@ -65,7 +66,7 @@ pub fn tie(first: &Bound<'_, PyAny>, copy: &Bound<'_, PyAny>) -> PyResult<()> {
     Ok(())
 }
 
-/// Whether two plain trees are the same, bit for bit. It reads their arrays piece by piece.
+/// Whether two plain trees are the same, bit for bit. It reads their arrays a chunk at a time.
 #[pyfunction]
 pub fn is_same(one: &Bound<'_, PyAny>, other: &Bound<'_, PyAny>) -> PyResult<bool> {
     let (py, one, other) = (one.py(), to_value(one)?, to_value(other)?);
@@ -102,7 +103,7 @@ fn value_of(node: &Bound<'_, PyAny>) -> Result<Value> {
     } else if let Ok(dict) = node.cast_exact::<PyDict>() {
         dict_of(dict)?.into()
     } else if let Ok(list) = node.cast_exact::<PyList>() {
-        let item = |(index, item)| value_of(&item).map_err(|error| error.within(Step::Index(index)));
+        let item = |(index, item)| value_of(&item).map_err(|error| error.within(Segment::Index(index)));
         Value::List(list.iter().enumerate().map(item).collect::<Result<_>>()?)
     } else {
         let tagged = node.cast_exact::<Node>().map_err(|_| not_plain())?.get();
@@ -132,7 +133,7 @@ fn dict_of(dict: &Bound<'_, PyDict>) -> Result<Dict> {
     let has_only_names =
         dict.iter().all(|(key, _)| key.cast_exact::<PyString>().is_ok_and(|key| key.to_str().is_ok()));
     for (key, child) in dict {
-        let value = value_of(&child).map_err(|error| error.within(Step::Key(&key.to_string())))?;
+        let value = value_of(&child).map_err(|error| error.within(Segment::Key(&key.to_string())))?;
         match key.extract::<&str>() {
             Ok(name) if has_only_names => _ = named.insert(name, value),
             _ => keyed.push((value_of(&key).map_err(|error| error.about("in a key"))?, value)),
@@ -234,7 +235,8 @@ fn plain<'py>(value: Value, found: &Found<'py>) -> Result<Bound<'py, PyAny>> {
             .into_bound_py_any(py)
             .and_then(|array| found.arrays.append(&array).map(|()| array)),
         Value::List(items) => {
-            let item = |(index, item)| plain(item, found).map_err(|error| error.within(Step::Index(index)));
+            let item =
+                |(index, item)| plain(item, found).map_err(|error| error.within(Segment::Index(index)));
             items.into_iter().enumerate().map(item).collect::<Result<Vec<_>>>()?.into_bound_py_any(py)
         }
         Value::Dict(dict) => return plain_dict(dict, found),
@@ -270,7 +272,7 @@ fn plain_dict<'py>(dict: Dict, found: &Found<'py>) -> Result<Bound<'py, PyAny>> 
     let (made, len) = (PyDict::new(found.arrays.py()), dict.len());
     for (key, child) in dict.into_entries() {
         let key = plain(key, found)?;
-        let child = plain(child, found).map_err(|error| error.within(Step::Key(&key.to_string())))?;
+        let child = plain(child, found).map_err(|error| error.within(Segment::Key(&key.to_string())))?;
         made.set_item(key, child)
             .map_err(|_| Error::mismatch("Python cannot have a list or a dict as a key"))?;
     }

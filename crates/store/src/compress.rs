@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use treepack_codec::Result;
-use treepack_codec::internal::Sink;
+use treepack_core::Result;
+use treepack_core::io::Sink;
 
 /// Compression around a whole file. It needs the `compression` feature.
 ///
@@ -79,8 +79,8 @@ mod encoders {
     use std::io::Write;
 
     use crc32fast::Hasher;
-    use treepack_codec::internal::Sink;
-    use treepack_codec::{Error, Result};
+    use treepack_core::io::Sink;
+    use treepack_core::{Error, Result};
 
     use crate::deflate::Deflater;
 

@@ -4,34 +4,63 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Binary, Input, Utf16Reader};
-use treepack_codec::{Error, ErrorKind, Limits, Result};
+use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs_rw::DecodingReader;
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
-use crate::spool::{Validator, spool};
+use crate::spool::{Validator, sequential, spool};
 
-pub(crate) const HEAD_LEN: usize = Binary::HEAD_LEN;
+/// How many of a file's first bytes tell its encoding and its format.
+pub const HEAD_LEN: usize = 9;
 
 /// A gzip file can be made to contain itself.
 const MAX_LAYERS: usize = 4;
 
-#[derive(Clone, Copy)]
-enum Encoding {
+/// What may be around a file's content.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Encoding {
+    /// gzip, in one member or several.
     Gzip,
+    /// Zstandard.
     Zstd,
-    Utf16 { big_endian: bool },
+    /// Text as Windows PowerShell redirects it. It is decoded to UTF-8.
+    Utf16 {
+        /// The byte order.
+        big_endian: bool,
+    },
+}
+
+/// How to read a file that is encoded, or that cannot be read by position.
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations)]
+pub struct Decoding<'a> {
+    /// [`Encoding::detect`], or a function that also knows the formats that only look encoded.
+    pub detect: fn(&[u8]) -> Option<Encoding>,
+    /// Sees the start of long content before the rest is kept.
+    pub validate: Validator<'a>,
+    /// They bound what is kept.
+    pub limits: &'a Limits,
 }
 
 impl Encoding {
+    /// The encoding that a file's first [`HEAD_LEN`] bytes suggest.
     #[inline]
-    fn detect(head: &[u8]) -> Option<Self> {
-        let binary = Binary::detect(head);
+    pub fn detect(head: &[u8]) -> Option<Self> {
         match head {
-            _ if binary == Some(Binary::Safetensors) => None,
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
             // The second is a frame to skip, which `pzstd` starts with.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
-            _ if binary.is_some() => None,
-            _ => Utf16Reader::detect(head).map(|big_endian| Self::Utf16 { big_endian }),
+            // UTF-32's byte-order mark.
+            [0xff, 0xfe, 0, 0, ..] => None,
+            [0xff, 0xfe, ..] | [1..=0x7f, 0] | [1..=0x7f, 0, 1..=0xff, _, ..] => {
+                Some(Self::Utf16 { big_endian: false })
+            }
+            [0xfe, 0xff, ..] | [0, 1..=0x7f] | [0, 1..=0x7f, _, 1..=0xff, ..] => {
+                Some(Self::Utf16 { big_endian: true })
+            }
+            _ => None,
         }
     }
 
@@ -45,7 +74,10 @@ impl Encoding {
 
     fn decoder<'a>(self, stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
         Ok(match self {
-            Self::Utf16 { big_endian } => Box::new(Utf16Reader::new(stream, big_endian)),
+            Self::Utf16 { big_endian } => {
+                let decoder = if big_endian { UTF_16BE } else { UTF_16LE }.new_decoder_without_bom_handling();
+                Box::new(DecodingReader::new(io::BufReader::new(stream), decoder))
+            }
             #[cfg(feature = "compression")]
             Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(stream)),
             #[cfg(feature = "compression")]
@@ -60,8 +92,13 @@ impl Encoding {
         })
     }
 
-    fn damaged(self, cause: &io::Error) -> Error {
+    /// `is_at_end` says that the whole stream had been read before the failure.
+    fn damaged(self, cause: &io::Error, is_at_end: bool) -> Error {
         match cause.kind() {
+            io::ErrorKind::InvalidData if matches!(self, Self::Utf16 { .. }) => match is_at_end {
+                true => Error::new(ErrorKind::Truncated, "the text ends inside a UTF-16 character"),
+                false => Error::malformed("the UTF-16 text has a lone surrogate"),
+            },
             io::ErrorKind::UnexpectedEof => {
                 Error::new(ErrorKind::Truncated, format_args!("the {} data is cut off: {cause}", self.name()))
             }
@@ -72,43 +109,47 @@ impl Encoding {
     }
 }
 
-/// Whether bytes that start with `head` are gzip, zstd or UTF-16, and so must go through [`read_stream`].
-#[inline]
-pub fn is_encoded(head: &[u8]) -> bool {
-    Encoding::detect(head).is_some()
-}
+impl Decoding<'_> {
+    /// Reads `stream` to its end, and keeps its content, decoded, to be read by position.
+    pub fn stream(self, stream: &mut dyn Read) -> Result<Arc<dyn Input>> {
+        with_decoded(stream, self.detect, |content, explain| {
+            spool(content, explain, self.validate, self.limits)
+        })
+    }
 
-/// Reads `stream` to its end, and returns its content with no compression, in UTF-8.
-///
-/// Past 32 MiB the content is kept in an unnamed file in [`std::env::temp_dir`]. It fails if that has no room.
-pub fn read_stream(
-    stream: &mut dyn Read,
-    validate: Validator<'_>,
-    limits: &Limits,
-) -> Result<Arc<dyn Input>> {
-    with_decoded(stream, |content, explain| spool(content, explain, validate, limits))
+    /// The input itself, or its content if it is encoded.
+    pub fn input(self, input: Arc<dyn Input>) -> Result<Arc<dyn Input>> {
+        if (self.detect)(input.head(&mut [0; HEAD_LEN])?).is_none() {
+            return Ok(input);
+        }
+        let mut plan = ReadPlan::default();
+        input.plan(0..input.size(), &mut plan);
+        self.stream(&mut sequential(input.size(), |at, out| input.read_at(at, out)))
+    }
 }
 
 /// Calls `read` with the decoded `stream`, and with a function that turns a failed read into the error to report.
 pub fn with_decoded<R>(
     stream: &mut dyn Read,
+    detect: fn(&[u8]) -> Option<Encoding>,
     read: impl FnOnce(&mut dyn Read, &dyn Fn(io::Error) -> Error) -> Result<R>,
 ) -> Result<R> {
-    let (failure, innermost) = (Cell::new(None), Cell::new(None::<Encoding>));
+    let (failure, is_at_end, innermost) = (Cell::new(None), Cell::new(false), Cell::new(None::<Encoding>));
     let explain = |cause: io::Error| match (failure.take(), innermost.get()) {
-        (None, Some(encoding)) => encoding.damaged(&cause),
+        (None, Some(encoding)) => encoding.damaged(&cause, is_at_end.get()),
         (original, _) => {
             original.unwrap_or(cause).downcast().unwrap_or_else(|cause| Error::io("cannot read", cause))
         }
     };
-    let mut stream: Box<dyn Read> = Box::new(ErrorTrap { stream, failure: &failure });
+    let mut stream: Box<dyn Read> = Box::new(ErrorTrap { stream, failure: &failure, is_at_end: &is_at_end });
     for _ in 0..=MAX_LAYERS {
         let mut head = Vec::with_capacity(HEAD_LEN);
         stream.by_ref().take(HEAD_LEN as u64).read_to_end(&mut head).map_err(explain)?;
-        let encoding = Encoding::detect(&head);
+        let encoding = detect(&head);
         let mut whole = io::Cursor::new(head).chain(stream);
         let Some(encoding) = encoding else { return read(&mut whole, &explain) };
         innermost.set(Some(encoding));
+        is_at_end.set(false);
         stream = encoding.decoder(whole)?;
     }
     Err(Error::new(
@@ -121,6 +162,7 @@ pub fn with_decoded<R>(
 struct ErrorTrap<'a> {
     stream: &'a mut dyn Read,
     failure: &'a Cell<Option<io::Error>>,
+    is_at_end: &'a Cell<bool>,
 }
 
 impl Read for ErrorTrap<'_> {
@@ -132,7 +174,7 @@ impl Read for ErrorTrap<'_> {
                     self.failure.set(Some(cause));
                     return Err(io::ErrorKind::Other.into());
                 }
-                read => return read,
+                read => return read.inspect(|&len| self.is_at_end.set(len == 0)),
             }
         }
     }

@@ -1,8 +1,9 @@
 //! Deflating on all threads: blocks are compressed apart, and their outputs join into one stream.
 
 use flate2::{Compress, FlushCompress, Status};
-use treepack_codec::internal::{Sink, in_order};
-use treepack_codec::{Error, Result};
+use treepack_core::io::Sink;
+use treepack_core::parallel::in_order;
+use treepack_core::{Error, Result};
 
 /// A block cannot refer to the one before. That costs little, except on data that becomes tiny anyway.
 const BLOCK: usize = 256 << 10;

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use treepack_codec::{Error, Result};
+use treepack_core::{Error, Result};
 
 use crate::file_input::{FileInput, Mapping};
 use crate::file_writer::{FileWriter, sync_folder};

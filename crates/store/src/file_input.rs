@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use treepack_codec::internal::Input;
-use treepack_codec::{Error, ErrorKind, Result};
+use treepack_core::io::Input;
+use treepack_core::{Error, ErrorKind, Result};
 
 /// The caller's promise that files will not change while they are open, which makes it sound to map them.
 #[derive(Clone, Copy, Debug)]
@@ -54,13 +54,10 @@ pub(crate) struct FileInput {
 }
 
 impl FileInput {
-    /// An encoded file is read once from front to back, so it is never mapped.
     pub fn into_input(self, mapping: Option<Mapping>) -> Result<Arc<dyn Input>> {
         match mapping {
             #[cfg(feature = "map")]
-            Some(mapping) if !crate::is_encoded(self.head(&mut [0; crate::decode::HEAD_LEN])?) => {
-                mapping.map(self)
-            }
+            Some(mapping) => mapping.map(self),
             _ => Ok(Arc::new(self)),
         }
     }

@@ -4,8 +4,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use treepack_codec::internal::Sink;
-use treepack_codec::{Error, Result};
+use treepack_core::io::Sink;
+use treepack_core::{Error, Result};
 
 use crate::staged::{Staged, system};
 use crate::storage::{PendingFile, WriteMode};

@@ -49,7 +49,7 @@ mod storage;
 pub mod zip;
 
 pub use crate::compress::{Compression, with_compression};
-pub use crate::decode::{is_encoded, read_stream, with_decoded};
+pub use crate::decode::{Decoding, Encoding, HEAD_LEN, with_decoded};
 pub use crate::file_input::Mapping;
 pub use crate::file_writer::FileWriter;
 pub use crate::location::Location;

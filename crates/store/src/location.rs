@@ -4,13 +4,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, ReadPlan, split_url, without_credentials};
-use treepack_codec::{Error, ErrorKind, Limits, Result};
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::url::{split_url, without_credentials};
+use treepack_core::{Error, ErrorKind, Result};
 
-use crate::decode::{HEAD_LEN, is_encoded, read_stream};
+use crate::decode::Decoding;
 use crate::disk::Disk;
 use crate::file_input::Mapping;
-use crate::spool::{Validator, sequential};
+use crate::spool::sequential;
 use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};
 
 /// A file or a folder in some [`Storage`]. It need not exist. Errors name its path.
@@ -105,21 +106,15 @@ impl Location {
         })
     }
 
-    /// Opens the content, to read by position. A pipe or an [encoded](is_encoded) file goes through [`read_stream`].
-    pub fn open_decoded(
-        &self,
-        mapping: Option<Mapping>,
-        validate: Validator<'_>,
-        limits: &Limits,
-    ) -> Result<Arc<dyn Input>> {
+    /// Opens the content, to read by position. A pipe or an encoded file is first read to its end.
+    pub fn open_decoded(&self, mapping: Option<Mapping>, decoding: Decoding<'_>) -> Result<Arc<dyn Input>> {
         self.name_errors(|| match self.storage.open(&self.path, mapping)? {
-            Opened::Stream(mut stream) => read_stream(&mut stream, validate, limits),
-            Opened::Seekable(input) if !is_encoded(input.head(&mut [0; HEAD_LEN])?) => Ok(input),
-            Opened::Seekable(input) => {
-                let mut plan = ReadPlan::default();
-                input.plan(0..input.size(), &mut plan);
-                read_stream(&mut sequential(input.size(), |at, out| input.read_at(at, out)), validate, limits)
+            Opened::Stream(mut stream) => decoding.stream(&mut stream),
+            // An encoded file is read once from front to back, so it needs no map.
+            Opened::Seekable(input) if input.mapped().and_then(decoding.detect).is_some() => {
+                self.open_decoded(None, decoding)
             }
+            Opened::Seekable(input) => decoding.input(input),
         })
     }
 

@@ -17,7 +17,7 @@ mod system {
     use std::sync::{Mutex, MutexGuard};
 
     use rustix::fs::{FlockOperation, flock};
-    use treepack_codec::internal::lock;
+    use treepack_core::parallel::lock;
 
     struct Held {
         files: Vec<(u64, File)>,

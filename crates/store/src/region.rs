@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use treepack_codec::internal::{Input, ReadPlan, Source};
-use treepack_codec::{Error, ErrorKind, Result};
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::source::{Integrity, Source};
+use treepack_core::{Error, ErrorKind, Result};
 
 /// `len` bytes from `start` on, which the caller has checked are inside the input.
 #[derive(Clone)]
@@ -37,8 +38,12 @@ impl Source for Region {
         self.len
     }
 
-    fn in_memory(&self) -> Option<&[u8]> {
-        self.input.mapped()?.get(usize::try_from(self.start).ok()?..)?.get(..self.len)
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
+    }
+
+    fn in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.input.mapped()?.get(usize::try_from(self.start).ok()?..)?.get(..self.len)?.get(range)
     }
 
     fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {

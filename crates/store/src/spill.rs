@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use treepack_codec::internal::Available;
-use treepack_codec::{Error, ErrorKind, Limits, Result};
+use treepack_core::memory::Available;
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
 use crate::file_input::FileInput;
 use crate::staged::anonymous_file;

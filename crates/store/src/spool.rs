@@ -3,8 +3,10 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use treepack_codec::internal::{Available, Input, ReadPlan, check_interrupt};
-use treepack_codec::{Error, ErrorKind, Limits, Result};
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::memory::Available;
+use treepack_core::parallel::check_interrupt;
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
 use crate::spill::SpillFile;
 
@@ -61,7 +63,7 @@ pub(crate) fn spool(
 ///
 /// A local input is returned as it is, and so is one that would not fit in the page cache.
 pub fn cache_locally(input: Arc<dyn Input>) -> Result<Arc<dyn Input>> {
-    if !input.is_distant() {
+    if !input.is_remote() {
         return Ok(input);
     }
     let (size, mut plan) = (input.size(), ReadPlan::default());

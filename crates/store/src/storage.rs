@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use treepack_codec::Result;
-use treepack_codec::internal::{Input, Sink};
+use treepack_core::Result;
+use treepack_core::io::{Input, Sink};
 
 use crate::file_input::Mapping;
 

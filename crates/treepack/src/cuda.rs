@@ -4,6 +4,6 @@
 pub use treepack_device::cudarc;
 #[doc(inline)]
 pub use treepack_device::{
-    Device, DeviceArray, DeviceElement, DeviceView, DynDeviceArray, ForeignMemory, byte_target, device_count,
-    release_buffers, target,
+    CudaBytes, CudaBytesMut, CudaMemory, Device, DeviceArray, DeviceElement, DeviceView, DynDeviceArray,
+    ForeignMemory, byte_target, device_count, release_buffers, target,
 };

@@ -1,13 +1,10 @@
 #![doc = include_str!("recipes.md")]
 
-#[cfg(feature = "candle")]
-pub mod candle;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-mod detect;
-mod format;
+mod formats;
 mod load;
 #[cfg(feature = "npy")]
 pub mod npy;
@@ -19,6 +16,11 @@ mod save;
 
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
+#[cfg(feature = "candle")]
+#[doc(inline)]
+pub use treepack_candle as candle;
+#[doc(inline)]
+pub use treepack_codec::format::LeftOut;
 #[cfg(feature = "ndarray")]
 #[doc(inline)]
 pub use treepack_codec::ndarray;
@@ -26,8 +28,8 @@ pub use treepack_codec::ndarray;
 pub use treepack_codec::{
     Array, Callable, Callback, Comparison, DType, DTypeKind, Dialect, Dict, Difference, DifferenceKind,
     Element, Error, ErrorKind, Field, Int, Limits, Objects, Placement, Record, Registered, Registry, Result,
-    Stats, Target, Targets, Tuple, Value, from_json, from_value, registered, to_json, to_value, unbuffered,
-    vec,
+    Stats, Target, Targets, Tuple, Unreadable, Value, ext, from_json, from_value, registered, to_json,
+    to_value, unbuffered, vec,
 };
 #[doc(inline)]
 pub use treepack_store::Compression;
@@ -38,9 +40,7 @@ pub use crate::checkpoint::CheckpointManager;
 #[cfg(feature = "cuda")]
 #[doc(no_inline)]
 pub use crate::cuda::DeviceArray;
-#[doc(hidden)]
-pub use crate::detect::LeftOut;
-pub use crate::format::Format;
+pub use crate::formats::Format;
 pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_into};
 pub use crate::save::{SaveOptions, save, to_vec, to_writer};
 

@@ -1,20 +1,23 @@
 //! Loading: from a file, from memory and from a reader; all at once, lazily or into the caller's buffers.
 
+use std::any::Any;
+use std::fmt;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use tracing::field::Empty;
-use treepack_codec::internal::{
-    Binary, Document, Input, ProgressFn, ReadSettings, lease, without_credentials,
-};
-use treepack_store::{Location, Mapping};
+use treepack_codec::format::{Document, ReadSettings};
+use treepack_core::io::{Input, lease};
+use treepack_core::progress::ProgressFn;
+use treepack_core::url::without_credentials;
+use treepack_store::{Decoding, HEAD_LEN, Location, Mapping};
 
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::Contents;
-use crate::detect::LeftOutFn;
-use crate::{DType, Limits, Registry, Result, Targets, Value};
+use crate::formats::{File, detect_encoding, identify, row_starting, validate_start};
+use crate::{DType, LeftOut, Limits, Registry, Result, Targets, Value};
 
 /// Loads a file into any serde type, or into a [`Value`]. The format is told by content.
 ///
@@ -65,9 +68,18 @@ pub fn from_reader<T: DeserializeOwned>(reader: impl Read) -> Result<T> {
 #[must_use]
 pub struct LoadOptions {
     pub(crate) settings: ReadSettings,
-    pub(crate) left_out: Option<LeftOutFn>,
+    left_out: Option<LeftOutFn>,
     pub(crate) mapping: Option<Mapping>,
     opens_to_load: bool,
+}
+
+#[derive(Clone)]
+struct LeftOutFn(Arc<dyn Fn(LeftOut) -> Result<()> + Send + Sync>);
+
+impl fmt::Debug for LeftOutFn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LeftOutFn")
+    }
 }
 
 /// Whether the arrays are about to be taken out of the document.
@@ -123,7 +135,7 @@ impl LoadOptions {
 
     /// Gives the handlers, the renamed classes and the callbacks that the load may use.
     pub fn registry(mut self, registry: &Registry) -> Self {
-        self.settings.registry = registry.clone();
+        self.settings.context.registry = registry.clone();
         self
     }
 
@@ -165,16 +177,23 @@ impl LoadOptions {
     /// It has no effect on [`open`](Self::open), which reads no array, or on buffers that are restored.
     #[cfg(feature = "cuda")]
     pub fn device(mut self, device: impl Into<crate::cuda::Device>) -> Self {
-        self.settings.destinations.device = Some(Arc::new(device.into()));
-        self
+        let device = device.into();
+        self.settings.context.device = Some(Arc::new(device.clone()));
+        self.setting(device)
     }
 
     /// Where candle's tensors go. Without it, they go to the CPU.
     ///
     /// It has to be candle's own handle, because tensors from two handles on one GPU do not mix.
     #[cfg(feature = "candle")]
-    pub fn candle_device(mut self, device: &candle_core::Device) -> Self {
-        self.settings.destinations.framework = Some(Arc::new(device.clone()));
+    pub fn candle_device(self, device: &candle_core::Device) -> Self {
+        self.setting(device.clone())
+    }
+
+    /// Gives a setting, such as a device, to a tensor type from another crate. It is found by its type, with
+    /// [`Receiver::setting`](crate::ext::Receiver::setting), and replaces only an earlier one of that type.
+    pub fn setting<T: Any + Send + Sync>(mut self, setting: T) -> Self {
+        self.settings.context.insert(setting);
         self
     }
 
@@ -186,18 +205,44 @@ impl LoadOptions {
         self
     }
 
-    /// Says that all of an opened tree is about to be read, so that it is opened as for a load.
-    #[doc(hidden)]
+    /// Tells `report` of what a file has besides its tree. An error from it fails the load.
+    pub fn on_left_out(mut self, report: impl Fn(LeftOut) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.left_out = Some(LeftOutFn(Arc::new(report)));
+        self
+    }
+
+    /// Whether to give a [`Value::Unreadable`] for each part of a pickle or an archive that cannot be read. By
+    /// default such a part fails the load, unless a selection leaves it out.
+    pub fn keep_unreadable(mut self, keep: bool) -> Self {
+        self.settings.keeps_unreadable = keep;
+        self
+    }
+
+    /// Whether all of an [opened](Self::open) tree is about to be read. It is then opened as for a load, which is
+    /// quicker for small arrays and from a bucket.
     pub fn opens_to_load(mut self, will_load: bool) -> Self {
         self.opens_to_load = will_load;
         self
     }
 
-    /// Like [`open`](Self::open), for bytes that have no compression.
-    #[doc(hidden)]
+    /// Like [`open`](Self::open), for bytes that can be read by position from anywhere.
     pub fn open_input(&self, input: Arc<dyn Input>) -> Result<Value> {
         let span = span(Purpose::Open, None).entered();
+        let input = self.decoding(None, self.opens_to_load, |decoding| decoding.input(input))?;
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
+    }
+
+    #[allow(dead_code, reason = "JSON leaves nothing out")]
+    pub(crate) fn leave_out(&self, what: Option<LeftOut>) -> Result<()> {
+        if matches!(what, Some(LeftOut::LaterItems | LeftOut::LaterBytes)) {
+            tracing::warn!("the file goes on after its first array or pickle, and only that is read");
+        }
+        self.left_out.as_ref().zip(what).map_or(Ok(()), |(report, what)| report.0(what))
+    }
+
+    fn decoding<R>(&self, path: Option<&Path>, will_load: bool, read: impl FnOnce(Decoding<'_>) -> R) -> R {
+        let validate = &|head: &[u8]| validate_start(head, path, will_load, self);
+        read(Decoding { detect: detect_encoding, validate, limits: &self.settings.limits })
     }
 
     fn will_load(&self, purpose: Purpose) -> bool {
@@ -221,7 +266,7 @@ impl LoadOptions {
 
     /// [`from_slice`](crate::from_slice) with these options.
     pub fn from_slice<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
-        if treepack_store::is_encoded(bytes) {
+        if detect_encoding(bytes).is_some() {
             return self.from_reader(bytes);
         }
         let span = span(Purpose::Load, None).entered();
@@ -231,22 +276,14 @@ impl LoadOptions {
     /// [`from_reader`](crate::from_reader) with these options.
     pub fn from_reader<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T> {
         let span = span(Purpose::Load, None).entered();
-        let input = treepack_store::read_stream(
-            &mut reader,
-            &|head| self.vet(head, None, true),
-            &self.settings.limits,
-        )?;
+        let input = self.decoding(None, true, |decoding| decoding.stream(&mut reader))?;
         self.parse(input, None, None, Purpose::Load, &span)?.deserialize()
     }
 
     /// Like [`open`](Self::open), for a reader. It is read to its end and kept, as for [`from_reader`].
     pub fn open_reader(&self, mut reader: impl Read) -> Result<Value> {
         let span = span(Purpose::Open, None).entered();
-        let input = treepack_store::read_stream(
-            &mut reader,
-            &|head| self.vet(head, None, self.opens_to_load),
-            &self.settings.limits,
-        )?;
+        let input = self.decoding(None, self.opens_to_load, |decoding| decoding.stream(&mut reader))?;
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
     }
 
@@ -270,17 +307,13 @@ impl LoadOptions {
     fn file_input(&self, location: &Location, will_load: bool) -> Result<Arc<dyn Input>> {
         let path = location.path();
         let open = || {
-            let input = location.open_decoded(
-                self.mapping,
-                &|head| self.vet(head, Some(path), will_load),
-                &self.settings.limits,
-            )?;
-            let has_headers_throughout = || {
-                input
-                    .head(&mut [0; Binary::HEAD_LEN])
-                    .map(|head| !matches!(Binary::detect(head), Some(Binary::Npy | Binary::Safetensors)))
+            let input = self
+                .decoding(Some(path), will_load, |decoding| location.open_decoded(self.mapping, decoding))?;
+            let has_one_header = || {
+                let row = input.head(&mut [0; HEAD_LEN]).map(row_starting);
+                row.map(|row| row.is_some_and(|row| row.code().is_ok_and(|code| code.has_one_header())))
             };
-            match will_load && input.is_distant() && !self.settings.selects() && has_headers_throughout()? {
+            match will_load && input.is_remote() && !self.settings.selects() && !has_one_header()? {
                 true => treepack_store::cache_locally(input),
                 false => Ok(input),
             }
@@ -313,7 +346,9 @@ impl LoadOptions {
         span: &tracing::Span,
     ) -> Result<Document> {
         let bytes = input.size();
-        let document = self.document(input, in_memory, file, self.will_load(purpose))?;
+        let source = File { input, in_memory, path: file, will_load: self.will_load(purpose) };
+        let document = identify(&source).and_then(|row| row.code()?.read(source, self));
+        let document = document.map_err(|error| error.in_file(file))?;
         if !span.is_disabled() {
             span.record("bytes", bytes).record("array_bytes", document.array_bytes());
         }

@@ -2,14 +2,12 @@
 
 use std::io::{Read, Write};
 use std::path::Path;
-use std::sync::Arc;
 
-use treepack_codec::internal::Input;
-#[doc(hidden)]
-pub use treepack_npy::internal::dtype_read_back;
-use treepack_npy::internal::{self, Located, Rest};
+use treepack_npy::format::{self, Located};
 #[doc(inline)]
-pub use treepack_npy::{Appender, Block, Blocks, Dataset, DatasetWriter, Header, NpyArray, Reader, ToNpy};
+pub use treepack_npy::{
+    Appender, Block, Blocks, Dataset, DatasetWriter, Header, NpyArray, Reader, ToNpy, dtype_read_back,
+};
 
 use crate::load::{Purpose, span};
 use crate::{Compression, DType, Error, ErrorKind, Format, LeftOut, LoadOptions, Result, SaveOptions, Value};
@@ -69,7 +67,10 @@ impl LoadOptions {
         let span = span(Purpose::Open, Some(path)).entered();
         let input = self.input(path, false)?;
         span.record("bytes", input.size());
-        let array = self.first_array(input).and_then(|first| first.into_npy_array(path, &self.settings));
+        let array = Located::new(input, &self.settings.limits).and_then(|mut first| {
+            self.leave_out(first.rest.take())?;
+            first.into_npy_array(path, &self.settings)
+        });
         let array = array.map_err(|error| error.in_file(Some(path)))?;
         span.record("array_bytes", array.header().byte_len());
         Ok(array)
@@ -78,7 +79,7 @@ impl LoadOptions {
     /// [`npy::read_header`](read_header) with these options.
     pub fn read_npy_header(&self, path: impl AsRef<Path>) -> Result<Header> {
         let file = treepack_store::Location::parse(&path)?.open_stream();
-        let header = file.and_then(|mut file| internal::read_header(&mut file, &self.settings));
+        let header = file.and_then(|mut file| format::read_header(&mut file, &self.settings));
         header.map_err(|error| error.in_file(Some(path.as_ref())))
     }
 
@@ -95,7 +96,7 @@ impl LoadOptions {
             LeftOut::LaterItems => {
                 Err(Error::mismatch("the file has several arrays, and a dataset takes one"))
             }
-            LeftOut::LaterBytes | LeftOut::Metadata(_) => Ok(()),
+            _ => Ok(()),
         });
         options.settings.progress = None;
         let open = move |path: &Path, will_load: bool| {
@@ -106,29 +107,19 @@ impl LoadOptions {
         let inputs = inputs.iter().map(|input| input.as_ref().to_owned()).collect();
         Dataset::with_opener(inputs, self.settings.limits, open)
     }
-
-    pub(crate) fn first_array(&self, input: Arc<dyn Input>) -> Result<Located> {
-        let first = Located::new(input, &self.settings.limits)?;
-        match first.rest {
-            Rest::Nothing => {}
-            Rest::Arrays => self.leave_out(LeftOut::LaterItems)?,
-            Rest::Bytes => self.leave_out(LeftOut::LaterBytes)?,
-        }
-        Ok(first)
-    }
 }
 
 impl SaveOptions {
     /// [`npy::save`](save) with these options.
     pub fn save_npy<A: ToNpy + ?Sized>(&self, path: impl AsRef<Path>, array: &A) -> Result<()> {
         self.publish(path.as_ref(), Format::Npy, |sink| {
-            internal::write_npy_in_its_order(array, &self.settings, sink)
+            format::write_npy_in_its_order(array, &self.settings, sink)
         })
     }
 
     /// [`npy::write`](write()) with these options.
     pub fn write_npy<A: ToNpy + ?Sized>(&self, writer: impl Write, array: &A) -> Result<()> {
-        self.stream(writer, Format::Npy, |sink| internal::write_npy_in_its_order(array, &self.settings, sink))
+        self.stream(writer, Format::Npy, |sink| format::write_npy_in_its_order(array, &self.settings, sink))
     }
 
     /// [`npy::create`](create) with these options.

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tracing::field::Empty;
-use treepack_codec::internal::{
-    ProgressFn, Sink, WriteSettings, WriterSink, Written, without_credentials, write_document,
-};
+use treepack_codec::format::{WriteSettings, with_feed};
+use treepack_core::io::{Sink, WriterSink, Written};
+use treepack_core::progress::ProgressFn;
+use treepack_core::url::without_credentials;
 use treepack_store::{Location, WriteMode, with_compression};
 
 use crate::{Compression, Dialect, Error, Format, Limits, Registry, Result};
@@ -56,8 +57,8 @@ pub struct SaveOptions {
     pub(crate) format: Option<Format>,
     compression: Option<Compression>,
     #[cfg(feature = "npy")]
-    deflates: bool,
-    metadata: BTreeMap<String, String>,
+    pub(crate) deflates: bool,
+    pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) skip_sync: bool,
     pub(crate) keeps_old_file: bool,
 }
@@ -171,7 +172,7 @@ impl SaveOptions {
     }
 
     pub(crate) fn stream(&self, writer: impl Write, format: Format, encode: impl Encode) -> Result<()> {
-        // Only JSON comes in large pieces whatever the arrays' sizes.
+        // Only JSON comes in large chunks whatever the arrays' sizes.
         let capacity = if format == Format::Json { 0 } else { 64 << 10 };
         let (span, mut sink) = (span(None).entered(), WriterSink(BufWriter::with_capacity(capacity, writer)));
         let written = self.write(None, format, &mut sink, &span, encode);
@@ -216,20 +217,11 @@ impl SaveOptions {
         value: &T,
         sink: &mut dyn Sink,
     ) -> Result<Written> {
-        let settings = &self.settings;
-        match format {
-            Format::Json => write_document(value, settings, sink),
-            #[cfg(feature = "npy")]
-            Format::Npy => treepack_npy::internal::write_npy(value, settings, sink),
-            #[cfg(feature = "npy")]
-            Format::Npz => treepack_npy::internal::write_npz(value, settings, self.deflates, sink),
-            #[cfg(feature = "safetensors")]
-            Format::Safetensors => crate::safetensors::write(value, settings, &self.metadata, sink),
-            #[cfg(feature = "pickle")]
-            Format::Pickle => crate::pickle::write(value, settings, sink),
-            #[cfg(not(all(feature = "npy", feature = "pickle", feature = "safetensors")))]
-            _ => Err(format.needs_its_feature()),
-        }
+        let code = format.row().code()?;
+        let lossy = code.drops_hints().then(|| WriteSettings { drops_hints: true, ..self.settings.clone() });
+        with_feed(value, lossy.as_ref().unwrap_or(&self.settings), |tree, feed| {
+            code.write(tree, feed, self, sink)
+        })
     }
 }
 

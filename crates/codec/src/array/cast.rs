@@ -1,14 +1,16 @@
 //! An array of floats as one of another float dtype, converted as it is read.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use half::{bf16, f16};
+use treepack_core::dtype::{Number, Numeric};
+use treepack_core::io::ReadPlan;
+use treepack_core::shape::{Shape, byte_len};
+use treepack_core::source::{Access, Checksum, Integrity, Source, verify_all};
+use treepack_core::{DType, DTypeKind, Error, Result};
 
-use super::source::needs_one_thread;
-use super::{Array, Data, ReadPlan, Shape, Source, byte_len, verify_all};
-use crate::dtype::{DType, DTypeKind, Number, Numeric};
-use crate::error::{Error, Result};
-use crate::memory::HUGE_PAGE;
+use crate::tree::{Array, Data};
 
 impl Array {
     /// Rounds to the nearest, with ties to even. `None` unless both dtypes are real floats.
@@ -17,7 +19,7 @@ impl Array {
         let (from, to) = (numeric(self.dtype())?, numeric(dtype)?);
         let len = byte_len(self.shape(), to.size).ok()?;
         let cast = Cast { array: self.clone(), dtype: dtype.clone(), from, to, len };
-        Some(Array::new(dtype.clone(), Shape::from_slice(self.shape()), Data::Lazy(Box::new(cast))))
+        Some(Array::new(dtype.clone(), Shape::from_slice(self.shape()), Data::Lazy(Arc::new(cast))))
     }
 }
 
@@ -77,20 +79,25 @@ impl Source for Cast {
         self.array.source().plan(start..end, plan);
     }
 
-    fn sequential_step(&self) -> Option<usize> {
-        needs_one_thread(self.array.source()).then_some(HUGE_PAGE)
+    fn access(&self) -> Access<'_> {
+        self.array.source().access().derived()
     }
 
-    fn has_checksum(&self) -> bool {
-        self.array.source().has_checksum()
-    }
-
-    /// The checksum is of the stored bytes, so they are read once more.
-    fn check(&self, _: u32) -> Result<()> {
-        if self.has_checksum() { verify_all(&[self.array.source()]) } else { Ok(()) }
+    fn integrity(&self) -> Integrity<'_> {
+        match self.array.source().integrity() {
+            Integrity::Checksum(_) => Integrity::Checksum(self),
+            other => other,
+        }
     }
 
     fn place_error(&self, error: Error) -> Error {
         self.array.source().place_error(error)
+    }
+}
+
+impl Checksum for Cast {
+    /// The checksum is of the stored bytes, so they are read once more.
+    fn check(&self, _: u32) -> Result<()> {
+        verify_all(&[self.array.source()])
     }
 }

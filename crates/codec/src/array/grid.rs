@@ -1,20 +1,20 @@
 //! How finely a piece of an array is cut into tiles, each of which costs a line of the index.
 
-const TILES_OF_AN_ARRAY: usize = 512;
-const SMALLEST_TILE: usize = 256 << 10;
-const LARGEST_TILE: usize = 32 << 20;
+const TILES_PER_ARRAY: usize = 512;
+const MIN_TILE: usize = 256 << 10;
+const MAX_TILE: usize = 32 << 20;
 /// The first axis is cut first, since its tiles need no rearranging.
 const BANDS: usize = 64;
 /// In bytes. Shorter runs are slow to gather.
-const SHORTEST_RUN: usize = 512;
+const MIN_RUN: usize = 512;
 
 /// Into how many parts each axis goes. They are powers of two, as most shardings' are.
 pub(super) fn grid(piece: &[usize], whole: &[usize], item_size: usize) -> Vec<usize> {
     let bytes = |shape: &[usize]| shape.iter().fold(item_size, |bytes, &len| bytes.saturating_mul(len));
-    let smallest = (bytes(whole) / TILES_OF_AN_ARRAY).clamp(SMALLEST_TILE, LARGEST_TILE / 2);
+    let smallest = (bytes(whole) / TILES_PER_ARRAY).clamp(MIN_TILE, MAX_TILE / 2);
     let (mut cuts, mut tile) = (vec![1; piece.len()], piece.to_vec());
     while bytes(piece) / cuts.iter().product::<usize>() / 2 >= smallest {
-        let has_long_runs = |axis: usize| bytes(&tile[axis..]) / 2 >= SHORTEST_RUN;
+        let has_long_runs = |axis: usize| bytes(&tile[axis..]) / 2 >= MIN_RUN;
         let halvable = (0..tile.len()).filter(|&axis| tile[axis] > 1 && has_long_runs(axis));
         let parts_of_whole = |&axis: &usize| match whole[axis] / tile[axis] {
             parts if axis == 0 && parts < BANDS => 0,

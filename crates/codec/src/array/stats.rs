@@ -1,9 +1,10 @@
 //! Summary statistics of a numeric array.
 
-use super::{Array, scan};
-use crate::dtype::{Number, Numeric};
-use crate::error::Result;
-use crate::value::Value;
+use treepack_core::Result;
+use treepack_core::dtype::{Number, Numeric};
+use treepack_core::source::scan;
+
+use crate::tree::{Array, Value};
 
 /// What [`Array::stats`] found. The minimum, maximum and mean are those of the finite elements.
 #[derive(Clone, Copy, Debug)]
@@ -110,14 +111,14 @@ impl Stats {
 }
 
 impl Array {
-    /// Reads the array piece by piece and sums it up. `None` if its elements are not numbers.
+    /// Reads the array a chunk at a time and sums it up. `None` if its elements are not numbers.
     ///
     /// Bools count as 0 and 1, times as their integers, and complex numbers as their magnitudes.
     pub fn stats(&self) -> Result<Option<Stats>> {
         let Some(numeric) = self.dtype().numeric() else { return Ok(None) };
         let mut stats = Stats::EMPTY;
-        let merge = |piece| {
-            stats.merge(&piece);
+        let merge = |chunk| {
+            stats.merge(&chunk);
             Ok(())
         };
         scan(&[self.source()], None, |_, bytes| Stats::of(numeric, bytes), merge)?;

@@ -1,12 +1,12 @@
 //! Reading an array from a stream that may hold less than it claims.
 
-use super::{Array, Data, byte_len};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::limits::Limits;
-use crate::memory::Buffer;
+use treepack_core::memory::Buffer;
+use treepack_core::shape::byte_len;
+use treepack_core::{DType, Limits, Result};
 
-const FIRST_STEP: usize = 1 << 20;
+use crate::tree::{Array, Data};
+
+const FIRST_READ: usize = 1 << 20;
 
 /// Has `fill` give the bytes in order, and allocates at most twice what it has given so far.
 pub fn read_streamed(
@@ -19,7 +19,7 @@ pub fn read_streamed(
     limits.check_bytes(len)?;
     let (mut buffer, mut done) = (Buffer::zeroed(0, dtype.word_size())?, 0);
     while done < len {
-        let end = len.min(FIRST_STEP.max(2 * done));
+        let end = len.min(FIRST_READ.max(2 * done));
         buffer.grow(end)?;
         fill(&mut buffer.bytes_mut()[done..])?;
         done = end;

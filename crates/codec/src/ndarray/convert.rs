@@ -1,11 +1,11 @@
 //! Between ndarray's arrays and ours.
 
 use ::ndarray::{ArrayBase, ArrayView, Data, DataMut, DataOwned, Dimension};
+use treepack_core::shape::Shape;
+use treepack_core::{Error, Result};
 
-use crate::array::{Array, Element, Shape};
-use crate::error::{Error, Result};
 use crate::restore::Target;
-use crate::value::Value;
+use crate::tree::{Array, Element, Value};
 
 impl Array {
     /// A copy as an ndarray, whose element and number of dimensions must be this array's.
@@ -41,7 +41,7 @@ impl Array {
     }
 
     fn from_elements<T: Element>(shape: Shape, elements: Vec<T>) -> Self {
-        Self::new(T::DTYPE, shape, crate::array::Data::Memory(T::into_buffer(elements)))
+        Self::new(T::DTYPE, shape, crate::tree::Data::Memory(T::into_buffer(elements)))
     }
 }
 

@@ -1,15 +1,15 @@
 //! The types that `#[serde(with = "treepack::ndarray")]` takes.
 
 use ::ndarray::{ArrayBase, Data, DataOwned, Dimension};
-use ::serde::de::Error as _;
-use ::serde::{Deserializer, Serialize, Serializer};
+use serde::de::Error as _;
+use serde::{Deserializer, Serialize, Serializer};
+use treepack_core::path::Segment;
+use treepack_core::{Error, Result};
 
-use super::strided::lend;
-use crate::array::{Array, Element};
-use crate::error::{Error, Result};
-use crate::path::Step;
-use crate::serde::{LoadArrays, Loan, SaveArrays, deserialize_on_host, from_value, into_elements};
-use crate::value::{Dict, Value};
+use super::lend::lend;
+use crate::de::{deserialize_on_host, from_value, into_elements};
+use crate::field::{LoadArrays, SaveArrays};
+use crate::tree::{Array, Dict, Element, Value};
 
 #[derive(Debug)]
 pub enum Ndarray {}
@@ -25,7 +25,7 @@ impl<T: LoadArrays<Ndarray>> LoadField for T {}
 impl<T: Element, R: Data<Elem = T>, I: Dimension> SaveArrays<Ndarray> for ArrayBase<R, I> {
     #[inline]
     fn save_arrays<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        lend(self, |array| Loan::Borrowed(array).serialize(serializer))
+        lend(self, |array| array.serialize(serializer))
     }
 }
 
@@ -50,7 +50,7 @@ fn array_of_fields<T: Element>(mut node: Value) -> Result<Array> {
     };
     let Some(fields) = node.as_dict_mut().filter(has_fields) else { return node.into_array() };
     let [dim, data] = ["dim", "data"].map(|name| fields.remove(name).unwrap_or_default());
-    let shape: Vec<usize> = from_value(dim).map_err(|error| error.within(Step::Key("dim")))?;
-    let elements = into_elements::<T>(data).map_err(|error| error.within(Step::Key("data")))?;
+    let shape: Vec<usize> = from_value(dim).map_err(|error| error.within(Segment::Key("dim")))?;
+    let elements = into_elements::<T>(data).map_err(|error| error.within(Segment::Key("data")))?;
     Array::from_vec(&shape, elements).map_err(|error| Error::mismatch(error.message()))
 }

@@ -8,9 +8,9 @@
 
 mod convert;
 mod field;
-mod strided;
+mod lend;
 
-use ::serde::{Deserializer, Serializer};
+use serde::{Deserializer, Serializer};
 
 pub use self::field::{LoadField, SaveField};
 

@@ -1,8 +1,10 @@
 //! A tree as a list of leaves with their paths, and new names for those.
 
-use crate::error::{Error, Excerpt, Result};
-use crate::path::{Step, segments, unescape};
-use crate::value::{Dict, Value, json_key_name};
+use treepack_core::path::{Segment, segments, unescape};
+use treepack_core::text::Excerpt;
+use treepack_core::{Error, Result};
+
+use crate::tree::{Dict, Value, json_key_name};
 use crate::write::key_text;
 
 pub(super) type Leaves<'a> = Vec<(String, &'a mut Value)>;
@@ -18,7 +20,8 @@ pub(super) fn leaves_of(tree: &mut Value, spells_keys: bool) -> Result<Leaves<'_
         spells_keys: bool,
         leaves: &mut Leaves<'a>,
     ) -> Result<()> {
-        let mut visit = |step: Step<'_>, child| collect(child, format!("{path}{step}"), spells_keys, leaves);
+        let mut visit =
+            |segment: Segment<'_>, child| collect(child, format!("{path}{segment}"), spells_keys, leaves);
         match node {
             Value::Dict(_) | Value::Record(_) => {
                 let (entries, keys) = node.as_dict_mut().map(Dict::parts_mut).unwrap_or_default();
@@ -31,13 +34,13 @@ pub(super) fn leaves_of(tree: &mut Value, spells_keys: bool) -> Result<Leaves<'_
                     let line = text.map(|text| {
                         String::from_utf8_lossy(&text).lines().map(str::trim).collect::<String>()
                     });
-                    visit(Step::Key(line.as_deref().unwrap_or(name)), child)?;
+                    visit(Segment::Key(line.as_deref().unwrap_or(name)), child)?;
                 }
                 Ok(())
             }
             Value::List(_) | Value::Tuple(_) => (0..)
                 .zip(node.as_items_mut().unwrap_or_default())
-                .try_for_each(|(index, child)| visit(Step::Index(index), child)),
+                .try_for_each(|(index, child)| visit(Segment::Index(index), child)),
             leaf => {
                 leaves.push((path, leaf));
                 Ok(())
@@ -50,7 +53,7 @@ pub(super) fn leaves_of(tree: &mut Value, spells_keys: bool) -> Result<Leaves<'_
 
 /// The one spelling of a path that a walk of the tree would give.
 pub(super) fn canonical(path: &str) -> String {
-    segments(path).map(|segment| Step::Key(&unescape(segment)).to_string()).collect()
+    segments(path).map(|segment| Segment::Key(&unescape(segment)).to_string()).collect()
 }
 
 pub(super) fn renamed<'a>(mut leaves: Leaves<'a>, renames: &[(String, String)]) -> Result<Leaves<'a>> {

@@ -6,14 +6,12 @@ mod report;
 
 use std::mem::discriminant;
 
+use treepack_core::{DType, Difference, DifferenceKind, Error, Result};
+
 use self::leaves::{canonical, leaves_of};
 pub use self::report::Report;
-use crate::array::Array;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::remote::{Upload, Uploader};
-use crate::restore::{Target, Targets, fill_targets};
-use crate::value::{Difference, DifferenceKind, Summary, Value};
+use crate::restore::{Target, Targets, Upload, Uploader, fill_targets};
+use crate::tree::{Array, Summary, Value};
 
 /// How to fill a tree or some buffers from a saved tree that need not be just like them.
 ///
@@ -130,7 +128,7 @@ impl PartialRestore {
                 uploads.push(Upload {
                     array,
                     memory: place.resident_mut().ok_or_else(shared)?,
-                    is_typed: false,
+                    is_native: false,
                 });
             }
         }

@@ -2,10 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use treepack_core::text::Excerpt;
+use treepack_core::{Difference, DifferenceKind, Error, Result};
+
+use super::PartialRestore;
 use super::leaves::{Leaves, renamed};
-use super::{PartialRestore, Report};
-use crate::error::{Error, Excerpt, Result};
-use crate::value::{Difference, DifferenceKind, Selection, Summary, Value, nothing_matches};
+use super::report::Report;
+use crate::select::{Selection, nothing_matches};
+use crate::tree::{Summary, Value};
 
 /// Each place with what goes in it.
 type Pairs<Place, New> = Vec<(Place, New)>;

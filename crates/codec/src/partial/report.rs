@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::value::Difference;
+use treepack_core::Difference;
 
 /// What a [`PartialRestore`](super::PartialRestore) did with each leaf, by the target's paths. It displays as
 /// the counts, and a line for each leaf that was passed over.

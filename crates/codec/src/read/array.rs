@@ -1,6 +1,11 @@
 //! Array nodes: their dtype and shape are read and checked, and their data is only located.
 
 use compact_str::CompactString;
+use treepack_core::dtype::Literal;
+use treepack_core::memory::Buffer;
+use treepack_core::path::Trail;
+use treepack_core::shape::{Shape, byte_len, check_length};
+use treepack_core::{DType, Error, Limits, Result};
 
 use super::cursor::Cursor;
 use super::listed::{Listed, read_objects};
@@ -11,13 +16,7 @@ use super::shortcut::NativeLine;
 use super::stored::{Encoding, Stored};
 use super::tokens::parse_hex;
 use super::tree::Parser;
-use crate::array::{Array, Data, Placement, Shape, byte_len, check_length, hint};
-use crate::dtype::{DType, Literal};
-use crate::error::{Error, Result};
-use crate::limits::Limits;
-use crate::memory::Buffer;
-use crate::path::Trail;
-use crate::value::{Summary, Value};
+use crate::tree::{Array, Data, Placement, Summary, Value, hint};
 
 /// In a load, arrays up to this size are decoded as they are met.
 const EAGER_ARRAY: usize = 8 << 10;
@@ -90,7 +89,7 @@ impl Parser<'_> {
     /// Reads the array node that opens here, if it is at hand and is spelled as we write it.
     #[inline]
     pub fn native_array(&mut self, start: u64, trail: &Trail<'_>, out: &mut Value) -> Option<()> {
-        let line = NativeLine::parse(self.cursor.rest(), self.limits.dimensions)?;
+        let line = NativeLine::parse(self.cursor.rest(), self.limits.dimensions())?;
         self.cursor.advance(line.line_len);
         let payload = Payload::plain(start + line.symbols_at as u64, line.symbols);
         let data = match self.decode_now(&payload, &line.dtype, Some(line.crc)) {
@@ -101,7 +100,12 @@ impl Parser<'_> {
         Some(())
     }
 
-    pub fn array(&mut self, members: &mut Members, placement: Placement, trail: &Trail<'_>) -> Result<Value> {
+    pub(super) fn array(
+        &mut self,
+        members: &mut Members,
+        placement: Placement,
+        trail: &Trail<'_>,
+    ) -> Result<Value> {
         let mut parts = Parts::default();
         members.may_be_external = self.externals.is_some();
         while let Some(member) = self.next_member(members, trail)? {
@@ -195,7 +199,7 @@ impl Parser<'_> {
     ) -> Data {
         self.lazy_bytes = self.lazy_bytes.saturating_add(encoding.len() as u64);
         let crc = crc.filter(|_| self.origin.checks);
-        Data::Lazy(Box::new(Stored {
+        Data::Lazy(std::sync::Arc::new(Stored {
             origin: self.origin.clone(),
             place: trail.place(),
             start,
@@ -241,7 +245,7 @@ fn read_literal(cursor: &mut Cursor<'_>, limits: &Limits, depth: usize) -> Resul
     cursor.budget.spend(super::tree::NODE_BYTES)?;
     match cursor.peek()? {
         // A structure is an object and a list.
-        _ if depth / 2 > limits.depth => Err(limits.too_deep()),
+        _ if depth / 2 > limits.depth() => Err(limits.too_deep()),
         b'[' => {
             let (mut items, mut position) = (Vec::new(), cursor.enter());
             while cursor.next_item(&mut position)? {

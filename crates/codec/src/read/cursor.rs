@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use memchr::memchr3;
-
-use super::Input;
-use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Budget;
-use crate::memory::with_scratch;
-use crate::parallel::in_order;
+use treepack_core::io::Input;
+use treepack_core::limits::Budget;
+use treepack_core::memory::with_scratch;
+use treepack_core::parallel::in_order;
+use treepack_core::{Error, ErrorKind, Result};
 
 /// Reads start small after a jump, so that skipping data reads little of it, and double from there.
 const FIRST_READ: usize = 4 << 10;
@@ -17,7 +16,7 @@ const LARGEST_READ: usize = 256 << 10;
 /// A string longer than this is searched by all the threads.
 const LONG_STRING: u64 = 512 << 10;
 
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     input: &'a dyn Input,
     /// Borrowed only if it is the whole input.
     window: Cow<'a, [u8]>,
@@ -36,7 +35,7 @@ impl<'a> Cursor<'a> {
 
     /// For reading again what the parser has already accepted.
     pub fn resuming(input: &'a dyn Input, offset: u64) -> Self {
-        let mut cursor = Self::new(input, None, crate::limits::Limits::new().budget());
+        let mut cursor = Self::new(input, None, treepack_core::limits::Limits::new().budget());
         cursor.seek(offset);
         cursor
     }

@@ -1,14 +1,13 @@
 //! The arrays of jaxns 2.4, whose data is a value or nested lists of values.
 
-use super::Input;
+use treepack_core::dtype::Number;
+use treepack_core::io::{Input, changed};
+use treepack_core::shape::{Shape, byte_len};
+use treepack_core::{DType, DTypeKind, Error, Limits, Result};
+
 use super::cursor::Cursor;
-use super::stored::changed;
 use super::tree::NODE_BYTES;
-use crate::array::{Shape, byte_len};
-use crate::dtype::{DType, DTypeKind, Number};
-use crate::error::{Error, Result};
-use crate::limits::Limits;
-use crate::value::{Objects, Summary, Value};
+use crate::tree::{Objects, Summary, Value};
 
 const MARK_EVERY: usize = 4096;
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use treepack_core::limits::Headroom;
+use treepack_core::{Limits, Result};
+
 use super::cursor::Cursor;
 use super::tokens::Position;
-use crate::budget::Headroom;
-use crate::error::Result;
-use crate::limits::Limits;
-use crate::value::Tag;
+use crate::tree::Tag;
 
 /// Remembers the tags in all that it has passed over, so that nested objects are passed over once.
 #[derive(Default)]
@@ -80,7 +80,9 @@ fn skip(
         let (first, start) = (cursor.peek()?, cursor.offset());
         let typed = open.last().and_then(|(position, start)| start.filter(|_| position.key == "type"));
         match (first, typed) {
-            _ if open.len() > limits.for_raw_json().depth => return Err(limits.too_deep().at_offset(start)),
+            _ if open.len() > limits.for_raw_json().depth() => {
+                return Err(limits.too_deep().at_offset(start));
+            }
             (b'"', Some(object)) => {
                 Tag::from_name(&cursor.string()?).into_iter().try_for_each(|tag| found(object, tag))?
             }

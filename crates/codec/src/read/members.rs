@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use compact_str::CompactString;
+use treepack_core::shape::{Shape, byte_len};
+use treepack_core::text::Excerpt;
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
 use super::cursor::Cursor;
 use super::lookahead::{skim_value, skip_value};
 use super::tokens::Position;
-use crate::array::Shape;
-use crate::error::{Error, ErrorKind, Excerpt, Result};
-use crate::limits::Limits;
-use crate::value::{EXTERNAL, Marks, SHARD, Summary, Tag, Value, differ_in_one_byte, repeated_key};
+use crate::syntax::first_need;
+use crate::tree::{EXTERNAL, Marks, SHARD, Summary, Tag, Value, differ_in_one_byte, repeated_key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Member {
@@ -169,14 +170,6 @@ fn check_unknown(key: &str) -> Result<()> {
     }
 }
 
-/// The first thing that a `__needs__` asks for.
-pub(crate) fn first_need(needs: Option<&Value>) -> Option<&Value> {
-    match needs? {
-        Value::Null => None,
-        other => other.as_items().map_or(Some(other), <[Value]>::first),
-    }
-}
-
 #[cold]
 pub(super) fn unknown_need(need: &Value) -> Error {
     let message = match need.as_str() {
@@ -235,7 +228,7 @@ impl OpenShape {
     #[inline]
     pub fn close(mut self, unit: usize, total: usize) -> Result<Shape> {
         if let Some(open) = self.open {
-            let others = crate::array::byte_len(&self.lens, unit)?;
+            let others = byte_len(&self.lens, unit)?;
             let ambiguous =
                 || Error::malformed("the shape's -1 could be any length, since the rest of it is empty");
             self.lens[open] = total.checked_div(others).ok_or_else(ambiguous)?;

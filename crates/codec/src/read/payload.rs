@@ -3,12 +3,14 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::Input;
+use treepack_core::io::Input;
+use treepack_core::memory::with_scratch;
+use treepack_core::{Error, ErrorKind, Result};
+
 use super::cursor::{Cursor, describe_byte, find_string_break};
-use crate::base64::{self, encoded_len, is_symbol};
-use crate::error::{Error, ErrorKind, Result};
-use crate::memory::with_scratch;
-use crate::write::BEFORE_CRC;
+use crate::base64;
+use crate::base64::{encoded_len, is_symbol};
+use crate::syntax::BEFORE_CRC;
 
 /// Bytes decoded in one go, so that their text stays in the cache.
 const BLOCK: usize = 192 << 10;
@@ -151,7 +153,7 @@ impl Payload {
         };
         let (mut cursor, mut to_skip) = (Cursor::resuming(input, offset), first - marked);
         while !out.is_empty() {
-            let run = next_run(&mut cursor)?.ok_or_else(super::stored::changed)?;
+            let run = next_run(&mut cursor)?.ok_or_else(treepack_core::io::changed)?;
             let (skipped, wanted) = run.split_at(to_skip.min(run.len()));
             to_skip -= skipped.len();
             let filled = out.split_off_mut(..wanted.len().min(out.len())).unwrap_or_default();

@@ -2,11 +2,13 @@
 //!
 //! It only ever accepts what the general reader would, with the same result, and leaves the rest to it.
 
+use treepack_core::DType;
+use treepack_core::shape::{Shape, byte_len};
+
 use super::tokens::parse_hex;
-use crate::array::{Placement, Shape, byte_len};
 use crate::base64::encoded_len;
-use crate::dtype::DType;
-use crate::write::BEFORE_CRC;
+use crate::syntax::BEFORE_CRC;
+use crate::tree::Placement;
 
 pub(super) struct NativeLine {
     pub placement: Placement,

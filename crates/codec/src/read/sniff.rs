@@ -1,68 +1,20 @@
 //! Saying what a file is when it is not a document.
 
-use std::path::Path;
+use treepack_core::io::lease;
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
 use super::cursor::Cursor;
-use super::input::BYTE_ORDER_MARK;
 use super::lookahead::skim_value;
-use super::{Document, ReadSettings};
-use crate::borrow::lease;
-use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
+use super::position::BYTE_ORDER_MARK;
 
-/// The binary formats that a file's first bytes tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Binary {
-    Npy,
-    Zip,
-    Safetensors,
-    Pickle,
-    /// Protocols 0 and 1 have no mark. This starts as they can, and as no document can.
-    PerhapsPickle,
-}
-
-impl Binary {
-    /// How many bytes [`detect`](Self::detect) needs.
-    pub const HEAD_LEN: usize = 9;
-
-    /// The format of the file that starts with `head`.
-    #[inline]
-    pub fn detect(head: &[u8]) -> Option<Self> {
-        match head {
-            // First, since it starts with a length, which may look like any other format's mark.
-            [_, _, _, 0..=7, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..] => Some(Self::Safetensors),
-            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Some(Self::Npy),
-            [0x93, rest @ ..] if b"NUMPY".starts_with(rest) => Some(Self::Npy),
-            // The second is an archive with no members.
-            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Zip),
-            [0x80, 2..=9, ..] | [0x80] => Some(Self::Pickle),
-            [b'(' | b')' | b']' | b'}' | b'c' | b'F' | b'G' | b'J'..=b'M' | b'S'..=b'V' | b'X', ..]
-            | [b'I', b'-' | b'0'..=b'9', ..]
-            | [b'N', b'.', ..] => Some(Self::PerhapsPickle),
-            _ => None,
-        }
-    }
-}
-
-impl Document {
-    /// Fails if no document can start with `head`, whatever follows it.
-    pub fn check_start(head: &[u8], file: Option<&Path>, limits: &Limits) -> Result<()> {
-        let syntax = lease(head, |input| {
-            let mut cursor = Cursor::new(&*input, Some(head), limits.budget());
-            start_of_document(&mut cursor).and_then(|()| skim_value(&mut cursor, limits))?;
-            cursor.peek_or_end()
-        });
-        if syntax.map_or_else(|error| error.kind() == ErrorKind::Truncated, |next| next.is_none()) {
-            return Ok(());
-        }
-        // The parser has the better message, and may find that the flaw is in data that can be jumped over.
-        let settings = ReadSettings { limits: *limits, ..ReadSettings::default() };
-        match lease(head, |input| Self::parse(input, Some(head), file, &settings, false).map(drop)) {
-            Err(error) if error.kind() != ErrorKind::Truncated => Err(error),
-            _ => Ok(()),
-        }
-    }
+/// Whether `head` has the syntax of a document, or of the start of one.
+pub(crate) fn may_be_document(head: &[u8], limits: &Limits) -> bool {
+    let after_value = lease(head, |input| {
+        let mut cursor = Cursor::new(&*input, Some(head), limits.budget());
+        start_of_document(&mut cursor).and_then(|()| skim_value(&mut cursor, limits))?;
+        cursor.peek_or_end()
+    });
+    after_value.map_or_else(|error| error.kind() == ErrorKind::Truncated, |next| next.is_none())
 }
 
 /// Moves to the document's first token.

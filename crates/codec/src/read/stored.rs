@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::ReadSettings;
-use super::input::{Input, line_and_column};
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::path::Place;
+use treepack_core::progress::{Meter, ProgressFn};
+use treepack_core::source::{Checksum, Integrity, Source, check_crc};
+use treepack_core::{Error, ErrorKind, Result};
+
 use super::listed::Listed;
 use super::payload::Payload;
-use crate::array::{ReadPlan, Source, check_crc};
-use crate::error::{Error, ErrorKind, Result};
-use crate::path::Place;
-use crate::progress::Meter;
+use super::position::line_and_column;
 
 /// What all the arrays of one document share.
-pub(super) struct Origin {
+pub(crate) struct Origin {
     pub input: Arc<dyn Input>,
     pub file: Option<PathBuf>,
     pub checks: bool,
@@ -23,13 +24,13 @@ pub(super) struct Origin {
 
 impl Origin {
     #[inline]
-    pub fn new(input: Arc<dyn Input>, file: Option<&Path>, settings: &ReadSettings) -> Arc<Self> {
-        Arc::new(Self {
-            input,
-            file: file.map(Path::to_path_buf),
-            checks: !settings.skip_checksums,
-            meter: settings.progress.clone().map(Meter::new),
-        })
+    pub fn new(
+        input: Arc<dyn Input>,
+        file: Option<&Path>,
+        checks: bool,
+        progress: Option<ProgressFn>,
+    ) -> Arc<Self> {
+        Arc::new(Self { input, file: file.map(Path::to_path_buf), checks, meter: progress.map(Meter::new) })
     }
 
     #[cold]
@@ -91,12 +92,8 @@ impl Source for Stored {
         }
     }
 
-    fn has_checksum(&self) -> bool {
-        self.crc.is_some()
-    }
-
-    fn check(&self, found: u32) -> Result<()> {
-        self.crc.map_or(Ok(()), |saved| check_crc(found, saved)).map_err(|error| self.place_error(error))
+    fn integrity(&self) -> Integrity<'_> {
+        if self.crc.is_some() { Integrity::Checksum(self) } else { Integrity::Unchecked }
     }
 
     fn place_error(&self, error: Error) -> Error {
@@ -106,7 +103,8 @@ impl Source for Stored {
     }
 }
 
-/// The one error for data that is no longer where it was found.
-pub fn changed() -> Error {
-    Error::malformed("the file was changed in place while it was open")
+impl Checksum for Stored {
+    fn check(&self, found: u32) -> Result<()> {
+        self.crc.map_or(Ok(()), |saved| check_crc(found, saved)).map_err(|error| self.place_error(error))
+    }
 }

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use compact_str::CompactString;
+use treepack_core::text::Excerpt;
+use treepack_core::{Error, ErrorKind, Result};
 
 use super::cursor::Cursor;
-use crate::error::{Error, ErrorKind, Excerpt, Result};
-use crate::value::Value;
+use crate::tree::Value;
 
 /// Far more than the longest integer or the longest exact float.
 const LONGEST_WORD: usize = 1 << 16;
@@ -60,7 +61,7 @@ impl Cursor<'_> {
 
     /// Passes the opening bracket that [`peek`](Self::peek) returned.
     #[inline]
-    pub fn enter(&mut self) -> Position {
+    pub(super) fn enter(&mut self) -> Position {
         self.advance(1);
         Position { is_first: true, key: CompactString::default(), key_offset: 0 }
     }
@@ -81,13 +82,13 @@ impl Cursor<'_> {
 
     /// Moves to the list's next item, or past its end.
     #[inline]
-    pub fn next_item(&mut self, position: &mut Position) -> Result<bool> {
+    pub(super) fn next_item(&mut self, position: &mut Position) -> Result<bool> {
         self.has_next(position, b']', "`,` or `]`")
     }
 
     /// Moves to the value of the object's next member, or past its end.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn next_key(&mut self, position: &mut Position) -> Result<bool> {
+    pub(super) fn next_key(&mut self, position: &mut Position) -> Result<bool> {
         if let Some((at, key)) = usual_key(self.rest(), position.is_first) {
             let len = key.len();
             *position = Position { is_first: false, key: key.into(), key_offset: self.offset() + at as u64 };

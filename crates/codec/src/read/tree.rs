@@ -4,26 +4,27 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use treepack_core::path::{Segment, Trail};
+use treepack_core::text::Excerpt;
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
 use super::container::Externals;
 use super::cursor::Cursor;
 use super::lookahead::{Lookahead, skip_value};
-use super::members::{Member, Members, OpenShape, first_need, read_text, unknown_need};
-use super::sniff;
+use super::members::{Member, Members, OpenShape, read_text, unknown_need};
+use super::sniff::start_of_document;
 use super::stored::Origin;
 use super::tokens::Position;
-use crate::error::{Error, ErrorKind, Excerpt, Result};
-use crate::limits::Limits;
-use crate::path::{Step, Trail};
-use crate::value::{CALLABLE_STATE, Callable, Dict, Key, Marks, Objects, Record, Tag, Tie, Tuple, Value};
+use crate::syntax::first_need;
+use crate::tree::{CALLABLE_STATE, Callable, Dict, Key, Marks, Objects, Record, Tag, Tie, Tuple, Value};
 
 /// What a node costs the load's budget, besides its text and data.
-pub(super) const NODE_BYTES: usize = 64;
+pub(crate) const NODE_BYTES: usize = 64;
 
 /// Room for this many spares most dicts their growing.
 const USUAL_ENTRIES: usize = 8;
 
-pub(super) struct Parser<'a> {
+pub(crate) struct Parser<'a> {
     pub cursor: Cursor<'a>,
     pub origin: &'a Arc<Origin>,
     pub limits: Limits,
@@ -72,7 +73,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn document(&mut self) -> Result<Value> {
-        sniff::start_of_document(&mut self.cursor)?;
+        start_of_document(&mut self.cursor)?;
         self.lookahead.root = self.cursor.offset();
         let mut tree = Value::Null;
         self.value(&Trail::root(), &mut tree)?;
@@ -90,7 +91,7 @@ impl<'a> Parser<'a> {
             .spend(NODE_BYTES)
             .and_then(|()| match first {
                 // An object may turn out to be an array, so its own depth is checked when it ends.
-                _ if trail.depth > self.limits.depth => Err(self.limits.too_deep()),
+                _ if trail.depth > self.limits.depth() => Err(self.limits.too_deep()),
                 b'{' => {
                     self.native_array(start, trail, out).map_or_else(|| self.object(start, trail, out), Ok)
                 }
@@ -107,7 +108,7 @@ impl<'a> Parser<'a> {
             let index = items.len();
             self.cursor.budget.reserve(&mut items, 1)?;
             items.push(Value::Null);
-            self.value(&trail.child(Step::Index(index)), &mut items[index])?;
+            self.value(&trail.child(Segment::Index(index)), &mut items[index])?;
         }
         out.fill(items);
         Ok(())
@@ -207,7 +208,7 @@ impl<'a> Parser<'a> {
 
     /// Moves to the next member that is not one of the marks, which any tagged node may have.
     #[inline]
-    pub fn next_member(&mut self, members: &mut Members, trail: &Trail<'_>) -> Result<Option<Member>> {
+    pub(super) fn next_member(&mut self, members: &mut Members, trail: &Trail<'_>) -> Result<Option<Member>> {
         loop {
             match members.next(&mut self.cursor, &self.limits)? {
                 Some(Member::Tie) => members.marks.tie = Some(self.tie()?),
@@ -251,7 +252,7 @@ impl<'a> Parser<'a> {
         self.cursor.budget.check_table(dict.len(), NODE_BYTES)?;
         let pushed = dict.push(std::mem::take(&mut position.key));
         let (name, value) = pushed.map_err(|error| error.at_offset(position.key_offset))?;
-        self.value(&trail.child(Step::Key(name)), value)
+        self.value(&trail.child(Segment::Key(name)), value)
     }
 
     /// An object that is never a tagged node: a record's `__data__` or `__keys__`.
@@ -290,7 +291,7 @@ impl<'a> Parser<'a> {
     fn content(&mut self, tag: Tag, trail: &Trail<'_>, out: &mut Value) -> Result<()> {
         match tag {
             Tag::Record => self.fields(trail).map(|fields| *out = Value::Dict(fields)),
-            Tag::Callable => self.value(&trail.child(Step::Key(CALLABLE_STATE)), out),
+            Tag::Callable => self.value(&trail.child(Segment::Key(CALLABLE_STATE)), out),
             _ => self.cursor.expect(b'[', "a list of items").and_then(|()| self.list(trail, out)),
         }
     }

@@ -2,34 +2,35 @@
 
 use std::ops::Range;
 
-use super::layout::Hole;
+use treepack_core::remote::{Remote, Slot, fitting};
+use treepack_core::source::{Integrity, Source};
+use treepack_core::{Error, Result};
+
 use super::stream::Output;
-use crate::array::Source;
-use crate::error::{Error, Result};
-use crate::remote::{Remote, Slot, fitting};
+use super::template::Hole;
 
 /// How much of the smaller lent arrays is copied aside, so that they can share the threads.
 const STAGING: usize = 4 << 20;
 /// Enough small arrays to be worth the threads, and few enough for their list to stay in the cache.
-const PIECES: usize = 8192;
+const MAX_RANGES: usize = 8192;
 
 /// What is written in one go, with the memory that holds what is not in the tree itself.
 #[derive(Default)]
 pub(super) struct Batch {
-    pieces: Vec<Piece>,
+    parts: Vec<Pending>,
     staged: Vec<u8>,
     pub slot: Option<Box<dyn Slot>>,
 }
 
-struct Piece {
+struct Pending {
     hole: usize,
     range: Range<usize>,
-    keeper: Keeper,
+    owner: Owner,
 }
 
-/// Who has a piece's bytes.
+/// Who has a part's bytes.
 #[derive(Clone, Copy)]
-pub(super) enum Keeper {
+pub(super) enum Owner {
     /// The hole's own array.
     Tree,
     /// The caller, for the length of the call that writes the batch.
@@ -39,13 +40,13 @@ pub(super) enum Keeper {
 }
 
 impl Batch {
-    pub fn push_whole(&mut self, hole: usize, len: usize, keeper: Keeper) {
-        self.pieces.push(Piece { hole, range: 0..len, keeper });
+    pub fn push_whole(&mut self, hole: usize, len: usize, owner: Owner) {
+        self.parts.push(Pending { hole, range: 0..len, owner });
     }
 
     /// One with a slot is full only when the slot is, since writing it costs a wait.
     pub fn is_full(&self) -> bool {
-        self.pieces.len() >= PIECES && self.slot.is_none()
+        self.parts.len() >= MAX_RANGES && self.slot.is_none()
     }
 
     pub fn can_stage(&self, len: usize) -> bool {
@@ -55,7 +56,7 @@ impl Batch {
     pub fn stage(&mut self, hole: usize, bytes: &[u8]) {
         self.staged.reserve_exact(STAGING - self.staged.len());
         self.staged.extend_from_slice(bytes);
-        self.push_whole(hole, bytes.len(), Keeper::Staging);
+        self.push_whole(hole, bytes.len(), Owner::Staging);
     }
 
     /// Starts to copy as much from `offset` on as the slot has room for, and says how much that is.
@@ -67,12 +68,12 @@ impl Batch {
         let len = fitting(remote.byte_len() - offset, slot.room_len());
         if len > 0 {
             remote.start_read(offset..offset + len, &mut **slot)?;
-            self.pieces.push(Piece { hole, range: offset..offset + len, keeper: Keeper::Slot });
+            self.parts.push(Pending { hole, range: offset..offset + len, owner: Owner::Slot });
         }
         Ok(len)
     }
 
-    /// Waits for the slot, and gives each piece its bytes.
+    /// Waits for the slot, and gives each part its bytes.
     fn ready<'a>(
         &'a mut self,
         holes: &'a [Hole<'a>],
@@ -80,18 +81,18 @@ impl Batch {
     ) -> Result<Vec<Ready<'a>>> {
         let mut fetched = self.slot.as_mut().map_or(Ok(&[][..]), |slot| slot.wait())?;
         let mut staged = &self.staged[..];
-        let ready = |Piece { hole, range, keeper }| {
+        let ready = |Pending { hole, range, owner }| {
             let hole: &Hole<'_> = &holes[hole];
-            let bytes = match keeper {
-                Keeper::Tree => Some(Bytes::Whole(hole.array.source())),
-                Keeper::Lender => lent.map(Bytes::Whole),
-                Keeper::Staging => staged.split_off(..range.len()).map(Bytes::Range),
-                Keeper::Slot => fetched.split_off(..range.len()).map(Bytes::Range),
+            let bytes = match owner {
+                Owner::Tree => Some(Bytes::Whole(hole.array.source())),
+                Owner::Lender => lent.map(Bytes::Whole),
+                Owner::Staging => staged.split_off(..range.len()).map(Bytes::Range),
+                Owner::Slot => fetched.split_off(..range.len()).map(Bytes::Range),
             };
             let bytes = bytes.ok_or_else(|| Error::invalid("an array's data is gone before its turn"))?;
             Ok(Ready { at: hole.at, array_len: hole.array.byte_len(), range, bytes })
         };
-        self.pieces.drain(..).map(ready).collect()
+        self.parts.drain(..).map(ready).collect()
     }
 
     /// Writes the batch, and makes its memory free for the next.
@@ -102,7 +103,7 @@ impl Batch {
         lent: Option<&dyn Source>,
         is_last: bool,
     ) -> Result<()> {
-        output.write_pieces(&self.ready(holes, lent)?, is_last)?;
+        output.write_ranges(&self.ready(holes, lent)?, is_last)?;
         self.staged.clear();
         self.slot.as_mut().map_or(Ok(()), |slot| slot.reopen())
     }
@@ -140,9 +141,13 @@ impl Source for Ready<'_> {
         self.array_len
     }
 
-    fn range_in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
+    fn in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
         let Bytes::Range(bytes) = self.bytes else { return None };
         bytes.get(range.start.checked_sub(self.range.start)?..)?.get(..range.len())
+    }
+
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
     }
 
     fn read_at(&self, _: usize, _: &mut [u8]) -> Result<()> {

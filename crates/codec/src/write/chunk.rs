@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use crc32fast::Hasher;
+use treepack_core::Result;
+use treepack_core::memory::HUGE_PAGE;
+use treepack_core::source::{RunningChecksum, Source};
 
-use super::layout::BEFORE_CRC;
-use super::text::crc_text;
-use crate::array::{RunningChecksum, Source, with_bytes};
 use crate::base64::{encode, encoded_len};
-use crate::error::Result;
-use crate::memory::HUGE_PAGE;
+use crate::syntax::{BEFORE_CRC, crc_text};
 
-/// Chunks end at multiples of this in the document, or a few bytes later. The kernel takes aligned
+/// TextChunks end at multiples of this in the document, or a few bytes later. The kernel takes aligned
 /// writes into large pages of its cache, and a chunk still fits a core's own cache.
 const CHUNK: usize = 512 << 10;
 /// From here on, a file's chunks are huge pages. The kernel's smaller pages are scraps of free memory,
@@ -34,19 +33,19 @@ impl Part<'_> {
     }
 }
 
-pub(super) struct Chunk<'a> {
+pub(super) struct TextChunk<'a> {
     pub buffer: Vec<u8>,
     pub len: usize,
-    pieces: Vec<Encoded<'a>>,
+    ranges: Vec<Encoded<'a>>,
 }
 
-impl Chunk<'_> {
+impl TextChunk<'_> {
     /// Checks each array that ends here against its source, and with `fill_in` writes its checksum.
     pub fn settle_checksums(&mut self, checksum: &mut RunningChecksum, fill_in: bool) -> Result<()> {
-        for piece in self.pieces.drain(..) {
-            if let Some(crc) = checksum.add(piece.crc, piece.source, piece.end_in_source)?.filter(|_| fill_in)
+        for range in self.ranges.drain(..) {
+            if let Some(crc) = checksum.add(range.crc, range.source, range.end_in_source)?.filter(|_| fill_in)
             {
-                self.buffer[piece.end_in_chunk + BEFORE_CRC.len()..][..8].copy_from_slice(&crc_text(crc));
+                self.buffer[range.end_in_chunk + BEFORE_CRC.len()..][..8].copy_from_slice(&crc_text(crc));
             }
         }
         Ok(())
@@ -100,11 +99,11 @@ pub(super) fn chunked<'a>(
     })
 }
 
-pub(super) fn encode_chunk(parts: Vec<Part<'_>>, spare: Option<Vec<u8>>) -> Result<Chunk<'_>> {
+pub(super) fn encode_chunk(parts: Vec<Part<'_>>, spare: Option<Vec<u8>>) -> Result<TextChunk<'_>> {
     let len = parts.iter().map(Part::text_len).sum();
     // With some slack, since a later chunk may be a few bytes longer.
     let buffer = spare.filter(|spare| spare.len() >= len).unwrap_or_else(|| vec![0; len + 64]);
-    let mut chunk = Chunk { buffer, len: 0, pieces: Vec::new() };
+    let mut chunk = TextChunk { buffer, len: 0, ranges: Vec::new() };
     for part in parts {
         let out = &mut chunk.buffer[chunk.len..][..part.text_len()];
         chunk.len += out.len();
@@ -112,13 +111,13 @@ pub(super) fn encode_chunk(parts: Vec<Part<'_>>, spare: Option<Vec<u8>>) -> Resu
             Part::Text(text) => out.copy_from_slice(text),
             Part::Data(source, range) => {
                 let mut crc = Hasher::new();
-                with_bytes(source, range.clone(), |bytes| {
+                source.with_bytes(range.clone(), |bytes| {
                     for (block, out) in bytes.chunks(BLOCK).zip(out.chunks_mut(encoded_len(BLOCK))) {
                         crc.update(block);
                         encode(block, out);
                     }
                 })?;
-                chunk.pieces.push(Encoded { source, crc, end_in_source: range.end, end_in_chunk: chunk.len });
+                chunk.ranges.push(Encoded { source, crc, end_in_source: range.end, end_in_chunk: chunk.len });
             }
         }
     }

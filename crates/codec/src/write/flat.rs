@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
+use treepack_core::path::{Segment, Trail};
+use treepack_core::{Limits, Result};
+
 use super::filled;
-use super::layout::{Layout, Style};
-use crate::array::{Array, Placement};
-use crate::error::Result;
-use crate::limits::Limits;
-use crate::path::Step;
-use crate::value::{Tagged, Value};
+use super::template::{Style, Template};
+use crate::tree::{Array, Placement, Tagged, Value};
 
 /// What a file of named arrays can hold.
 pub trait Naming {
@@ -38,7 +37,12 @@ impl<'a> Flat<'a> {
     /// Names the arrays after their paths. It reads none of them.
     pub fn of<N: Naming>(tree: &'a Value, mut naming: N, limits: &Limits) -> Result<Self> {
         let mut arrays = Vec::new();
-        collect::<N>(tree, &mut String::new(), 0, limits, &mut arrays)?;
+        tree.visit(|trail, node| {
+            node.child(0).map_or(Ok(()), |_| limits.check_depth(trail.depth))?;
+            let Value::Array(array) = node else { return Ok(()) };
+            arrays.push((name_of(trail, N::SEPARATOR), array));
+            limits.check_array(array.dtype(), array.shape())
+        })?;
         let is_bare = |array: &Array| {
             array.hint().is_none()
                 && array.marks().is_empty()
@@ -64,32 +68,19 @@ impl<'a> Flat<'a> {
             return Ok(Self { arrays, structure: None });
         }
         let names = arrays.iter().map(|(name, array)| (std::ptr::from_ref(*array).addr(), &**name)).collect();
-        let structure = filled(Layout::with_externals(tree, Style::Native, limits, Some(&names))?)?;
+        let structure = filled(Template::with_externals(tree, Style::Native, limits, Some(&names))?)?;
         Ok(Self { arrays, structure: Some(structure) })
     }
 }
 
-fn collect<'a, N: Naming>(
-    node: &'a Value,
-    name: &mut String,
-    depth: usize,
-    limits: &Limits,
-    arrays: &mut Vec<(String, &'a Array)>,
-) -> Result<()> {
-    if let Value::Array(array) = node {
-        limits.check_array(array.dtype(), array.shape())?;
-        arrays.push((if depth == 0 { "data".to_owned() } else { name.clone() }, array));
-    }
-    let parent_len = name.len();
-    for (step, child) in node.children() {
-        limits.check_depth(depth)?;
-        name.truncate(parent_len);
-        name.extend((depth > 0).then_some(N::SEPARATOR));
-        match step {
-            Step::Key(key) => name.push_str(key),
-            Step::Index(index) => name.push_str(itoa::Buffer::new().format(index)),
+fn name_of(trail: &Trail<'_>, separator: char) -> String {
+    let mut name = String::from(if trail.depth == 0 { "data" } else { "" });
+    for (position, segment) in trail.segments().into_iter().enumerate() {
+        name.extend((position > 0).then_some(separator));
+        match segment {
+            Segment::Key(key) => name.push_str(key),
+            Segment::Index(index) => name.push_str(itoa::Buffer::new().format(index)),
         }
-        collect::<N>(child, name, depth + 1, limits, arrays).map_err(|error| error.within(step))?;
     }
-    Ok(())
+    name
 }

@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 
-use crate::array::{Array, hint};
-use crate::dtype::DType;
-use crate::error::{Error, ErrorKind, Excerpt, Result};
-use crate::read::first_need;
-use crate::value::{DICT_CLASS, Dict, ORDERED_DICT_CLASS, Summary, Tag, Tagged, Value, json_key_name};
+use treepack_core::text::Excerpt;
+use treepack_core::{DType, Error, ErrorKind, Result};
+
+use crate::syntax::first_need;
+use crate::tree::{
+    Array, DICT_CLASS, Dict, ORDERED_DICT_CLASS, Summary, Tag, Tagged, Value, hint, json_key_name,
+};
 
 fn refuse(what: impl Display) -> Error {
     Error::new(

@@ -2,23 +2,25 @@
 
 use std::collections::VecDeque;
 
-use super::batch::{Batch, Keeper, Ready};
-use super::layout::Hole;
-use crate::array::{ReadPlan, Source, shareable, with_bytes};
-use crate::error::{Error, Result};
-use crate::parallel::WORTH_THREADS;
-use crate::remote::{RING, Remote};
+use treepack_core::io::ReadPlan;
+use treepack_core::parallel::WORTH_THREADS;
+use treepack_core::remote::{RING, Remote};
+use treepack_core::source::{Source, shareable};
+use treepack_core::{Error, Result};
+
+use super::batch::{Batch, Owner, Ready};
+use super::template::Hole;
 
 /// What becomes of the arrays' bytes.
 pub(super) trait Output {
-    /// Takes the next pieces. With `is_last`, no more will come.
-    fn write_pieces(&mut self, pieces: &[Ready<'_>], is_last: bool) -> Result<()>;
+    /// Takes the next parts. With `is_last`, no more will come.
+    fn write_ranges(&mut self, parts: &[Ready<'_>], is_last: bool) -> Result<()>;
 }
 
-pub(super) fn shareable_bytes(pieces: &[Ready<'_>]) -> usize {
-    let bytes = pieces.iter().fold(0usize, |bytes, piece| bytes.saturating_add(piece.range.len()));
+pub(super) fn shareable_bytes(parts: &[Ready<'_>]) -> usize {
+    let bytes = parts.iter().fold(0usize, |bytes, part| bytes.saturating_add(part.range.len()));
     // An empty array is on its device even here, but is never read.
-    shareable(bytes, pieces.iter().filter(|piece| !piece.range.is_empty()).map(Ready::source))
+    shareable(bytes, parts.iter().filter(|part| !part.range.is_empty()).map(Ready::source))
 }
 
 /// Gathers the holes' data into batches.
@@ -39,7 +41,7 @@ impl<'a> Stream<'a> {
         Self { holes, output, next_hole: 0, open: Batch::default(), closed: VecDeque::new(), _plan }
     }
 
-    /// Takes the next array that the layout awaits, which is only valid during this call.
+    /// Takes the next array that the template awaits, which is only valid during this call.
     pub fn lend(&mut self, source: &dyn Source) -> Result<()> {
         let hole =
             self.next_awaited()?.ok_or_else(|| Error::invalid("an array has no place in the document"))?;
@@ -47,9 +49,9 @@ impl<'a> Stream<'a> {
             return self.fetch(hole, remote);
         }
         if source.len() < WORTH_THREADS && self.open.can_stage(source.len()) {
-            return with_bytes(source, 0..source.len(), |bytes| self.open.stage(hole, bytes));
+            return source.with_bytes(0..source.len(), |bytes| self.open.stage(hole, bytes));
         }
-        self.open.push_whole(hole, source.len(), Keeper::Lender);
+        self.open.push_whole(hole, source.len(), Owner::Lender);
         self.flush(Some(source))
     }
 
@@ -72,7 +74,7 @@ impl<'a> Stream<'a> {
             match array.source().remote() {
                 _ if array.awaited_turn().is_some() => return Ok(Some(hole)),
                 Some(remote) if array.byte_len() > 0 => self.fetch(hole, remote)?,
-                _ => self.open.push_whole(hole, array.byte_len(), Keeper::Tree),
+                _ => self.open.push_whole(hole, array.byte_len(), Owner::Tree),
             }
         }
         Ok(None)
@@ -95,7 +97,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    /// Writes every batch. The last piece is `lent`; without one, the document ends here.
+    /// Writes every batch. The last part is `lent`; without one, the document ends here.
     fn flush(&mut self, lent: Option<&dyn Source>) -> Result<()> {
         while let Some(mut batch) = self.closed.pop_front() {
             batch.write_to(self.output, self.holes, None, false)?;

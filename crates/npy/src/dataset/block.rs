@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use treepack_codec::internal::Excerpt;
 use treepack_codec::{Array, Dict, Error, Limits, Objects, Result, Value};
+use treepack_core::source::Integrity;
+use treepack_core::text::Excerpt;
 
 use super::column;
 
@@ -105,8 +106,10 @@ impl Block {
     pub(super) fn held_len(&self) -> usize {
         let held = self
             .arrays()
-            .filter_map(|array| array.source().rearranges())
-            .filter(|stored| stored.in_memory().is_none());
+            .filter_map(|array| {
+                if let Integrity::Inner(stored) = array.source().integrity() { Some(stored) } else { None }
+            })
+            .filter(|stored| stored.as_bytes().is_none());
         held.fold(0, |total, stored| total.saturating_add(stored.len()))
     }
 

@@ -76,7 +76,7 @@ impl Plan {
     /// Reads a chunk. What is mapped stays where it is.
     pub fn read(&self, Chunk { file, block }: Chunk) -> Chunk {
         let block = block.and_then(|mut block| {
-            block.load(&self.dataset.limits, |array| array.source().in_memory().is_none())?;
+            block.load(&self.dataset.limits, |array| array.source().as_bytes().is_none())?;
             self.labels.add(&self.files[file], &mut block).map(|()| block)
         });
         Chunk { file, block }

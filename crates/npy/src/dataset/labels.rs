@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use treepack_codec::internal::{Source, byte_len};
 use treepack_codec::{Array, Error, Result};
+use treepack_core::shape::byte_len;
+use treepack_core::source::{Integrity, Source};
 
 use super::Dataset;
 use super::block::Block;
@@ -56,7 +58,8 @@ impl Labels {
                 value.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect();
             item.resize(4 * width, 0);
             let source = Repeated { len: byte_len(&shape, item.len())?, item };
-            block.push(&name, Array::from_source(format!("<U{width}").parse()?, &shape, source)?)?;
+            block
+                .push(&name, Array::from_source(format!("<U{width}").parse()?, &shape, Arc::new(source))?)?;
         }
         Ok(())
     }
@@ -81,6 +84,10 @@ struct Repeated {
 }
 
 impl Source for Repeated {
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Unchecked
+    }
+
     fn len(&self) -> usize {
         self.len
     }

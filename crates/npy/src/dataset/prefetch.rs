@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use treepack_codec::internal::{lock, work_alone};
 use treepack_codec::{Error, Result};
+use treepack_core::parallel::{lock, work_alone};
 
 use super::chunks::{Chunk, Plan};
 

@@ -1,9 +1,12 @@
 //! Reading an .npz: the directory at once, and a member when it is wanted.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use treepack_codec::internal::{Container, Entry, Found, Input, ReadSettings, Source};
+use treepack_codec::format::{Container, Entry, Found, ReadSettings, byte_array};
 use treepack_codec::{Array, DType, Limits, Result};
+use treepack_core::io::Input;
+use treepack_core::source::Source;
 use treepack_store::zip::{Archive, Content};
 
 use super::{STRUCTURE_MEMBER, SUFFIX, member_header};
@@ -56,7 +59,7 @@ impl Npz {
         content.read_at(0, &mut head)?;
         if !head.starts_with(MAGIC) {
             return Ok(Entry::Array(Found {
-                stored: content.to_byte_array()?.with_hint("bytes")?,
+                stored: byte_array(content.slice(0..content.len()))?.with_hint("bytes")?,
                 is_fortran: false,
             }));
         }
@@ -69,7 +72,7 @@ impl Npz {
             return Ok(Entry::Tree(read_pickle(&pickle, &self.expansion)?.0));
         }
         let data = content.slice(start..start + header.byte_len());
-        let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), data)?;
+        let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), Arc::new(data))?;
         Ok(Entry::Array(Found { stored, is_fortran: header.is_fortran }))
     }
 }
@@ -93,7 +96,7 @@ impl Container for Npz {
             self.limits.check_bytes(content.len())?;
             // Checked first, so that a size that the data does not bear out allocates nothing.
             content.verify()?;
-            content.to_byte_array()?.into_bytes()
+            byte_array(content)?.into_bytes()
         };
         self.structure
             .map(read)

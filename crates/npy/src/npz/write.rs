@@ -2,50 +2,39 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
-use treepack_codec::internal::{Flat, Framing, Naming, Sink, WriteSettings, Written, with_feed};
-use treepack_codec::{Array, Result};
+use treepack_codec::format::{Feed, Flat, Framing, Naming};
+use treepack_codec::{Array, Result, Value};
+use treepack_core::io::{Sink, Written};
 use treepack_store::zip::{MAX_NAME_LEN, Writer};
 
 use super::{STRUCTURE_MEMBER, SUFFIX, member_header};
 
 /// Writes any tree.
-pub fn write_npz<T: Serialize + ?Sized>(
-    value: &T,
-    settings: &WriteSettings,
-    is_deflated: bool,
-    sink: &mut dyn Sink,
-) -> Result<Written> {
-    with_feed(value, settings, |tree, feed| {
-        let keys = Keys(HashSet::from([STRUCTURE_MEMBER.to_owned()]));
-        let Flat { arrays, structure } = Flat::of(tree, keys, &settings.limits)?;
-        let member = |(key, array): &(String, &Array)| {
-            let (head, _) = member_header(array.dtype(), array.shape(), array.byte_len())?;
-            Ok(Member {
-                name: format!("{key}{SUFFIX}"),
-                size: head.len() as u64 + array.byte_len() as u64,
-                head,
-            })
-        };
-        let mut members = arrays.iter().map(member).collect::<Result<Vec<_>>>()?;
-        members.extend(structure.map(|text| Member {
-            name: STRUCTURE_MEMBER.to_owned(),
-            size: text.len() as u64,
-            head: text,
-        }));
-        if !is_deflated {
-            sink.reserve(Writer::stored_len(members.iter().map(|member| (&*member.name, member.size))))?;
-        }
+pub fn write_npz(tree: &Value, feed: Feed<'_>, is_deflated: bool, sink: &mut dyn Sink) -> Result<Written> {
+    let keys = Keys(HashSet::from([STRUCTURE_MEMBER.to_owned()]));
+    let Flat { arrays, structure } = Flat::of(tree, keys, feed.limits)?;
+    let member = |(key, array): &(String, &Array)| {
+        let (head, _) = member_header(array.dtype(), array.shape(), array.byte_len())?;
+        Ok(Member { name: format!("{key}{SUFFIX}"), size: head.len() as u64 + array.byte_len() as u64, head })
+    };
+    let mut members = arrays.iter().map(member).collect::<Result<Vec<_>>>()?;
+    members.extend(structure.map(|text| Member {
+        name: STRUCTURE_MEMBER.to_owned(),
+        size: text.len() as u64,
+        head: text,
+    }));
+    if !is_deflated {
+        sink.reserve(Writer::stored_len(members.iter().map(|member| (&*member.name, member.size))))?;
+    }
 
-        let mut archive = Members { writer: Writer::new(is_deflated), members, is_deflated };
-        let arrays: Vec<_> = arrays.into_iter().map(|(_, array)| array).collect();
-        let array_bytes = feed.send(&arrays, &mut archive, sink)?;
-        for index in arrays.len()..archive.members.len() {
-            archive.begin(index, sink)?;
-            archive.end(index, 0, sink)?;
-        }
-        Ok(Written { bytes: archive.writer.finish(sink)?, array_bytes })
-    })
+    let mut archive = Members { writer: Writer::new(is_deflated), members, is_deflated };
+    let arrays: Vec<_> = arrays.into_iter().map(|(_, array)| array).collect();
+    let array_bytes = feed.send(&arrays, &mut archive, sink)?;
+    for index in arrays.len()..archive.members.len() {
+        archive.begin(index, sink)?;
+        archive.end(index, 0, sink)?;
+    }
+    Ok(Written { bytes: archive.writer.finish(sink)?, array_bytes })
 }
 
 /// The keys that are taken. NumPy also answers to a member's whole name, so those are among them.

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use num_bigint::BigInt;
-use treepack_codec::internal::Excerpt;
 use treepack_codec::{Error, ErrorKind, Int, Result, Value};
+use treepack_core::text::Excerpt;
 
 use super::cursor::Cursor;
 use crate::graph::{Node, SHORT_TEXT};

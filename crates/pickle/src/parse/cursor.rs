@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use treepack_codec::internal::Source;
 use treepack_codec::{Error, ErrorKind, Result};
+use treepack_core::source::Source;
 use treepack_store::Region;
 
 const WINDOW: usize = 16 << 10;

@@ -5,8 +5,8 @@ mod cursor;
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::Headroom;
 use treepack_codec::{Error, Result};
+use treepack_core::limits::Headroom;
 use treepack_store::Region;
 
 use self::cursor::Cursor;

@@ -1,6 +1,6 @@
 //! Strings, bytes, and the built-in types that a pickle makes by a call.
 
-use treepack_codec::internal::{Marks, Tie};
+use treepack_codec::format::{Marks, Tie};
 use treepack_codec::{Array, Dict, Result, Value};
 
 use super::{Planner, misshapen};

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use treepack_codec::internal::{Excerpt, Literal};
 use treepack_codec::{DType, DTypeKind, ErrorKind, Result};
+use treepack_core::dtype::Literal;
+use treepack_core::text::Excerpt;
 
 use super::{Planner, misshapen, unsupported};
 use crate::expansion::NODE_BYTES;

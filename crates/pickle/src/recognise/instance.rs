@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use treepack_codec::Result;
-use treepack_codec::internal::{Marks, Tie};
+use treepack_codec::format::{Marks, Tie};
 
 use super::{Planner, misshapen};
 use crate::graph::{Call, Graph, Id, Node};

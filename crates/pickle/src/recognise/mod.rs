@@ -11,7 +11,7 @@ mod tensor_parts;
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::{Tie, refused};
+use treepack_codec::format::Tie;
 use treepack_codec::{Array, Error, Result, Value};
 
 use self::dtype::Elements;
@@ -138,7 +138,7 @@ impl Planner<'_, '_> {
 
     fn refuse(&self, error: Error) -> Result<Plan> {
         self.graph.expansion.add_work(4 * NODE_BYTES + error.message().len() as u64);
-        refused(error).map(Plan::Array)
+        Value::unreadable(error).map(Plan::Scalar)
     }
 
     fn plan_anew(&mut self, id: Id) -> Result<Plan> {
@@ -190,7 +190,8 @@ impl Planner<'_, '_> {
     /// A node that has to be an array of numbers, or the error that it is instead.
     fn array(&mut self, id: Id, what: &str) -> Result<Array> {
         match self.plan(id)? {
-            Plan::Array(array) => array.source().refusal().map_or(Ok(array), Err),
+            Plan::Array(array) => Ok(array),
+            Plan::Scalar(Value::Unreadable(node)) => Err(node.error()),
             _ => Err(misshapen(what)),
         }
     }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use crate::graph::{Graph, Id, Node};
 
 /// How many attributes deep a name may be.
-const MOST_LEVELS: usize = 16;
+const MAX_LEVELS: usize = 16;
 
 impl Graph<'_> {
     /// The full name, if the node is a function, a class or a module.
     pub fn name(&self, id: Id) -> Option<Rc<str>> {
-        self.name_within(id, MOST_LEVELS)
+        self.name_within(id, MAX_LEVELS)
     }
 
     fn name_within(&self, id: Id, levels: usize) -> Option<Rc<str>> {

@@ -1,7 +1,8 @@
 //! The arrays and scalars of NumPy 1 and 2.
 
-use treepack_codec::internal::{View, c_strides, check_layout};
+use treepack_codec::format::View;
 use treepack_codec::{Array, DType, Result};
+use treepack_core::shape::{c_strides, check_layout};
 
 use super::dtype::Elements;
 use super::{Planner, misshapen};

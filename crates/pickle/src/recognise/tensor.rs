@@ -1,7 +1,8 @@
 //! torch's tensors, which are views of storages that are kept beside the pickle.
 
-use treepack_codec::internal::{Excerpt, Marks, Tie, View};
+use treepack_codec::format::{Marks, Tie, View};
 use treepack_codec::{Array, DType, Dict, Placement, Result, Value};
+use treepack_core::text::Excerpt;
 
 use super::{Planner, misshapen, unsupported};
 use crate::graph::{Id, Node};

@@ -1,7 +1,8 @@
 //! torch's sparse and quantized tensors, as records of the dense tensors that they are made of.
 
-use treepack_codec::internal::{View, c_strides};
+use treepack_codec::format::View;
 use treepack_codec::{Result, Value};
+use treepack_core::shape::c_strides;
 
 use super::{Planner, misshapen};
 use crate::graph::{Id, Node};

@@ -1,7 +1,7 @@
 //! torch's names for dtypes. Each comes with its size, since some are unknown to the dtype model.
 
-use treepack_codec::internal::Excerpt;
 use treepack_codec::{DType, Error, Result};
+use treepack_core::text::Excerpt;
 
 use crate::unsupported;
 

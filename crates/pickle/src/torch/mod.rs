@@ -5,8 +5,10 @@ mod storage;
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::{Excerpt, ReadSettings, Source};
+use treepack_codec::format::ReadSettings;
 use treepack_codec::{Error, Result, Value};
+use treepack_core::source::Source;
+use treepack_core::text::Excerpt;
 use treepack_store::zip::{Archive, Member};
 
 pub(crate) use self::dtypes::{dtype_named, dtype_of_storage, quantized_dtype};

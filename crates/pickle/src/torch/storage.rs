@@ -4,8 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use treepack_codec::internal::{ReadPlan, Source, Strided, View, c_strides};
+use treepack_codec::format::{View, byte_array};
 use treepack_codec::{Array, DType, DTypeKind, Result};
+use treepack_core::io::ReadPlan;
+use treepack_core::shape::c_strides;
+use treepack_core::source::{Access, Checksum, Integrity, Source};
 use treepack_store::zip::Content;
 
 use crate::unsupported;
@@ -33,7 +36,7 @@ pub(crate) struct Signs {
 
 impl Storage {
     pub fn new(content: Content, has_checksum: bool, is_big_endian: bool) -> Result<Self> {
-        let bytes = content.to_byte_array()?;
+        let bytes = byte_array(content.slice(0..content.len()))?;
         let checked = has_checksum.then(|| Arc::new(Checked { content, has_passed: AtomicBool::new(false) }));
         Ok(Self { bytes, checked, is_big_endian })
     }
@@ -52,8 +55,8 @@ impl Storage {
         let elements = view.of(&self.bytes)?;
         let is_whole = is_contiguous && elements.byte_len() == self.len() && sign_bits.is_empty();
         let source =
-            Tensor { elements: elements.clone(), checked: self.checked.clone(), is_whole, sign_bits };
-        Array::from_source(elements.dtype().clone(), elements.shape(), source)?.with_hint("torch")
+            Tensor { elements: elements.shared_source(), checked: self.checked.clone(), is_whole, sign_bits };
+        Array::from_source(elements.dtype().clone(), elements.shape(), Arc::new(source))?.with_hint("torch")
     }
 }
 
@@ -80,7 +83,7 @@ impl Signs {
 }
 
 struct Tensor {
-    elements: Array,
+    elements: Arc<dyn Source>,
     checked: Option<Arc<Checked>>,
     /// Whether its bytes are those of the storage, and so have the same checksum.
     is_whole: bool,
@@ -89,11 +92,11 @@ struct Tensor {
 
 impl Source for Tensor {
     fn len(&self) -> usize {
-        self.elements.byte_len()
+        self.elements.len()
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        self.elements.source().read_at(offset, out)?;
+        self.elements.read_at(offset, out)?;
         if let Some(phase) = offset.checked_rem(self.sign_bits.len()) {
             out.iter_mut()
                 .zip(self.sign_bits.iter().cycle().skip(phase))
@@ -103,27 +106,29 @@ impl Source for Tensor {
     }
 
     fn plan(&self, range: Range<usize>, plan: &mut ReadPlan) {
-        self.elements.source().plan(range, plan);
+        self.elements.plan(range, plan);
     }
 
-    fn sequential_step(&self) -> Option<usize> {
-        self.elements.source().sequential_step()
+    fn access(&self) -> Access<'_> {
+        self.elements.access()
     }
 
-    fn strided(&self) -> Option<Strided> {
+    fn slice(&self, shape: &[usize], window: &[Range<usize>]) -> Option<Arc<dyn Source>> {
         let (checked, sign_bits) = (self.checked.clone(), self.sign_bits.clone());
-        self.elements.source().strided()?.wrapped(|elements| Self {
-            elements,
+        Some(Arc::new(Self {
+            elements: self.elements.slice(shape, window)?,
             checked,
             is_whole: false,
             sign_bits,
-        })
+        }))
     }
 
-    fn has_checksum(&self) -> bool {
-        self.checked.is_some()
+    fn integrity(&self) -> Integrity<'_> {
+        if self.checked.is_some() { Integrity::Checksum(self) } else { Integrity::Unchecked }
     }
+}
 
+impl Checksum for Tensor {
     fn check(&self, crc: u32) -> Result<()> {
         let Some(Checked { content, has_passed }) = self.checked.as_deref() else { return Ok(()) };
         match self.is_whole {

@@ -1,8 +1,8 @@
 //! The opcodes for numbers, strings, bytes and names.
 
 use num_bigint::BigInt;
-use treepack_codec::internal::Excerpt;
 use treepack_codec::{Array, Error, Int, Result};
+use treepack_core::text::Excerpt;
 
 use super::Pickler;
 use crate::graph::SHORT_TEXT;

@@ -1,7 +1,7 @@
 //! Tuples, sets, records and callables, as the objects that they stand for.
 
-use treepack_codec::internal::Step;
 use treepack_codec::{Callable, Dict, Error, Record, Result, Tuple, Value};
+use treepack_core::path::Segment;
 
 use super::Pickler;
 use super::keys::Distinct;
@@ -31,7 +31,7 @@ impl Pickler {
         };
         let mut items = Distinct::default();
         (0..).zip(tuple.items()).try_for_each(|(index, item)| {
-            items.add(item).map_err(|error| error.within(Step::Index(index)))
+            items.add(item).map_err(|error| error.within(Segment::Index(index)))
         })?;
         if opcode == ADDITEMS {
             self.emit(&[EMPTY_SET]);
@@ -95,7 +95,7 @@ impl Pickler {
     fn object(&mut self, class: &str, all: &Dict) -> Result<()> {
         let special = [fields::ARGS, fields::KWARGS, fields::ITEMS, fields::STATE];
         let [args, kwargs, items, state] = special.map(|name| all.get(name));
-        let within = |name| move |error: Error| error.within(Step::Key(name));
+        let within = |name| move |error: Error| error.within(Segment::Key(name));
         self.global(class)?;
         self.items(args.map_or(Ok(&[][..]), items_of).map_err(within(fields::ARGS))?, TUPLE)
             .map_err(within(fields::ARGS))?;

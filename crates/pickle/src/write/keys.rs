@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use treepack_codec::internal::key_text;
+use treepack_codec::format::KeyId;
 use treepack_codec::{Error, Result, Tuple, Value};
 
 #[derive(Default)]
-pub(super) struct Distinct(HashSet<Vec<u8>>);
+pub(super) struct Distinct(HashSet<KeyId>);
 
 impl Distinct {
     pub fn add(&mut self, key: &Value) -> Result<()> {
-        if key.as_str().is_some() || self.0.insert(key_text(&as_compared(key)?)?) {
+        if key.as_str().is_some() || self.0.insert(KeyId::of(&as_compared(key)?)?) {
             return Ok(());
         }
         Err(Error::invalid(format_args!(

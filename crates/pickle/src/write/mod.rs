@@ -7,22 +7,18 @@ mod keys;
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::{Feed, Framing, Sink, Step, Tie, Written};
+use treepack_codec::format::{Feed, Framing, Tie};
 use treepack_codec::{Array, DType, Dict, Limits, Result, Value};
+use treepack_core::io::{Sink, Written};
+use treepack_core::path::Segment;
 
 use crate::opcodes::*;
 
 /// Writes `head`, and then the pickle.
-pub fn write_pickle(
-    tree: &Value,
-    feed: &Feed<'_>,
-    head: Vec<u8>,
-    limits: &Limits,
-    sink: &mut dyn Sink,
-) -> Result<Written> {
+pub fn write_pickle(tree: &Value, feed: Feed<'_>, head: Vec<u8>, sink: &mut dyn Sink) -> Result<Written> {
     let (holes, globals, dtypes, ties) = Default::default();
     let mut pickler =
-        Pickler { opcodes: head, holes, globals, dtypes, ties, memos: 0, depth: 0, limits: *limits };
+        Pickler { opcodes: head, holes, globals, dtypes, ties, memos: 0, depth: 0, limits: *feed.limits };
     pickler.emit(&[PROTO, 4]);
     pickler.node(tree)?;
     pickler.emit(&[STOP]);
@@ -89,6 +85,7 @@ impl Pickler {
             Value::Float(float) => self.float(*float),
             Value::String(text) => self.text(text),
             Value::Array(array) => self.array(array)?,
+            Value::Unreadable(node) => return Err(node.error()),
             container => {
                 self.limits.check_depth(self.depth)?;
                 self.depth += 1;
@@ -124,7 +121,7 @@ impl Pickler {
     fn items(&mut self, items: &[Value], opcode: u8) -> Result<()> {
         self.emit(&[MARK]);
         for (index, item) in items.iter().enumerate() {
-            self.node(item).map_err(|error| error.within(Step::Index(index)))?;
+            self.node(item).map_err(|error| error.within(Segment::Index(index)))?;
         }
         self.emit(&[opcode]);
         Ok(())
@@ -137,7 +134,7 @@ impl Pickler {
         for (name, node) in dict.iter().filter(|(name, _)| is_wanted(name)) {
             let key = dict.key(name).unwrap_or_default();
             let written = keys.add(&key).and_then(|()| self.node(&key)).and_then(|()| self.node(node));
-            written.map_err(|error| error.within(Step::Key(name)))?;
+            written.map_err(|error| error.within(Segment::Key(name)))?;
         }
         self.emit(&[SETITEMS]);
         Ok(())

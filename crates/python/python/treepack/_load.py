@@ -1,6 +1,5 @@
 """Loading, all at once or lazily."""
 
-import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
@@ -58,7 +57,7 @@ def loads(data: bytes | bytearray | memoryview | str, **options: Unpack[LoadOpti
     """Like `load`, for a file that is in memory."""
     data = data.encode() if isinstance(data, str) else data
     loading = Loading(options, is_lazy=False)
-    return loading.run(lambda loader: loader.open_bytes(data) or loader.open_file(io.BytesIO(data)), None)
+    return loading.run(lambda loader: loader.open_bytes(data), None)
 
 
 def open(path: Path | Readable, **options: Unpack[OpenOptions]) -> Any:

@@ -10,8 +10,8 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ObjectStore, RetryConfig};
-use treepack_codec::internal::lock;
-use treepack_codec::{Error, Result};
+use treepack_core::parallel::lock;
+use treepack_core::{Error, Result};
 
 use super::failure::{Failure, settings};
 

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::TryStreamExt;
 use object_store::{GetOptions, ObjectStoreExt, PutPayload};
-use treepack_codec::internal::{Input, ReadPlan, lock};
-use treepack_codec::{Error, Result};
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::parallel::lock;
+use treepack_core::{Error, Result};
 
 use super::client::Object;
 use super::failure::Failure;
@@ -180,7 +181,7 @@ impl Input for Download {
 
     fn read_at(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
         if offset.checked_add(out.len() as u64).is_none_or(|end| end > self.size) {
-            return Err(Error::new(treepack_codec::ErrorKind::Truncated, "a read went past the end"));
+            return Err(Error::new(treepack_core::ErrorKind::Truncated, "a read went past the end"));
         }
         while !out.is_empty() {
             let fetched = self.fetch(offset..offset + out.len() as u64).map_err(|cause| match cause.kind() {
@@ -214,7 +215,7 @@ impl Input for Download {
         queue.push(&self.version, range, is_frugal);
     }
 
-    fn is_distant(&self) -> bool {
+    fn is_remote(&self) -> bool {
         true
     }
 }

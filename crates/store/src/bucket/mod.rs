@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use treepack_codec::{Error, Result};
+use treepack_core::{Error, Result};
 
 pub(crate) use self::client::Bucket;
 use self::client::Object;

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use treepack_codec::internal::lock;
+use treepack_core::parallel::lock;
 
 use super::download::{Fetched, Version};
 use super::failure::Failure;

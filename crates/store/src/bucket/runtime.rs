@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::task::AbortHandle;
-use treepack_codec::internal::{check_interrupt, lock};
+use treepack_core::parallel::{check_interrupt, lock};
 
 use super::failure::Failure;
 

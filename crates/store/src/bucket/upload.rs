@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
 use tokio::sync::Mutex;
-use treepack_codec::internal::Sink;
-use treepack_codec::{Error, Result};
+use treepack_core::io::Sink;
+use treepack_core::{Error, Result};
 
 use super::client::Object;
 use super::runtime::{Task, run};

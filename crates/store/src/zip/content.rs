@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use crc32fast::Hasher;
-use treepack_codec::internal::{ReadPlan, Source, check_crc, lock};
-use treepack_codec::{Array, DType, Error, Limits, Result};
+use treepack_core::io::ReadPlan;
+use treepack_core::parallel::lock;
+use treepack_core::source::{Access, Checksum, Integrity, Source, check_crc};
+use treepack_core::{Error, Limits, Result};
 
 use super::inflate::Inflater;
 use crate::region::Region;
@@ -35,11 +37,6 @@ impl Content {
     /// A range of the member, which the caller has checked is inside it.
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self { region: self.region.clone(), range, inflaters: Mutex::default(), ..*self }
-    }
-
-    /// The whole member as an unread array of bytes.
-    pub fn to_byte_array(&self) -> Result<Array> {
-        Array::from_source(DType::UINT8, &[self.len()], self.slice(0..self.len()))
     }
 
     /// Reads the whole member and checks it.
@@ -109,8 +106,8 @@ impl Source for Content {
         self.range.len()
     }
 
-    fn in_memory(&self) -> Option<&[u8]> {
-        self.region.range_in_memory(self.range.clone()).filter(|_| !self.is_deflated)
+    fn in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.region.in_memory(self.range.clone()).filter(|_| !self.is_deflated)?.get(range)
     }
 
     fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
@@ -127,14 +124,16 @@ impl Source for Content {
         self.region.plan(stored, plan);
     }
 
-    fn sequential_step(&self) -> Option<usize> {
-        self.is_deflated.then_some(CHUNK)
+    fn access(&self) -> Access<'_> {
+        if self.is_deflated { Access::Sequential(CHUNK) } else { Access::Random }
     }
 
-    fn has_checksum(&self) -> bool {
-        true
+    fn integrity(&self) -> Integrity<'_> {
+        Integrity::Checksum(self)
     }
+}
 
+impl Checksum for Content {
     fn check(&self, crc: u32) -> Result<()> {
         // Through a copy, whose inflater is not kept.
         let mut whole = self.slice(0..0).hash(0..self.range.start)?;

@@ -6,8 +6,10 @@ use std::io;
 use std::sync::Arc;
 
 use rawzip::{CompressionMethod, ReaderAt, ZipFileHeaderRecord, ZipLocator};
-use treepack_codec::internal::{Excerpt, Headroom, Input};
-use treepack_codec::{Error, ErrorKind, Limits, Result};
+use treepack_core::io::Input;
+use treepack_core::limits::Headroom;
+use treepack_core::text::Excerpt;
+use treepack_core::{Error, ErrorKind, Limits, Result};
 
 use super::{Content, LOCAL_HEADER_LEN, LOCAL_SIGNATURE};
 use crate::region::Region;

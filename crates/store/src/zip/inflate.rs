@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use flate2::{Decompress, FlushDecompress, Status};
-use treepack_codec::internal::Source;
-use treepack_codec::{Error, Result};
+use treepack_core::source::Source;
+use treepack_core::{Error, Result};
 
 use crate::region::Region;
 

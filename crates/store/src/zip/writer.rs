@@ -4,8 +4,8 @@
 //! `a/../b` or does not mark it as UTF-8, and its open member borrows the sink, which here moves between threads.
 
 use crc32fast::Hasher;
-use treepack_codec::Result;
-use treepack_codec::internal::Sink;
+use treepack_core::Result;
+use treepack_core::io::Sink;
 
 use super::{LOCAL_HEADER_LEN, LOCAL_SIGNATURE};
 use crate::deflate::Deflater;

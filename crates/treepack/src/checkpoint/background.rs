@@ -6,7 +6,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
-use treepack_codec::internal::{SnapshotMemory, lock, work_alone};
+use treepack_codec::format::SnapshotMemory;
+use treepack_core::parallel::{lock, work_alone};
 
 use crate::{Error, Result};
 

@@ -4,7 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use treepack_codec::internal::{Document, Input};
+use treepack_codec::format::Document;
+use treepack_core::io::Input;
 use treepack_store::Location;
 
 use super::files::open_checked;

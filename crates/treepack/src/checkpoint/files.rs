@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::thread;
 
 use crc32fast::Hasher;
-use treepack_codec::internal::{Input, Sink, check_crc, crc_of};
+use treepack_core::io::{Input, Sink};
+use treepack_core::source::{check_crc, crc_of};
 use treepack_store::{FolderEntry, Location, PendingFile, Region, WriteMode, cache_locally};
 
 use super::manifest::FileEntry;

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use treepack_codec::internal::{Excerpt, SnapshotMemory, lock};
+use treepack_codec::format::SnapshotMemory;
+use treepack_core::parallel::lock;
+use treepack_core::text::Excerpt;
 use treepack_store::Location;
 
 use super::background::{Background, Job, Work};

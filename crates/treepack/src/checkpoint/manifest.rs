@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
-use treepack_codec::internal::Excerpt;
+use treepack_core::text::Excerpt;
 use treepack_store::Location;
 
 use super::names::is_data_file;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use treepack_codec::internal::Document;
+use treepack_codec::format::Document;
 
 use super::options::CheckpointOptions;
 use super::retention::Best;

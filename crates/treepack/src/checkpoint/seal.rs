@@ -1,7 +1,9 @@
 //! A small document that ends in the checksum of all that comes before.
 
 use serde::de::DeserializeOwned;
-use treepack_codec::internal::{Document, ReadSettings, check_crc, lease};
+use treepack_codec::format::{Document, ReadSettings};
+use treepack_core::io::lease;
+use treepack_core::source::check_crc;
 
 use crate::{Error, ErrorKind, Result, Value};
 

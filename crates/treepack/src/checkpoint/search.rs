@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use treepack_codec::internal::{Document, Excerpt};
+use treepack_codec::format::Document;
+use treepack_core::text::Excerpt;
 
 use super::contents::Contents;
 use super::files::{is_damage, map_requests, open_checked};

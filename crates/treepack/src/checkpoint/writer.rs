@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
-use treepack_codec::internal::lock;
+use treepack_core::parallel::lock;
 
 use super::files::write_checksummed;
 use super::manifest::{Manifest, Metrics};

@@ -5,7 +5,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use treepack_codec::internal::{Document, Entry, Input, ReadPlan, ReadSettings, check_crc};
+use treepack_codec::format::{Document, Entry, ReadSettings};
+use treepack_core::io::{Input, ReadPlan};
+use treepack_core::source::check_crc;
 use treepack_store::Location;
 
 use super::merge::merge;
@@ -126,7 +128,7 @@ impl Input for ShardInput {
         }
     }
 
-    fn is_distant(&self) -> bool {
+    fn is_remote(&self) -> bool {
         true
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use treepack_codec::internal::{SHARD_CLASS, Tiles, key_text};
+use treepack_codec::format::{KeyId, SHARD_CLASS, join_tiles};
 
 use super::shard::Pieces;
 use crate::{Dict, Error, Record, Result, Value};
@@ -11,10 +11,10 @@ const ADVICE: &str = "what differs between ranks must be a piece of a `Shard`";
 
 /// Reads no array. It fails unless the trees agree outside their shard nodes, and those fit together.
 pub(super) fn merge(trees: impl IntoIterator<Item = Result<Value>>) -> Result<Value> {
-    let (mut arrays, mut first) = (HashMap::<String, Pieces>::new(), None::<Value>);
+    let (mut arrays, mut first) = (HashMap::<Vec<KeyId>, Pieces>::new(), None::<Value>);
     for (rank, tree) in trees.into_iter().enumerate() {
         let mut tree = tree?;
-        replace_shards(&mut tree, &mut String::new(), &mut |path, node| {
+        replace_shards(&mut tree, &mut Vec::new(), &mut |path, node| {
             if let Some(pieces) = Pieces::of(node)? {
                 match arrays.get_mut(path) {
                     Some(so_far) => add(so_far, pieces, rank)?,
@@ -22,6 +22,7 @@ pub(super) fn merge(trees: impl IntoIterator<Item = Result<Value>>) -> Result<Va
                 }
             }
             // The placeholder has the path, so two of them compare equal only if their pieces were joined.
+            let path = Value::list(path.iter().map(|key| format!("{key:?}")));
             Ok(Record::new(SHARD_CLASS, Dict::from_iter([("path", path)])).into())
         })?;
         match &first {
@@ -30,18 +31,18 @@ pub(super) fn merge(trees: impl IntoIterator<Item = Result<Value>>) -> Result<Va
         }
     }
     let mut whole = first.unwrap_or_default();
-    replace_shards(&mut whole, &mut String::new(), &mut |path, _| {
+    replace_shards(&mut whole, &mut Vec::new(), &mut |path, _| {
         let (shape, tiles) =
             arrays.remove(path).map(|pieces| (pieces.shape, pieces.tiles)).unwrap_or_default();
-        Tiles::join(&shape, tiles).map(Value::Array)
+        join_tiles(&shape, tiles).map(Value::Array)
     })?;
     Ok(whole)
 }
 
 fn replace_shards(
     node: &mut Value,
-    path: &mut String,
-    replace: &mut impl FnMut(&str, &Value) -> Result<Value>,
+    path: &mut Vec<KeyId>,
+    replace: &mut impl FnMut(&[KeyId], &Value) -> Result<Value>,
 ) -> Result<()> {
     if matches!(node, Value::Record(record) if record.class() == SHARD_CLASS) {
         let marks = node.marks().clone();
@@ -49,16 +50,14 @@ fn replace_shards(
         node.set_marks(marks);
         return Ok(());
     }
-    let len = path.len();
     // A key such as a tuple is named by its position, which may differ between the ranks.
     let keys = node.as_dict().into_iter().flat_map(|dict| dict.iter().filter_map(|(name, _)| dict.key(name)));
-    let mut keys = keys.map(|key| key_text(&key)).collect::<Result<Vec<_>>>()?.into_iter();
-    node.try_children_mut(|segment, child| {
-        path.truncate(len);
-        path.push_str(
-            &keys.next().map_or_else(|| segment.to_string(), |key| format!("/{}", key.escape_ascii())),
-        );
-        replace_shards(child, path, replace)
+    let keys = Vec::from_iter(keys).into_iter().chain((0usize..).map(Value::from));
+    node.children_mut().zip(keys).try_for_each(|((segment, child), key)| {
+        path.push(KeyId::of(&key)?);
+        replace_shards(child, path, replace).map_err(|error| error.within(segment))?;
+        path.pop();
+        Ok(())
     })
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use treepack_codec::internal::check_interrupt;
+use treepack_core::parallel::check_interrupt;
 
 use crate::checkpoint::files::{io_kind, is_missing};
 use crate::checkpoint::manifest::FileEntry;

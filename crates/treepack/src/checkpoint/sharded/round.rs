@@ -7,7 +7,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use treepack_codec::internal::{ReadSettings, Sink};
+use treepack_codec::format::ReadSettings;
+use treepack_core::io::Sink;
 use treepack_store::Location;
 
 use super::group::Rank;

@@ -1,7 +1,8 @@
 //! The node that holds one process's pieces of an array.
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
-use treepack_codec::internal::{Marks, SHARD_CLASS, Tile, crc_of};
+use treepack_codec::format::{Marks, SHARD_CLASS, Tile};
+use treepack_core::source::crc_of;
 
 use crate::checkpoint::seal::{format_crc, parse_crc};
 use crate::{Array, Dict, Error, Record, Result, Value};
@@ -108,7 +109,12 @@ pub(super) fn split_into_tiles(node: &mut Value, is_leader: bool) -> Result<()> 
             let replica_crc = Some(crc.finalize());
             Pieces { shape: array.shape().to_vec(), tiles: Vec::from_iter(whole), replica_crc }
         }
-        (None, None) => return node.try_children_mut(|_, child| split_into_tiles(child, is_leader)),
+        (None, None) => {
+            let mut children = node.children_mut();
+            return children.try_for_each(|(segment, child)| {
+                split_into_tiles(child, is_leader).map_err(|error| error.within(segment))
+            });
+        }
     };
     for tile in std::mem::take(&mut pieces.tiles) {
         pieces.tiles.extend(tile.split(&pieces.shape)?);

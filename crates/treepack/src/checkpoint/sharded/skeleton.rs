@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use treepack_codec::internal::{Input, Sink};
+use treepack_core::io::{Input, Sink};
 
 use crate::{Array, Error, ErrorKind, Result, Value};
 
@@ -77,7 +77,7 @@ impl Input for Skeleton {
         Ok(())
     }
 
-    fn is_distant(&self) -> bool {
+    fn is_remote(&self) -> bool {
         true
     }
 }

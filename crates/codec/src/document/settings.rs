@@ -1,0 +1,88 @@
+//! What a caller asks of a load.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use treepack_core::io::Input;
+use treepack_core::progress::ProgressFn;
+use treepack_core::{DType, DTypeKind, Limits, Result};
+
+use crate::read::Origin;
+use crate::registry::Context;
+use crate::select::nothing_matches;
+use crate::tree::Value;
+
+/// How to read.
+#[derive(Clone, Debug, Default)]
+pub struct ReadSettings {
+    /// Patterns for [`Value::select`]. `None` keeps everything.
+    pub patterns: Option<Vec<String>>,
+    /// The path of the node that stands for the whole tree. The patterns start there.
+    pub root: String,
+    /// What the file may ask of its reader.
+    pub limits: Limits,
+    /// Whether to ignore stored checksums.
+    pub skip_checksums: bool,
+    /// Is told how much has been read.
+    pub progress: Option<ProgressFn>,
+    /// What the types that are loaded get.
+    pub context: Context,
+    /// What NumPy's raw bytes of each size stand for. A later one wins.
+    pub void_dtypes: Vec<DType>,
+    /// Whether to leave the structure in a container unread.
+    pub is_flat: bool,
+    /// Whether a [`Value::Unreadable`] stays in the tree, where it would fail the load.
+    pub keeps_unreadable: bool,
+}
+
+/// What a file has besides its tree.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum LeftOut {
+    /// The arrays or pickles after the first.
+    LaterItems,
+    /// Bytes after a .npy file's array that are not another one.
+    LaterBytes,
+    /// Another program's entries in a safetensors header.
+    Metadata(BTreeMap<String, String>),
+}
+
+impl ReadSettings {
+    /// Whether only a part of the tree is wanted.
+    #[inline]
+    pub fn selects(&self) -> bool {
+        self.patterns.is_some() || !self.root.is_empty()
+    }
+
+    /// The patterns, from the top of the file.
+    pub(super) fn selection(&self) -> Option<Vec<String>> {
+        // A root is a path, in which a star is only a star.
+        let root = self.root.replace('*', "~2");
+        let below = |pattern: &String| match root.is_empty() || pattern.is_empty() || pattern.starts_with('/')
+        {
+            true => format!("{root}{pattern}"),
+            false => format!("{root}/{pattern}"),
+        };
+        match &self.patterns {
+            Some(patterns) => Some(patterns.iter().map(below).collect()),
+            None => self.selects().then(|| vec![root.clone()]),
+        }
+    }
+
+    /// What is at the root, in a tree that has been selected.
+    pub(super) fn take_root(&self, mut tree: Value) -> Result<Value> {
+        tree.get_mut(&self.root).map(std::mem::take).ok_or_else(|| nothing_matches(&[&self.root]))
+    }
+
+    /// `dtype`, or what the caller says that it stands for.
+    pub fn real_dtype(&self, dtype: &DType) -> DType {
+        let fits = |real: &&DType| dtype.kind() == DTypeKind::Void && real.item_size() == dtype.item_size();
+        self.void_dtypes.iter().rfind(fits).unwrap_or(dtype).clone()
+    }
+
+    #[inline]
+    pub(super) fn origin(&self, input: Arc<dyn Input>, file: Option<&Path>) -> Arc<Origin> {
+        Origin::new(input, file, !self.skip_checksums, self.progress.clone())
+    }
+}

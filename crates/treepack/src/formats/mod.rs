@@ -1,0 +1,220 @@
+//! The table of formats: how each is named and recognised, and the module that reads and writes it.
+
+mod json;
+#[cfg(feature = "npy")]
+mod npy;
+#[cfg(feature = "pickle")]
+pub(crate) mod pickle;
+#[cfg(feature = "safetensors")]
+mod safetensors;
+mod sniff;
+#[cfg(any(feature = "npy", feature = "pickle"))]
+mod zip;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use treepack_codec::format::{Document, Feed};
+use treepack_core::io::{Input, Sink, Written};
+
+pub(crate) use self::sniff::{detect_encoding, identify, row_starting, validate_start};
+use crate::{Compression, Error, ErrorKind, LoadOptions, Result, SaveOptions, Value};
+
+/// A file format. Saving goes by the file's extension unless one is given; loading goes by content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Tagged JSON, `.json`.
+    Json,
+    /// NumPy's file of one array, `.npy`. It needs the `npy` feature.
+    Npy,
+    /// NumPy's archive, `.npz`, which can hold any tree. It needs the `npy` feature.
+    Npz,
+    /// `.safetensors`, which can hold any tree. It needs the `safetensors` feature.
+    Safetensors,
+    /// A pickle of protocol 4, `.pkl` or `.pickle`. It needs the `pickle` feature.
+    Pickle,
+}
+
+/// `Some(&$code)` if the features that it needs are on.
+macro_rules! built {
+    ($condition:meta, $code:expr) => {{
+        #[cfg($condition)]
+        let code: Option<&dyn FileFormat> = Some(&$code);
+        #[cfg(not($condition))]
+        let code = None;
+        code
+    }};
+}
+
+/// A file is of the first row whose mark it has. JSON has no mark, and takes what no other row does.
+static TABLE: [Row; 6] = [
+    Row {
+        writes: Some((Format::Json, "json", &["json"])),
+        mark: Mark::None,
+        code: Some(&json::Json),
+        needs: "",
+    },
+    // Before the other marks, since it starts with a length that may look like any of them.
+    Row {
+        writes: Some((Format::Safetensors, "safetensors", &["safetensors"])),
+        mark: Mark::Sure(|head| matches!(head, [_, _, _, 0..=7, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..])),
+        code: built!(feature = "safetensors", safetensors::Safetensors),
+        needs: "a .safetensors file needs treepack's `safetensors` feature",
+    },
+    Row {
+        writes: Some((Format::Npy, "npy", &["npy"])),
+        mark: Mark::Sure(|head| {
+            !head.is_empty() && head.iter().zip(b"\x93NUMPY").all(|(byte, mark)| byte == mark)
+        }),
+        code: built!(feature = "npy", npy::Npy),
+        needs: "a .npy file needs treepack's `npy` feature",
+    },
+    Row {
+        writes: Some((Format::Npz, "npz", &["npz"])),
+        // The second is an archive with no members.
+        mark: Mark::Sure(|head| matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])),
+        code: built!(any(feature = "npy", feature = "pickle"), zip::Zip),
+        needs: "an .npz needs treepack's `npy` feature, and a torch.save file its `pickle` feature",
+    },
+    Row {
+        writes: Some((Format::Pickle, "pickle", &["pkl", "pickle"])),
+        mark: Mark::Sure(|head| matches!(head, [0x80, 2..=9, ..] | [0x80])),
+        code: built!(feature = "pickle", pickle::Pickle),
+        needs: "a .pkl file needs treepack's `pickle` feature",
+    },
+    Row {
+        writes: None,
+        mark: Mark::Likely(sniff::starts_as_old_pickle, sniff::is_old_pickle),
+        code: built!(feature = "pickle", pickle::OldPickle),
+        needs: "a .pkl file needs treepack's `pickle` feature",
+    },
+];
+
+pub(crate) struct Row {
+    /// For a format that can be written: its name in Python and on the command line, and its extensions.
+    writes: Option<(Format, &'static str, &'static [&'static str])>,
+    mark: Mark,
+    code: Option<&'static dyn FileFormat>,
+    /// The error if there is no code.
+    needs: &'static str,
+}
+
+/// How a file's first [`HEAD_LEN`](treepack_store::HEAD_LEN) bytes tell its format.
+enum Mark {
+    None,
+    Sure(fn(&[u8]) -> bool),
+    /// Other files may start so too, and the second function looks further.
+    Likely(fn(&[u8]) -> bool, fn(&dyn Input, &[u8], Option<&Path>) -> Result<bool>),
+}
+
+/// A file to read, with no compression.
+pub(crate) struct File<'a> {
+    pub input: Arc<dyn Input>,
+    /// The same bytes, if the caller has them.
+    pub in_memory: Option<&'a [u8]>,
+    pub path: Option<&'a Path>,
+    /// Whether all its arrays are about to be read.
+    pub will_load: bool,
+}
+
+/// The code of one format.
+pub(crate) trait FileFormat: Sync {
+    /// Reads the file's structure, and leaves its arrays unread.
+    fn read(&self, file: File<'_>, options: &LoadOptions) -> Result<Document>;
+
+    fn write(
+        &self,
+        _tree: &Value,
+        _feed: Feed<'_>,
+        _options: &SaveOptions,
+        _sink: &mut dyn Sink,
+    ) -> Result<Written> {
+        Err(Error::new(ErrorKind::Unsupported, "this format can only be read"))
+    }
+
+    /// For a long stream that starts with `head`: how much of it to keep, or why none is worth keeping.
+    fn validate_start(
+        &self,
+        _head: &[u8],
+        _path: Option<&Path>,
+        _will_load: bool,
+        _options: &LoadOptions,
+    ) -> Result<u64> {
+        Ok(u64::MAX)
+    }
+
+    /// Whether one header says where every array is, so that a load from a bucket needs no local copy.
+    fn has_one_header(&self) -> bool {
+        false
+    }
+
+    /// Whether a hint is lost unless the format has a type for it.
+    fn drops_hints(&self) -> bool {
+        false
+    }
+}
+
+impl Row {
+    #[inline]
+    pub fn code(&self) -> Result<&'static dyn FileFormat> {
+        self.code.ok_or_else(|| self.missing_feature())
+    }
+
+    fn missing_feature(&self) -> Error {
+        Error::new(ErrorKind::Unsupported, self.needs)
+    }
+
+    pub fn format(&self) -> Option<Format> {
+        self.writes.map(|(format, ..)| format)
+    }
+}
+
+impl Format {
+    /// Every format that can be written, whether or not its feature is on.
+    pub fn all() -> impl Iterator<Item = Self> {
+        TABLE.iter().filter_map(Row::format)
+    }
+
+    /// Its name in Python and on the command line, such as `"npz"`.
+    pub fn name(self) -> &'static str {
+        self.row().writes.map_or("", |(_, name, _)| name)
+    }
+
+    /// Its extensions, with no dot. The usual one is first.
+    pub fn extensions(self) -> &'static [&'static str] {
+        self.row().writes.map_or(&[], |(.., extensions)| extensions)
+    }
+
+    /// The format that a save to `path` writes unless it is given one. It looks past a `.gz` or `.zst`.
+    pub fn from_extension(path: impl AsRef<Path>) -> Option<Self> {
+        let found = Compression::inner_extension(path.as_ref())?;
+        Self::all()
+            .find(|format| format.extensions().iter().any(|extension| found.eq_ignore_ascii_case(extension)))
+    }
+
+    pub(crate) fn of_path(path: &Path) -> Result<Self> {
+        Self::from_extension(path).ok_or_else(|| {
+            let problem = match Compression::inner_extension(path) {
+                Some(extension) => {
+                    format!("no format that can be written has the extension .{}", extension.display())
+                }
+                None => "the name has no extension to choose a format by".to_owned(),
+            };
+            let known = Vec::from_iter(Self::all().map(Self::extension)).join(", .");
+            Error::new(ErrorKind::Unsupported, format_args!("{problem}; use .{known}, or give the format"))
+        })
+    }
+
+    pub(crate) fn extension(self) -> &'static str {
+        self.extensions()[0]
+    }
+
+    #[inline]
+    pub(crate) fn row(self) -> &'static Row {
+        TABLE
+            .iter()
+            .find(|row| row.format() == Some(self))
+            .unwrap_or_else(|| unreachable!("each format has a row"))
+    }
+}
