@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use treepack::{Array, Dialect, SaveOptions, Targets, Value};
 use treepack_tests::counting::{Counting, calls, peak_during};
 use treepack_tests::files::{npy_of, zip_file};
+use treepack_tests::short_or_full;
 
 const MIB: usize = 1 << 20;
 
@@ -55,7 +56,7 @@ fn unsynced() -> SaveOptions {
 #[test]
 fn saving_and_loading_need_at_most_64_mib_more_whatever_the_sizes() {
     alone(|file| {
-        for each in [160 * MIB, 5 * MIB, 256 << 10, 8 << 10] {
+        for each in [160 * MIB, 256 << 10, 5 * MIB, 8 << 10].into_iter().take(short_or_full(2, 4)) {
             let (count, bound) = (160 * MIB / each, 64 * MIB);
             let state =
                 State { first: Array1::from_elem(MIB, true), rest: vec![Array1::zeros(each / 4); count] };
@@ -93,7 +94,7 @@ fn a_fortran_array_is_saved_with_no_whole_copy() {
 #[test]
 fn converting_verifying_and_comparing_never_hold_an_array() {
     alone(|file| {
-        for dialect in [Dialect::Native, Dialect::Jaxns] {
+        for dialect in [Dialect::Native, Dialect::Jaxns].into_iter().take(short_or_full(1, 2)) {
             unsynced().dialect(dialect).save(file, &Array::from(vec![0u8; 200 * MIB])).unwrap();
             assert_within(64 * MIB, || treepack::open(file)?.verify());
             assert_within(64 * MIB, || treepack::open(file)?.compare(&treepack::open(file)?));
@@ -124,9 +125,11 @@ fn nothing_is_reserved_on_a_headers_word() {
     let (npz, safetensors) = (zip_file(&[("a.npy", &npy)]), b"\0\0\0\x05\0\0\0\0{}");
     alone(|_| {
         for file in [&text[..], &npy, &npz, safetensors] {
-            assert!(assert_within(MIB, || Ok(treepack::from_slice::<Value>(file).is_err())));
+            let error = assert_within(MIB, || Ok(treepack::from_slice::<Value>(file).unwrap_err()));
+            assert!(["cut off", "needs"].iter().any(|words| error.message().contains(words)), "{error}");
         }
-        assert!(assert_within(2 * MIB, || Ok(treepack::npy::reader(&npy[..]).all(|array| array.is_err()))));
+        let first = assert_within(2 * MIB, || Ok(treepack::npy::reader(&npy[..]).next().unwrap()));
+        treepack_tests::assert_fails(first, treepack::ErrorKind::Truncated, "cut off");
     });
 }
 
@@ -257,12 +260,12 @@ fn a_slice_of_an_array_in_another_order_does_too() {
 
 #[test]
 fn a_slice_of_large_tiles_does_too() {
-    use treepack_codec::internal::{Tile, Tiles};
+    use treepack_codec::format::{Tile, join_tiles};
     alone(|file| {
         unsynced().save(file, &Array::from_vec(&[4096, 6144], vec![0u8; 24 * MIB]).unwrap()).unwrap();
         let array = treepack::open(file).unwrap().into_array().unwrap();
         let tile = |at: usize| Tile { offset: vec![at / 4 * 4096, at % 4 * 6144], array: array.clone() };
-        let whole = Tiles::join(&[8 * 4096, 4 * 6144], (0..32).map(tile).collect()).unwrap();
+        let whole = join_tiles(&[8 * 4096, 4 * 6144], (0..32).map(tile).collect()).unwrap();
         for window in [[0..50, 1..4 * 6144], [0..8 * 4096, 6143..6145]] {
             let slice = whole.slice(&window).unwrap();
             assert_within(slice.byte_len() + 64 * MIB, || slice.bytes().map(drop));

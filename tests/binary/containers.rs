@@ -187,7 +187,13 @@ fn a_file_cut_anywhere_is_an_error_and_no_changed_byte_panics() {
     for options in containers() {
         let whole = options.to_vec(&Value::list([rows(0..2).into(), Value::bytes([1])])).unwrap();
         for at in 0..whole.len() {
-            assert!(treepack::from_slice::<Value>(&whole[..at]).is_err(), "cut at {at}");
+            let error = treepack::from_slice::<Value>(&whole[..at]).unwrap_err();
+            // The first few bytes are not yet the mark of any format.
+            assert!(
+                error.kind() == treepack::ErrorKind::Truncated
+                    || (at < 9 && error.kind() == treepack::ErrorKind::Malformed),
+                "cut at {at}: {error}"
+            );
             for byte in [0, b'9', 0x7f, 0xff] {
                 let mut damaged = whole.clone();
                 damaged[at] = byte;

@@ -129,7 +129,7 @@ fn there_may_be_more_than_65535_members() {
 }
 
 #[test]
-#[ignore = "needs 10 GB of memory and of disk; tests/run runs it where they are free"]
+#[ignore = "needs 10 GB of memory and of disk; tests/run --full runs it where they are free"]
 fn a_member_may_be_over_4_gib_or_start_after_it() {
     let mut bytes = vec![0u8; (4 << 30) + 1001];
     (bytes[1 << 31], bytes[4 << 30]) = (1, 2);

@@ -68,7 +68,10 @@ fn no_changed_first_byte_makes_a_pickle_of_a_document() {
     for document in ["[2.5]", "[2.5, 1.0]\n", "[22.5]", "[0.5, 2.0]", "[1.5]", "{\"a\": 2.5}"] {
         for byte in (0..=255).filter(|&byte| byte != document.as_bytes()[0]) {
             let damaged = [&[byte], &document.as_bytes()[1..]].concat();
-            assert!(treepack::from_slice::<Value>(&damaged).is_err(), "{}", damaged.escape_ascii());
+            let error = refusal(&damaged);
+            let blames_the_file =
+                [treepack::ErrorKind::Malformed, treepack::ErrorKind::Truncated].contains(&error.kind());
+            assert!(blames_the_file, "{}: {error}", damaged.escape_ascii());
         }
     }
 }

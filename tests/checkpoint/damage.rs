@@ -39,7 +39,8 @@ fn a_change_to_any_byte_of_a_step_is_detected() {
                 fs::write(&file, damaged).unwrap();
                 let restored = options.reader(&folder).restore::<Value>(Pick::Latest).unwrap().unwrap();
                 assert_eq!((restored.tree, restored.skipped[0].cause.file()), (state(1), Some(&*file)));
-                assert!(treepack::open(&step).is_err());
+                let (error, cause) = (treepack::open(&step).unwrap_err(), &restored.skipped[0].cause);
+                assert_eq!((error.kind(), error.message()), (cause.kind(), cause.message()));
             }
             fs::write(&file, whole).unwrap();
         }

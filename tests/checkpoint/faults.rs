@@ -7,6 +7,7 @@ use std::sync::Arc;
 use treepack::Value;
 use treepack::checkpoint::{CheckpointOptions, Pick};
 use treepack_store::{Storage, WriteMode};
+use treepack_tests::short_or_full;
 
 use crate::model::{Image, Model};
 use crate::state;
@@ -89,7 +90,7 @@ fn fault_after_a_power_cut(model: &Model, told: &Told, from: usize) -> Option<St
 
 #[test]
 fn a_power_cut_at_any_moment_loses_no_durable_step_and_leaves_no_damaged_one() {
-    for model in [Model::new(), with_a_guest()] {
+    for model in [Model::new(), with_a_guest()].into_iter().take(short_or_full(1, 2)) {
         let told = run(&model);
         assert!(told.errors.is_empty() && told.durable.len() == 5);
         assert_eq!(fault_after_a_power_cut(&model, &told, 0), None);
@@ -97,6 +98,7 @@ fn a_power_cut_at_any_moment_loses_no_durable_step_and_leaves_no_damaged_one() {
 }
 
 #[test]
+#[ignore = "a long check, for tests/run --full"]
 fn the_model_notices_each_kind_of_sync_that_is_left_out() {
     for prefix in [".treepack-saving", "step-", "a", "runs"] {
         let model = if prefix == "step-" { with_a_guest() } else { Model::new() };
@@ -116,7 +118,7 @@ fn fail_each_operation(new_model: fn() -> Arc<Model>) {
     run(&whole);
     let operations = whole.log().operations;
     assert!(operations > 100);
-    for first in 0..operations {
+    for first in (0..operations).step_by(short_or_full(11, 1)) {
         for (kind, end) in [(ErrorKind::StorageFull, usize::MAX), (ErrorKind::Other, first + 1)] {
             let model = new_model();
             model.log().failing = Some((first..end, kind));

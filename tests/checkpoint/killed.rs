@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use treepack::checkpoint::{CheckpointReader, Pick};
 use treepack::{CheckpointManager, ErrorKind, Value};
-use treepack_tests::{assert_fails, noise, state_at};
+use treepack_tests::{assert_fails, noise, short_or_full, state_at};
 
 use crate::{names, numbers};
 
 #[test]
-fn a_run_that_is_killed_300_times_always_resumes_from_what_it_was_told_is_durable() {
+fn a_run_that_is_killed_again_and_again_always_resumes_from_what_it_was_told_is_durable() {
     let (folder, mut durable, mut leftovers) = (tempfile::tempdir().unwrap(), None, 0);
-    for (round, random) in noise(300, 1).into_iter().enumerate() {
+    for (round, random) in noise(short_or_full(40, 300), 1).into_iter().enumerate() {
         let mut command = Command::new(env!("CARGO_BIN_EXE_endless_run"));
         let mut run = command.arg(folder.path()).stdout(Stdio::piped()).spawn().unwrap();
         let mut told = BufReader::new(run.stdout.take().unwrap())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use treepack::{Error, Result};
-use treepack_codec::internal::Sink;
+use treepack_core::io::Sink;
 use treepack_store::{FolderEntry, Mapping, Opened, PendingFile, Storage, WriteMode};
 
 type Names = BTreeMap<String, usize>;

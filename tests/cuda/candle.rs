@@ -173,16 +173,10 @@ fn a_restore_that_would_restore_nothing_is_an_error() {
         let (empty, built) = (VarMap::new(), variables(device, &[("w", &[1])]));
         let targets = |path, model| treepack::candle::targets(path, model).unwrap();
         let lenient = PartialRestore::new().allow_missing(true).allow_unexpected(true);
-        let (kind, mut other) = (ErrorKind::Mismatch, vec![0f32]);
+        let kind = ErrorKind::Mismatch;
         for path in ["/params", "/absent"] {
             let words = format!("at {path}: the `VarMap` is empty");
-            assert_fails(tree.restore_into(targets(path, &empty)), kind, &words);
-            assert_fails(
-                tree.restore_into(targets(path, &empty).with("/params/w", &mut other)),
-                kind,
-                &words,
-            );
-            assert_fails(lenient.restore_into(&tree, targets(path, &empty)), kind, &words);
+            assert_fails(treepack::candle::targets(path, &empty), kind, &words);
         }
         assert_fails(tree.restore_into(targets("/absent", &built)), kind, "/absent/w: expected float32[1]");
         assert_fails(

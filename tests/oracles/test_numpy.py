@@ -177,6 +177,12 @@ def test_other_programs_open_a_tree_with_a_structure(treepack, exchange, tmp_pat
         )
 
 
+def header_and_data(file):
+    content = file.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), content[end:]
+
+
 def test_safetensors_are_read_and_written_as_the_package_does(treepack, load, tmp_path):
     codes = [*"?bBhHiIlLefdF", "bfloat16"]
     shapes = [(), (0, 2), (3,), (2, 5)]
@@ -186,4 +192,6 @@ def test_safetensors_are_read_and_written_as_the_package_does(treepack, load, tm
     found = {key: described(from_node(node)) for key, node in load(theirs).items()}
     assert found == {key: described(array) for key, array in arrays.items()}
     treepack("convert", theirs, ours)
-    assert ours.read_bytes() == theirs.read_bytes()
+    (our_header, our_data), (their_header, their_data) = map(header_and_data, (ours, theirs))
+    assert len(our_header["__metadata__"].pop("__treepack_crc32__").split()) == len(arrays) + 1
+    assert (json.dumps(our_header), our_data) == (json.dumps(their_header), their_data)

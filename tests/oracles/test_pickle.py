@@ -99,9 +99,10 @@ def test_builtins_survive_alone_and_together(protocol, assert_survives):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_bytearray_is_bytes(protocol, read):
-    values = [b"", b"a\xff"]
-    assert read(pickle.dumps([bytearray(value) for value in values], protocol)) == read(pickle.dumps(values))
+def test_a_bytearray_is_bytes_with_its_class(protocol, read):
+    values, mark = [b"", b"a\xff"], {"__attrs__": {"__class__": "builtins.bytearray"}}
+    expected = [node | mark for node in read(pickle.dumps(values))]
+    assert read(pickle.dumps([bytearray(value) for value in values], protocol)) == expected
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -14,10 +14,22 @@ from hypothesis import HealthCheck, settings
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 # A shell starts a background job with SIGINT ignored, and the tests' programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+IS_FULL = "TREEPACK_TEST_FULL" in os.environ
 HERE = Path(__file__).parent
 
-settings.register_profile("usual", max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "usual",
+    max_examples=300 if IS_FULL else 100,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("usual")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not IS_FULL:
+        pytest.skip("a long check, for tests/run --full")
 
 
 @pytest.fixture

@@ -110,6 +110,8 @@ def torch_saves_and_restores():
     assert torch.equal(found["split"].full_tensor(), whole) and torch.equal(found["copied"].to_local(), whole)
     assert found["seed"].pieces[0].tolist() == [5 * rank]
     torch.distributed.destroy_process_group()
+    # gloo's threads now and then abort a process whose interpreter is shutting down.
+    os._exit(0)
 
 
 globals()[job]()

@@ -117,6 +117,7 @@ def test_one_fault_in_each_request_is_overcome(bucket, proxy, monkeypatch, fault
     assert_same(treepack.load(f"{bucket}/a.json"), state(1))
 
 
+@pytest.mark.long
 def test_a_save_among_faults_succeeds_or_fails_and_commits_nothing_partial(
     bucket, proxy, s3_port, monkeypatch
 ):

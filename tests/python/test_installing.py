@@ -9,6 +9,8 @@ import zipfile
 import pytest
 from test_docs import ROOT, examples
 
+pytestmark = pytest.mark.long
+
 # Unoptimised and in the checkout's build folder, so that the dependencies are not compiled again.
 BUILDING = {
     "MATURIN_PEP517_ARGS": "--profile dev",

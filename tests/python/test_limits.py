@@ -29,7 +29,13 @@ LOAD_WITHIN = """
 
 @on_linux
 @pytest.mark.parametrize(
-    ("item", "count"), [("[0]", 400_000), ("0.5", 1_000_000), ('{"a": "text"}', 150_000), ("[]", 600_000)]
+    ("item", "count"),
+    [
+        ('{"a": "text"}', 150_000),
+        pytest.param("[0]", 400_000, marks=pytest.mark.long),
+        pytest.param("0.5", 1_000_000, marks=pytest.mark.long),
+        pytest.param("[]", 600_000, marks=pytest.mark.long),
+    ],
 )
 def test_a_tree_loads_or_is_refused_under_any_limit(
     python: Python, tmp_path: Path, item: str, count: int

@@ -123,9 +123,9 @@ def test_a_usual_slip_is_told_what_to_write(tmp_path, call, advice):
     "ending",
     [
         "manager = run()",
-        "run()",
-        "manager = run(); sys.exit(0)",
-        "atexit.register(run)",
+        pytest.param("run()", marks=pytest.mark.long),
+        pytest.param("manager = run(); sys.exit(0)", marks=pytest.mark.long),
+        pytest.param("atexit.register(run)", marks=pytest.mark.long),
         "worker = fork(target=lambda: kept.append(run())); worker.start(); worker.join(); sys.exit(worker.exitcode)",
     ],
 )

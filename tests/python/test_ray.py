@@ -7,6 +7,7 @@ import pytest
 import s3_server
 import treepack
 
+pytestmark = pytest.mark.long
 ray = pytest.importorskip("ray")
 ours = pytest.importorskip("treepack.ray")
 Partitioning = pytest.importorskip("ray.data.datasource").Partitioning

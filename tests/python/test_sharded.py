@@ -12,6 +12,10 @@ from exact import assert_same
 from s3_server import free_ports
 from treepack import Rank, Shard
 
+s3_only_in_full = pytest.mark.parametrize(
+    "place", ["disk", pytest.param("s3", marks=pytest.mark.long)], indirect=True
+)
+
 
 def run_job(name, count, folder, tmp_path, statuses=None):
     """Each process has two devices. It gives what rank 0 printed."""
@@ -39,6 +43,7 @@ def run_job(name, count, folder, tmp_path, statuses=None):
     return ranks[0].stdout
 
 
+@s3_only_in_full
 def test_two_jax_processes_save_and_one_and_four_restore(place, tmp_path):
     run_job("jax_saves", 2, place, tmp_path)
     reader = treepack.CheckpointReader(place)
@@ -51,6 +56,7 @@ def test_two_jax_processes_save_and_one_and_four_restore(place, tmp_path):
         run_job("jax_restores", count, place, tmp_path)
 
 
+@s3_only_in_full
 def test_a_killed_rank_is_named_and_leaves_the_step_before(place, tmp_path):
     printed = run_job("jax_loses_a_rank", 2, place, tmp_path, statuses=[0, -9])
     assert "saving step 2 failed: no shard from rank 1 in 3s" in printed

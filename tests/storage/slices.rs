@@ -6,7 +6,7 @@ use ndarray::{ArrayD, Slice};
 use proptest::prelude::*;
 use treepack::ErrorKind::Checksum;
 use treepack::{Array, Format, SaveOptions, Value};
-use treepack_codec::internal::{Tile, Tiles};
+use treepack_codec::format::{Tile, join_tiles};
 use treepack_tests::assert_fails;
 use treepack_tests::files::{npy_of, zip_file};
 
@@ -60,7 +60,7 @@ proptest! {
         let inner = window(part(&whole, &outer).shape(), &choices[6..]);
         let saved = treepack::to_vec(&array(&whole)).unwrap();
         let [npz, npy] = in_fortran_order(&whole).map(|file| opened(&file));
-        for source in [Tiles::join(&shape, tiles.clone()).unwrap(), array(&whole), opened(&saved), npz, npy] {
+        for source in [join_tiles(&shape, tiles.clone()).unwrap(), array(&whole), opened(&saved), npz, npy] {
             let found = source.slice(&outer).unwrap().slice(&inner).unwrap();
             let expected = array(&part(&part(&whole, &outer), &inner));
             prop_assert_eq!(found.to_vec::<u32>().unwrap(), expected.to_vec::<u32>().unwrap());
@@ -68,9 +68,9 @@ proptest! {
         }
         tiles.retain(|tile| !tile.array.is_empty());
         let taken = tiles.swap_remove(choices[0] % tiles.len());
-        prop_assert!(Tiles::join(&shape, tiles.clone()).is_err());
+        assert_fails(join_tiles(&shape, tiles.clone()), treepack::ErrorKind::Invalid, "no piece");
         tiles.extend([taken.clone(), taken]);
-        prop_assert!(Tiles::join(&shape, tiles).is_err());
+        assert_fails(join_tiles(&shape, tiles), treepack::ErrorKind::Invalid, "pieces overlap");
     }
 }
 
@@ -146,7 +146,7 @@ fn a_large_slice_in_fortran_order_is_put_together_from_slabs() {
 #[test]
 fn a_slice_of_tiles_is_right_when_it_is_read_in_pieces() {
     let (whole, window) = (counting(&[900, 1000]), [3..899, 7..990]);
-    let joined = Tiles::join(&[900, 1000], tiles(&whole, &[(0, 1, 400), (1, 0, 500)])).unwrap();
+    let joined = join_tiles(&[900, 1000], tiles(&whole, &[(0, 1, 400), (1, 0, 500)])).unwrap();
     let (found, expected) = (joined.slice(&window).unwrap(), array(&part(&whole, &window)));
     assert!(treepack::to_vec(&found).unwrap() == treepack::to_vec(&expected).unwrap());
 }
@@ -156,7 +156,7 @@ fn a_large_piece_is_cut_on_several_axes_and_joins_again() {
     let whole = array(&counting(&[3, 701, 1501]));
     let tiles = Tile { offset: vec![0; 3], array: whole.clone() }.split(whole.shape()).unwrap();
     assert!((0..3).all(|axis| tiles.iter().any(|tile| tile.offset[axis] > 0)));
-    assert_eq!(Value::from(Tiles::join(whole.shape(), tiles).unwrap()), whole.into());
+    assert_eq!(Value::from(join_tiles(whole.shape(), tiles).unwrap()), whole.into());
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn bands_of_tiles_are_read_right_and_checked() {
             offset: vec![ranges[0].start, ranges[1].start],
             array: array.clone(),
         };
-        Tiles::join(&[40, 9], cuts.iter().zip(pieces.arrays()).map(tile).collect()).unwrap()
+        join_tiles(&[40, 9], cuts.iter().zip(pieces.arrays()).map(tile).collect()).unwrap()
     };
     for ranges in [[0..40, 0..9], [1..38, 2..7]] {
         assert_eq!(

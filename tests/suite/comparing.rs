@@ -1,7 +1,7 @@
 //! `compare` and `==`.
 
-use treepack::{Array, Dict, DifferenceKind, Placement, Record, Tuple, Value};
-use treepack_tests::{array_of, every_node};
+use treepack::{Array, Dict, DifferenceKind, ErrorKind, Placement, Record, Tuple, Value};
+use treepack_tests::{array_of, assert_fails, every_node};
 
 #[test]
 fn every_difference_is_listed_at_once() {
@@ -77,7 +77,7 @@ fn an_arrays_largest_error_is_found_and_judged() {
     let close = a.compare_within(&b, 0.004, 0.1).unwrap();
     assert!(close.is_same());
     assert_eq!(close.tolerated()[0].largest_error(), Some(0.5));
-    assert!(a.compare_within(&b, -1.0, 0.0).is_err());
+    assert_fails(a.compare_within(&b, -1.0, 0.0), ErrorKind::Invalid, "tolerances must be 0 or more");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use treepack::{Array, Dialect, SaveOptions, Targets, Value};
 
 #[test]
-#[ignore = "needs 10 GB of memory and 12 GB of disk; tests/run runs it where they are free"]
+#[ignore = "needs 10 GB of memory and 12 GB of disk; tests/run --full runs it where they are free"]
 fn an_array_over_4_gib_comes_back() {
     let len = (4 << 30) + 1_000_001;
     let mut bytes = vec![0u8; len];

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use tempfile::TempDir;
 use treepack::{Array, ErrorKind, LoadOptions, Tuple, Value};
-use treepack_tests::{assert_mentions, noise, parse};
+use treepack_tests::{assert_fails, assert_mentions, noise, parse};
 
 fn state() -> Value {
     Value::dict([
@@ -35,7 +35,7 @@ fn an_array_is_read_only_when_it_is_asked_for() {
 
     let error = tree["bad"].as_array().unwrap().bytes().unwrap_err();
     assert_eq!((error.file(), error.path(), error.line()), (Some(&*file), Some("/bad"), Some(4)));
-    assert!(tree.load().is_err());
+    assert_fails(tree.load(), ErrorKind::Malformed, "at /bad");
     tree["good"].load().unwrap();
     assert!(tree["good"].as_array().unwrap().is_loaded());
 }

@@ -29,12 +29,11 @@ fn a_failed_save_leaves_the_old_file_and_nothing_else() {
     assert_eq!(treepack::save(&file, &fails_late).unwrap_err().file(), None, "the source is to blame");
     assert_eq!(treepack::save(&file, &Some(())).unwrap_err().file(), Some(&*file));
     let panics = SaveOptions::new().progress(|done, _| assert!(done < 2 << 20));
-    assert!(
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(
-            || panics.save(&file, &Array::from(noise(4 << 20, 1)))
-        ))
-        .is_err()
-    );
+    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        panics.save(&file, &Array::from(noise(4 << 20, 1)))
+    }))
+    .unwrap_err();
+    assert_eq!(panic.downcast_ref(), Some(&"assertion failed: done < 2 << 20"));
 
     assert_eq!(treepack::load::<String>(&file).unwrap(), "old");
     assert_eq!(names(folder.path()), ["state.json"]);

@@ -67,7 +67,7 @@ fn every_mismatch_is_listed_before_any_buffer_is_touched() {
   /v: expected uint8[1], found nothing";
     assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Mismatch, message));
     assert_eq!(fits, [0.0; 2]);
-    assert!(Target::from_slice(&[3], &mut fits).is_err());
+    assert_fails(Target::from_slice(&[3], &mut fits), ErrorKind::Invalid, "has 3 elements, but the slice 2");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ndarray::{Array1, Array2, array};
 use serde::{Deserialize, Serialize, Serializer};
 use treepack::{Array, ErrorKind, Value};
-use treepack_tests::{assert_mentions, noise};
+use treepack_tests::{assert_fails, assert_mentions, noise};
 
 use crate::serde_types::round_trip;
 
@@ -169,6 +169,6 @@ fn a_difference_between_the_passes_is_an_error() {
         let error = treepack::to_writer(&mut written, &Fickle([state(1, &[a, b]), second], Cell::new(0)))
             .unwrap_err();
         assert_mentions(&error, "changed while it was being saved");
-        assert!(treepack::from_slice::<Value>(&written).is_err());
+        assert_fails(treepack::from_slice::<Value>(&written), ErrorKind::Truncated, "the file");
     }
 }

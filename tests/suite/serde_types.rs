@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use treepack::{Array, Complex, ErrorKind, Tuple, Value};
-use treepack_tests::{assert_mentions, native, parse};
+use treepack_tests::{assert_fails, assert_mentions, native, parse};
 
 #[track_caller]
 pub fn round_trip<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: &T) {
@@ -124,8 +124,16 @@ fn a_0d_array_loads_into_a_scalar_that_holds_its_value() {
         treepack::from_value::<Complex<f64>>(Complex::new(1.0, 2.0).into()).unwrap(),
         Complex::new(1.0, 2.0)
     );
-    assert!(treepack::from_value::<i32>(Array::from_scalar(3f32).into()).is_err());
-    assert!(treepack::from_value::<i32>(Array::from(vec![3i32]).into()).is_err());
+    assert_fails(
+        treepack::from_value::<i32>(Array::from_scalar(3f32).into()),
+        ErrorKind::Mismatch,
+        "expected i32, found floating point",
+    );
+    assert_fails(
+        treepack::from_value::<i32>(Array::from(vec![3i32]).into()),
+        ErrorKind::Mismatch,
+        "expected i32, found array int32[1]",
+    );
 }
 
 #[test]
@@ -142,10 +150,15 @@ fn map_keys_keep_their_types() {
 #[test]
 fn the_string_keys_that_jaxns_makes_of_numbers_load_as_numbers() {
     assert_eq!(load::<BTreeMap<u8, u8>>(r#"{"1": 2}"#).unwrap(), BTreeMap::from([(1, 2)]));
-    assert!(load::<BTreeMap<u8, u8>>(r#"{"1": 2, "01": 3}"#).is_err());
-    assert!(
-        treepack::from_value::<BTreeMap<String, u8>>(treepack::to_value(&BTreeMap::from([(1, 2)])).unwrap())
-            .is_err()
+    assert_fails(
+        load::<BTreeMap<u8, u8>>(r#"{"1": 2, "01": 3}"#),
+        ErrorKind::Mismatch,
+        "at /01: expected u8, found string",
+    );
+    assert_fails(
+        treepack::from_value::<BTreeMap<String, u8>>(treepack::to_value(&BTreeMap::from([(1, 2)])).unwrap()),
+        ErrorKind::Mismatch,
+        "at /1: expected a string, found integer",
     );
 }
 

@@ -1,7 +1,7 @@
 //! Building, indexing, walking and showing a `Value`.
 
-use treepack::{Array, Dict, Int, Value};
-use treepack_tests::{every_node, native, parse};
+use treepack::{Array, Dict, ErrorKind, Int, Value};
+use treepack_tests::{assert_fails, every_node, native, parse};
 
 #[test]
 fn a_value_can_cross_threads() {
@@ -98,7 +98,7 @@ fn an_int_converts_only_to_what_holds_it() {
         (None, None, None)
     );
     assert_eq!("+00018446744073709551615".parse::<Int>().unwrap(), u64::MAX.into());
-    assert!("1e3".parse::<Int>().is_err());
+    assert_fails("1e3".parse::<Int>(), ErrorKind::Invalid, "is not an integer");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use treepack::{
     Array, Callable, Complex, Dialect, Dict, ErrorKind, Objects, Placement, Record, SaveOptions, Tuple, Value,
 };
-use treepack_tests::{array_of, assert_mentions, every_node, native, parse};
+use treepack_tests::{array_of, assert_fails, assert_mentions, every_node, native, parse};
 
 fn jaxns(tree: &Value) -> treepack::Result<String> {
     SaveOptions::new().dialect(Dialect::Jaxns).to_vec(tree).map(|text| String::from_utf8(text).unwrap())
@@ -162,15 +162,27 @@ fn jaxns_refuses_what_it_cannot_hold_and_names_the_path() {
 
 #[test]
 fn what_the_reader_would_refuse_cannot_be_built() {
-    assert!(Array::from_vec(&[3], vec![1u8, 2]).is_err());
-    assert!(Array::from_vec::<u8>(&[0, usize::MAX, 2], Vec::new()).is_err());
-    assert!(Array::from_bytes("(2,)u1".parse().unwrap(), &[1], vec![1, 2]).is_err());
-    assert!(Objects::new(&[2], vec![Value::Null]).is_err());
-    assert!(Dict::from_entries([(1, 1), (1, 2)]).is_err());
+    assert_fails(Array::from_vec(&[3], vec![1u8, 2]), ErrorKind::Invalid, "needs 3 bytes");
+    assert_fails(
+        Array::from_vec::<u8>(&[0, usize::MAX, 2], Vec::new()),
+        ErrorKind::Invalid,
+        "too large for any array",
+    );
+    assert_fails(
+        Array::from_bytes("(2,)u1".parse().unwrap(), &[1], vec![1, 2]),
+        ErrorKind::Invalid,
+        "only a field can have the dtype",
+    );
+    assert_fails(Objects::new(&[2], vec![Value::Null]), ErrorKind::Invalid, "needs 2 items, but there are 1");
+    assert_fails(Dict::from_entries([(1, 1), (1, 2)]), ErrorKind::Invalid, "the key 1 is repeated");
     for hint in ["float", "complex", "bytes", "pickle", "scalar", "prng:rbg"] {
-        assert!(Array::from(vec![1i16]).with_hint(hint).is_err(), "{hint}");
+        assert_fails(
+            Array::from(vec![1i16]).with_hint(hint),
+            ErrorKind::Invalid,
+            &format!("the hint {hint:?}"),
+        );
     }
-    assert!("9".repeat(4301).parse::<treepack::Int>().is_err());
+    assert_fails("9".repeat(4301).parse::<treepack::Int>(), ErrorKind::Limit, "over the limit of 4300");
 }
 
 #[test]

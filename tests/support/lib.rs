@@ -7,6 +7,11 @@ pub mod json;
 
 use treepack::{Array, Callable, Complex, Dict, Error, ErrorKind, Objects, Placement, Record, Tuple, Value};
 
+/// `short`, or `full` under `tests/run --full`.
+pub fn short_or_full<T>(short: T, full: T) -> T {
+    if std::env::var_os("TREEPACK_TEST_FULL").is_some() { full } else { short }
+}
+
 /// Bytes with no pattern, the same for the same seed.
 pub fn noise(len: usize, seed: u64) -> Vec<u8> {
     // Repeating a block of prime length is quick even unoptimised, and lines up with no chunk.

@@ -155,7 +155,8 @@ fn a_panic_in_the_middle_of_a_save_waits_for_the_copies() {
         let array = upload(&new_stream(0), &vec![1u8; 4 * SLOT]);
         let options =
             SaveOptions::new().progress(|done, _| assert_eq!(done, 0, "the panic that the test asked for"));
-        assert!(catch_unwind(AssertUnwindSafe(|| options.to_vec(&array))).is_err());
+        let panic = catch_unwind(AssertUnwindSafe(|| options.to_vec(&array))).unwrap_err();
+        assert!(panic.downcast_ref::<String>().unwrap().contains("the panic that the test asked for"));
         assert_eq!(report(false).queued_bytes, 0);
     });
 }
