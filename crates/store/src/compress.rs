@@ -67,8 +67,8 @@ pub fn with_compression<R>(
             write(&mut zstd).and_then(|result| zstd.finish().map(|()| result))
         }
         #[cfg(not(feature = "compression"))]
-        _ => Err(treepack_codec::Error::new(
-            treepack_codec::ErrorKind::Unsupported,
+        _ => Err(treepack_core::Error::new(
+            treepack_core::ErrorKind::Unsupported,
             "writing gzip or zstd needs treepack's `compression` feature",
         )),
     }
