@@ -53,7 +53,8 @@ impl<'a> ArrayRef<'a> {
         Ok(Self::of_bytes(dtype, shape, bytes))
     }
 
-    /// Elements that are in any order, or have gaps between them. The strides count elements.
+    /// Elements that are in any order, or have gaps between them. The strides count elements, so the dtype must be
+    /// one whose size is known.
     ///
     /// ```
     /// # use treepack_codec as treepack;
@@ -62,7 +63,7 @@ impl<'a> ArrayRef<'a> {
     /// # Ok::<(), treepack::Error>(())
     /// ```
     pub fn strided(dtype: DType, shape: &'a [usize], strides: &[usize], bytes: &'a [u8]) -> Result<Self> {
-        let layout = Layout::new(shape, strides, 0, dtype.item_size_for(shape, bytes.len()), bytes.len())?;
+        let layout = Layout::new(shape, strides, 0, known_size(&dtype)?, bytes.len())?;
         let len = layout.byte_len();
         check_layout(&dtype, shape, len)?;
         Ok(Self::of(dtype, shape, len, Lent::Strided(Box::new(Strided { bytes, layout }))))
@@ -90,9 +91,7 @@ impl<'a> ArrayRef<'a> {
         shape: &'a [usize],
         fetch: impl Fn() -> Result<B> + 'a,
     ) -> Result<Self> {
-        let unknown =
-            || Error::invalid(format_args!("the size of {dtype} is not known; use `ArrayRef::new`"));
-        let len = byte_len(shape, dtype.item_size().ok_or_else(unknown)?)?;
+        let len = byte_len(shape, known_size(&dtype)?)?;
         check_layout(&dtype, shape, len)?;
         Ok(Self::of(dtype, shape, len, Lent::Lazy(Box::new(move |show| show(fetch()?.as_ref())))))
     }
@@ -175,6 +174,12 @@ impl<'a> ArrayRef<'a> {
         let buffer = self.with_source(|source| Buffer::read(source, self.dtype.word_size()))?;
         Ok(self.with_data(Data::Memory(buffer)))
     }
+}
+
+/// Only bytes in C order, with no gaps or repeats, tell the size of an unknown dtype.
+fn known_size(dtype: &DType) -> Result<usize> {
+    let unknown = || Error::invalid(format_args!("the size of {dtype} is not known; use `ArrayRef::new`"));
+    dtype.item_size().ok_or_else(unknown)
 }
 
 impl fmt::Debug for ArrayRef<'_> {
