@@ -1,6 +1,9 @@
+use std::collections::HashMap;
+
 use treepack::ErrorKind::{Limit, Malformed, Mismatch, Truncated, Unsupported};
 use treepack::pickle::{dumps, loads};
-use treepack::{Array, Dict, Error, Limits, LoadOptions, Value};
+use treepack::{Array, Dict, Error, Format, Limits, LoadOptions, SaveOptions, Targets, Value};
+use treepack_codec::PartialRestore;
 use treepack_tests::files::{npy_of, replaced, zip_file};
 use treepack_tests::frozen::most_nodes;
 use treepack_tests::{assert_fails, refusal};
@@ -185,4 +188,21 @@ fn the_limit_covers_shared_arguments_dtypes_and_all_of_an_archive() {
     for file in [calls, dtype, archive] {
         assert_fails(careful.from_slice::<Value>(&file), Limit, "shared reference");
     }
+}
+
+#[test]
+fn a_part_that_cannot_be_read_and_is_kept_is_never_passed_over() {
+    let bytes = dumps(&Value::dict([("bad", Array::from(vec![1u16, 2])), ("good", Array::from(vec![3u8]))]));
+    let bytes = replaced(&bytes.unwrap(), b"uint16", b"uint32");
+    let options = LoadOptions::new().keep_unreadable(true);
+    let (tree, cause) =
+        (options.from_slice::<Value>(&bytes).unwrap(), "at /bad: uint32 of shape [2] needs 8");
+    assert_fails(tree.verify(), Malformed, cause);
+    assert_fails(options.from_slice::<HashMap<String, Vec<u32>>>(&bytes), Malformed, cause);
+    for format in Format::all().filter(|&format| format != Format::Npy) {
+        assert_fails(SaveOptions::new().format(format).to_vec(&tree), Malformed, cause);
+    }
+    let mut good = vec![0u8];
+    let restored = PartialRestore::new().restore_into(&tree, Targets::new().with("/good", &mut good));
+    assert_fails(restored, Mismatch, "/bad: the target has no place for (cannot be read)");
 }

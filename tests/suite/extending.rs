@@ -67,7 +67,11 @@ fn memory_that_the_shape_does_not_describe_is_refused() {
     assert_fails(Target::strided(DType::UINT8, &[2, 3], &[4, 1], bytes), kind, "do not fit a storage of 6");
     assert_fails(Target::strided(DType::UINT8, &[2, 3], &[1, 1], bytes), kind, "two elements in one place");
     // These are three elements of two bytes, each used twice. The length alone suggests six of one byte.
-    assert_fails(ArrayRef::strided("future16".parse().unwrap(), &[2, 3], &[0, 1], bytes), kind, "is not known");
+    assert_fails(
+        ArrayRef::strided("future16".parse().unwrap(), &[2, 3], &[0, 1], bytes),
+        kind,
+        "is not known",
+    );
 }
 
 /// Two `int16`s, and the settings that the load had.

@@ -35,7 +35,8 @@ impl<'a> Deserializer<'a> {
     #[cold]
     fn misfit(&self, expected: &dyn Expected) -> Failure {
         let found = Summary(self.node);
-        match self.node {
+        match &*self.node {
+            Value::Unreadable(node) => node.error().into(),
             Value::Array(_) => {
                 Failure::mismatch(format_args!("expected {expected}, found {found}; {ARRAY_ADVICE}"))
             }
@@ -130,7 +131,9 @@ impl<'a> Deserializer<'a> {
         match self.node {
             Value::Dict(dict) => Self::entries(self.load, dict, is_struct, visitor),
             Value::Record(record) => Self::entries(self.load, record.fields_mut(), is_struct, visitor),
-            Value::Array(_) | Value::Objects(_) | Value::Callable(_) => Err(self.misfit(&visitor)),
+            Value::Array(_) | Value::Objects(_) | Value::Callable(_) | Value::Unreadable(_) => {
+                Err(self.misfit(&visitor))
+            }
             _ => self.visit(visitor),
         }
     }
@@ -175,7 +178,7 @@ macro_rules! deserialize_plain {
             let plain = self.plain(&visitor)?;
             match &plain.node {
                 Value::Int(int) => visit_int(int, visitor).unwrap_or_else(|visitor| Err(plain.misfit(&visitor))),
-                Value::Objects(_) | Value::Callable(_) => Err(plain.misfit(&visitor)),
+                Value::Objects(_) | Value::Callable(_) | Value::Unreadable(_) => Err(plain.misfit(&visitor)),
                 _ => plain.visit(visitor),
             }
         }

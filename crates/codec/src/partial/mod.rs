@@ -154,8 +154,8 @@ impl PartialRestore {
             Ok((target.check(path, Some(cast.as_ref().unwrap_or(leaf)))?.clone(), cast.is_some()))
         };
         let mut saved = saved.clone();
-        let (pairs, report) =
-            self.pair(leaves_of(&mut saved, false)?, targets, |leaf| leaf.as_array().is_some(), fit)?;
+        let may_hold_array = |leaf: &Value| matches!(leaf, Value::Array(_) | Value::Unreadable(_));
+        let (pairs, report) = self.pair(leaves_of(&mut saved, false)?, targets, may_hold_array, fit)?;
         let (targets, arrays): (Vec<_>, Vec<Array>) = pairs.into_iter().unzip();
         fill_targets(targets.into_iter().zip(&arrays).collect()).map(|()| report)
     }

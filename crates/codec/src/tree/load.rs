@@ -20,9 +20,14 @@ impl Value {
     }
 
     /// Reads every array that is still in a file and checks its checksum, keeping none of them.
+    ///
+    /// A [`Value::Unreadable`] in the tree is an error too.
     pub fn verify(&self) -> Result<()> {
         let mut sources = Vec::new();
-        self.for_each_array(&mut |array| sources.extend((!array.is_loaded()).then(|| array.source())));
+        self.visit(|_, node| {
+            sources.extend(node.as_array().filter(|array| !array.is_loaded()).map(Array::source));
+            node.check_readable()
+        })?;
         verify_all(&sources)
     }
 
