@@ -13,7 +13,6 @@ use treepack_core::memory::Buffer;
 use treepack_core::remote::Remote;
 use treepack_core::shape::{Shape, byte_len, check_layout};
 use treepack_core::source::{Integrity, Source};
-use treepack_core::text::ShapeText;
 use treepack_core::{DType, Error, Result};
 
 use crate::tree::{Array, Data, Placement, Value};
@@ -184,7 +183,7 @@ fn known_size(dtype: &DType) -> Result<usize> {
 
 impl fmt::Debug for ArrayRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.dtype, ShapeText(self.shape))
+        write!(f, "{}{:?}", self.dtype, self.shape)
     }
 }
 

@@ -6,7 +6,6 @@ use std::ops::Range;
 use crate::error::{Error, Result};
 use crate::shape::{byte_len, c_strides};
 use crate::shared::Word;
-use crate::text::ShapeText;
 
 /// A block of this many elements fits the nearest cache on both sides of a copy.
 const BLOCK_LEN: usize = 1024;
@@ -45,9 +44,8 @@ impl Layout {
         if shape.len() == strides.len() && last.is_some_and(|last| last < stored) {
             return Ok(Self::of(shape, strides, start, item_size));
         }
-        let (shape, strides) = (ShapeText(shape), ShapeText(strides));
         Err(Error::invalid(format_args!(
-            "the shape {shape}, strides {strides} and offset {start} do not fit a storage of {stored} elements"
+            "the shape {shape:?}, strides {strides:?} and offset {start} do not fit a storage of {stored} elements"
         )))
     }
 

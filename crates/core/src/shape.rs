@@ -4,7 +4,6 @@ use smallvec::SmallVec;
 
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::text::ShapeText;
 
 /// The length of each axis.
 pub type Shape = SmallVec<[usize; 4]>;
@@ -16,9 +15,7 @@ pub fn byte_len(shape: &[usize], item_size: usize) -> Result<usize> {
     match bytes.filter(|&bytes| isize::try_from(bytes).is_ok()) {
         Some(_) if item_size == 0 || shape.contains(&0) => Ok(0),
         Some(bytes) => Ok(bytes),
-        None => {
-            Err(Error::invalid(format_args!("the shape {} is too large for any array", ShapeText(shape))))
-        }
+        None => Err(Error::invalid(format_args!("the shape {shape:?} is too large for any array"))),
     }
 }
 
@@ -49,9 +46,8 @@ pub fn check_length(dtype: &DType, shape: &[usize], len: usize) -> Result<()> {
             count => format!("a multiple of {count} bytes"),
         },
     };
-    let shape = ShapeText(shape);
     Err(Error::invalid(format_args!(
-        "{dtype} of shape {shape} needs {needs}, but the data's length is {len}"
+        "{dtype} of shape {shape:?} needs {needs}, but the data's length is {len}"
     )))
 }
 

@@ -1,4 +1,4 @@
-//! Showing names and shapes from a file in a message.
+//! Showing names from a file in a message.
 
 use std::fmt::{self, Display, Write};
 
@@ -27,14 +27,5 @@ impl Display for Excerpt<'_> {
             Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
             None => write!(f, "{:?}", self.0),
         }
-    }
-}
-
-/// Displays as `[2, 3]`, on one line whatever the formatter's flags.
-pub struct ShapeText<'a>(pub &'a [usize]);
-
-impl Display for ShapeText<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use treepack_core::shape::byte_len;
-use treepack_core::text::ShapeText;
 use treepack_core::{Error, ErrorKind, Result, view};
 
 use super::grid::grid;
@@ -54,9 +53,8 @@ impl Tile {
         if offset.len() == shape.len() && own.len() == shape.len() && (0..shape.len()).all(fits) {
             return Ok(());
         }
-        let [own, offset, shape] = [own, offset, shape].map(ShapeText);
         Err(Error::invalid(format_args!(
-            "a piece of shape {own} at {offset} is not inside the shape {shape}"
+            "a piece of shape {own:?} at {offset:?} is not inside the shape {shape:?}"
         )))
     }
 }
@@ -119,10 +117,8 @@ fn check_cover(shape: &[usize], tiles: &[Tile]) -> Result<()> {
     match corners.iter().find(|(_, count)| **count != 0) {
         None => Ok(()),
         Some((at, ..0)) => {
-            Err(Error::invalid(format_args!("there is a gap: no piece has the element {}", ShapeText(at))))
+            Err(Error::invalid(format_args!("there is a gap: no piece has the element {at:?}")))
         }
-        Some((at, _)) => {
-            Err(Error::invalid(format_args!("pieces overlap: several have the element {}", ShapeText(at))))
-        }
+        Some((at, _)) => Err(Error::invalid(format_args!("pieces overlap: several have the element {at:?}"))),
     }
 }

@@ -7,7 +7,6 @@ use treepack_core::Result;
 use treepack_core::dtype::{Number, Numeric};
 use treepack_core::shape::Shape;
 use treepack_core::source::{RunningChecksum, scan};
-use treepack_core::text::ShapeText;
 
 use crate::tree::Array;
 
@@ -119,9 +118,9 @@ impl Display for DataDifference<'_> {
         }
         match (largest, first_and_last) {
             (Some((error, element)), _) => {
-                write!(f, ", largest error {error:?} at {}", ShapeText(&self.index_of(element)))
+                write!(f, ", largest error {error:?} at {:?}", self.index_of(element))
             }
-            (None, Some((first, _))) => write!(f, ", the first at {}", ShapeText(&self.index_of(first))),
+            (None, Some((first, _))) => write!(f, ", the first at {:?}", self.index_of(first)),
             (None, None) => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use treepack_core::path::Trail;
-use treepack_core::text::{Excerpt, ShapeText};
+use treepack_core::text::Excerpt;
 use treepack_core::{DType, Error, Result};
 
 use super::placed::Found;
@@ -79,8 +79,10 @@ impl<'a> Externals<'a> {
         let shown = (found.stored.dtype().clone(), found.shape());
         let is_same = shown.0 == dtype && shown.1 == shape;
         if !is_same && shown != self.container.carrier(&dtype, shape, found.stored.byte_len())? {
-            let (saved, now) = (ShapeText(shape), ShapeText(&shown.1));
-            return Err(misfit(format_args!("which was {dtype}{saved} and is now {}{now}", shown.0)));
+            return Err(misfit(format_args!(
+                "which was {dtype}{shape:?} and is now {}{:?}",
+                shown.0, shown.1
+            )));
         }
         found.placed(dtype, shape, self.origin, trail)
     }

@@ -6,7 +6,6 @@ use treepack_core::layout::Layout;
 use treepack_core::remote::RemoteMut;
 use treepack_core::shape::{Shape, check_length, element_count};
 use treepack_core::source::{fill, read_in_order};
-use treepack_core::text::ShapeText;
 use treepack_core::{DType, Difference, DifferenceKind, Error, Result};
 
 use super::upload::{Upload, Uploader};
@@ -37,9 +36,8 @@ impl<'a> Target<'a> {
     pub fn from_slice<T: Element>(shape: &[usize], elements: &'a mut [T]) -> Result<Self> {
         let (count, found) = (element_count(shape)?, elements.len());
         if count != found {
-            let shape = ShapeText(shape);
             return Err(Error::invalid(format_args!(
-                "the shape {shape} has {count} elements, but the slice {found}"
+                "the shape {shape:?} has {count} elements, but the slice {found}"
             )));
         }
         Ok(Self::contiguous(shape, elements))
@@ -176,7 +174,7 @@ impl<'a, T: Element> From<&'a mut Vec<T>> for Target<'a> {
 
 impl fmt::Debug for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.dtype, ShapeText(&self.shape))
+        write!(f, "{}{:?}", self.dtype, self.shape)
     }
 }
 

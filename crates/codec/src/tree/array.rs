@@ -9,7 +9,7 @@ use treepack_core::memory::Buffer;
 use treepack_core::remote::{Resident, read_remote};
 use treepack_core::shape::{Shape, check_layout};
 use treepack_core::source::{Access, Integrity, Source};
-use treepack_core::text::{Printable, ShapeText};
+use treepack_core::text::Printable;
 use treepack_core::{DType, Error, Result};
 
 use super::element::Element;
@@ -295,7 +295,7 @@ impl<T: Element> From<Vec<T>> for Array {
 /// Shows what the array is, and none of its data: `float32[2, 3] on device as torch`.
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.dtype(), ShapeText(self.shape()))?;
+        write!(f, "{}{:?}", self.dtype(), self.shape())?;
         if self.placement == Placement::Device {
             f.write_str(" on device")?;
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use treepack_core::text::{Excerpt, Printable, ShapeText};
+use treepack_core::text::{Excerpt, Printable};
 
 use super::Value;
 use super::dict::Dict;
@@ -58,7 +58,7 @@ impl Display for Heading<'_> {
 }
 
 fn objects_label(objects: &Objects) -> String {
-    format!("objects{}", ShapeText(objects.shape()))
+    format!("objects{:?}", objects.shape())
 }
 
 fn debug_items(items: &[Value], f: &mut Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,6 @@
 //! The hints that the format knows, and the arrays that they may be put on.
 
-use treepack_core::text::{Excerpt, ShapeText};
+use treepack_core::text::Excerpt;
 use treepack_core::{DType, Error, Result};
 
 pub const FLOAT: &str = "float";
@@ -23,6 +23,6 @@ pub fn check(hint: &str, dtype: &DType, shape: &[usize]) -> Result<()> {
     if suits {
         return Ok(());
     }
-    let (hint, shape) = (Excerpt(hint), ShapeText(shape));
-    Err(Error::invalid(format_args!("the hint {hint} needs {needs} array, not {dtype} of shape {shape}")))
+    let hint = Excerpt(hint);
+    Err(Error::invalid(format_args!("the hint {hint} needs {needs} array, not {dtype} of shape {shape:?}")))
 }

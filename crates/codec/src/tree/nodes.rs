@@ -2,7 +2,6 @@
 
 use compact_str::CompactString;
 use treepack_core::shape::{Shape, element_count};
-use treepack_core::text::ShapeText;
 use treepack_core::{Error, Result};
 
 use super::Value;
@@ -169,9 +168,8 @@ impl Objects {
     pub fn new(shape: &[usize], items: Vec<Value>) -> Result<Self> {
         let (count, found) = (element_count(shape)?, items.len());
         if count != found {
-            let shape = ShapeText(shape);
             return Err(Error::invalid(format_args!(
-                "the shape {shape} needs {count} items, but there are {found}"
+                "the shape {shape:?} needs {count} items, but there are {found}"
             )));
         }
         Ok(Self(node(shape.into(), items)))

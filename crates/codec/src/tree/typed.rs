@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use treepack_core::memory::Buffer;
 use treepack_core::source::verify_all;
-use treepack_core::text::ShapeText;
 use treepack_core::{DType, Error, Result};
 
 use super::array::{Array, Data};
@@ -116,8 +115,8 @@ impl Array {
         if self.shape().len() == rank {
             return Ok(());
         }
-        let (found, shape) = (self.shape().len(), ShapeText(self.shape()));
-        Err(self.misfit(format_args!("expected a {rank}-d array, found a {found}-d one of shape {shape}")))
+        let (found, shape) = (self.shape().len(), self.shape());
+        Err(self.misfit(format_args!("expected a {rank}-d array, found a {found}-d one of shape {shape:?}")))
     }
 
     fn misfit(&self, message: std::fmt::Arguments<'_>) -> Error {
