@@ -92,12 +92,34 @@ fn check_view(start: usize, axes: &[(usize, usize)]) {
         places.iter().flat_map(|place| [storage[2 * place], storage[2 * place + 1]]).collect();
     let opened = LoadOptions::new().open_reader(&file[..]).unwrap();
     let streamed: Value = treepack::from_slice(&treepack::to_vec(&opened).unwrap()).unwrap();
+    if count > 0 && !axes.is_empty() {
+        // The storage is the archive's first member.
+        let (mut damaged, data_start) = (file.clone(), 30 + "m/data/0".len());
+        assert!(damaged[data_start..].starts_with(&storage));
+        damaged[data_start + storage.len() - 1] ^= 1;
+        let damaged = LoadOptions::new().open_reader(&damaged[..]).unwrap();
+        check_slices(opened["0"].as_array().unwrap(), damaged["0"].as_array().unwrap(), &expected);
+    }
     for tree in [opened, streamed] {
         assert!(*tree["0"].as_array().unwrap().bytes().unwrap() == expected, "{start} {axes:?}");
     }
     if count > 0 {
         let short = torch_file(&storage[2..], count - 1, start, axes, "little");
         assert_fails(treepack::from_slice::<Value>(&short), Malformed, "do not fit a storage");
+    }
+}
+
+/// The second half of each axis, and then the first element of that.
+fn check_slices(tensor: &Array, damaged: &Array, bytes: &[u8]) {
+    let in_memory = Array::from_bytes(tensor.dtype().clone(), tensor.shape(), bytes.to_vec()).unwrap();
+    let mut arrays = [in_memory, tensor.clone(), damaged.clone()];
+    let halves = Vec::from_iter(tensor.shape().iter().map(|&len| len / 2..len));
+    for window in [halves, vec![0..1; tensor.shape().len()]] {
+        arrays = arrays.map(|array| array.slice(&window).unwrap());
+        let [expected, found, damaged] = &arrays;
+        assert!(found.bytes().unwrap() == expected.bytes().unwrap());
+        assert_fails(damaged.bytes().map(drop), Checksum, "the data is damaged");
+        assert_fails(treepack::to_vec(damaged), Checksum, "the data is damaged");
     }
 }
 
