@@ -54,11 +54,7 @@ pub fn targets<'a>(path: &str, variables: &VarMap) -> Result<Targets<'a>> {
         let message = "the `VarMap` is empty, so nothing would be restored; build the model from it first";
         return Err(Error::mismatch(message).at(path));
     }
-    let mut targets = Targets::new();
-    for (name, variable) in variables {
-        targets.push(child_path(path, &name), target(&variable)?);
-    }
-    Ok(targets)
+    variables.iter().map(|(name, variable)| Ok((child_path(path, name), target(variable)?))).collect()
 }
 
 fn write_on_host(tensor: &Tensor, done: &mut usize, bytes: &[u8]) -> Result<()> {

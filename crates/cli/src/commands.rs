@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use treepack::{LoadOptions, Value};
+use treepack::{LeftOut, LoadOptions, Value};
 use treepack_codec::format::nothing_matches;
 use treepack_core::text::Printable;
 
 use crate::args::{Cli, Completions, Diff, Limit, Reading, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed};
-use crate::input::{Opened, is_folder, is_standard_stream, open_with_rest, with_bar};
+use crate::input::{is_folder, is_standard_stream, open, with_bar};
 use crate::inspect::{Totals, counted};
 use crate::steps;
 
@@ -34,24 +34,24 @@ pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
 }
 
 fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
-    let Opened { tree, has_later_items, .. } =
-        open_with_rest(file, &Reading { limit, ..Reading::default() }, with_bar("verifying"))?;
+    let (tree, left_out) = open(file, &Reading { limit, ..Reading::default() }, with_bar("verifying"))?;
     tree.verify()?;
     let totals = Totals::of(&tree);
     let verdict = match totals.without_checksum {
         unchecked if unchecked == 0 || is_folder(file) => totals.to_string(),
         unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
     };
+    let has_later_items = matches!(left_out, Some(LeftOut::LaterItems));
     Ok(verdict + if has_later_items { "; the rest of the file was not checked" } else { "" })
 }
 
 /// A verdict on the first of a file's arrays would pass for one on the file.
 fn open_whole(file: &Path, reading: &Reading, options: LoadOptions) -> Result<Value, Failure> {
-    match open_with_rest(file, reading, options)? {
-        Opened { has_later_items: true, .. } => {
+    match open(file, reading, options)? {
+        (_, Some(LeftOut::LaterItems)) => {
             Err(Failure::Usage(about_file(file, "only a file of one tree can be compared")))
         }
-        opened => Ok(opened.tree),
+        (tree, _) => Ok(tree),
     }
 }
 

@@ -1,15 +1,15 @@
 //! `convert`, which says what the new format cannot keep.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use treepack::{DType, Format, SaveOptions, Value, npy, safetensors};
+use treepack::{DType, Format, LeftOut, SaveOptions, Value, npy, safetensors};
 
 use crate::args::{Convert, Dialect};
 use crate::failure::{Failure, Outcome, SUCCESS, about_file, warn};
-use crate::input::{Opened, is_standard_stream, open_with_rest, with_bar};
+use crate::input::{is_standard_stream, open, with_bar};
 
 pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
     let format = format_to_write(args)?;
@@ -18,14 +18,14 @@ pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
         options = options.dialect(treepack::Dialect::Jaxns);
     }
 
-    let Opened { mut tree, has_later_items, has_later_bytes, metadata } =
-        open_with_rest(&args.input, &args.reading, with_bar("converting"))?;
-    if (has_later_items || has_later_bytes) && is_in_place(args) {
+    let (mut tree, left_out) = open(&args.input, &args.reading, with_bar("converting"))?;
+    if matches!(left_out, Some(LeftOut::LaterItems | LeftOut::LaterBytes)) && is_in_place(args) {
         return Err(Failure::Usage(about_file(
             &args.output,
             "converting in place would lose the rest of the file",
         )));
     }
+    let metadata = if let Some(LeftOut::Metadata(metadata)) = left_out { metadata } else { BTreeMap::new() };
     if format == Format::Safetensors {
         options = options.metadata(metadata);
     } else if metadata.iter().any(|(key, text)| (&**key, &**text) != ("format", "pt")) {

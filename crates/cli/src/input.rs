@@ -1,13 +1,12 @@
 //! Opening the files that a command names, with a progress bar for the reading that follows.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::{Once, mpsc};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use treepack::{LeftOut, Limits, LoadOptions, Value};
+use treepack::{LeftOut, Limits, LoadOptions, Result, Value};
 
 use crate::args::Reading;
 use crate::failure::warn;
@@ -20,18 +19,7 @@ pub fn is_standard_stream(path: &Path) -> bool {
 }
 
 /// A file's tree, and what else the file has.
-pub struct Opened {
-    pub tree: Value,
-    pub has_later_items: bool,
-    pub has_later_bytes: bool,
-    pub metadata: BTreeMap<String, String>,
-}
-
-pub fn open(path: &Path, reading: &Reading, options: LoadOptions) -> treepack::Result<Value> {
-    open_with_rest(path, reading, options).map(|opened| opened.tree)
-}
-
-pub fn open_with_rest(path: &Path, reading: &Reading, mut options: LoadOptions) -> treepack::Result<Opened> {
+pub fn open(path: &Path, reading: &Reading, mut options: LoadOptions) -> Result<(Value, Option<LeftOut>)> {
     if let Some(root) = &reading.root {
         options = options.root(root);
     }
@@ -47,20 +35,15 @@ pub fn open_with_rest(path: &Path, reading: &Reading, mut options: LoadOptions) 
     let tree =
         if is_standard_stream(path) { options.open_reader(io::stdin().lock()) } else { options.open(path) }?;
 
-    let mut opened =
-        Opened { tree, has_later_items: false, has_later_bytes: false, metadata: BTreeMap::new() };
-    match left_out.try_recv().ok() {
-        Some(LeftOut::LaterItems) => opened.has_later_items = true,
-        Some(LeftOut::LaterBytes) => opened.has_later_bytes = true,
-        Some(LeftOut::Metadata(metadata)) => opened.metadata = metadata,
+    let left_out = left_out.try_recv().ok();
+    match left_out {
+        Some(LeftOut::LaterItems) => {
+            warn(path, "the file has several arrays or pickles, and only the first is read")
+        }
+        Some(LeftOut::LaterBytes) => warn(path, "the file goes on after its array, and the rest is not read"),
         _ => {}
     }
-    if opened.has_later_items {
-        warn(path, "the file has several arrays or pickles, and only the first is read");
-    } else if opened.has_later_bytes {
-        warn(path, "the file goes on after its array, and the rest is not read");
-    }
-    Ok(opened)
+    Ok((tree, left_out))
 }
 
 /// Options that draw a bar on standard error, if it is a terminal, as the tree's arrays are read.

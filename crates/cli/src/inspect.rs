@@ -18,7 +18,7 @@ const WIDEST_COLUMN: usize = 64;
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
     // Opening a step checks all of it, which a look at its structure should not wait for.
     let options = with_bar("reading").checksums(args.stats || !crate::input::is_folder(&args.file));
-    let tree = open(&args.file, &args.reading, options.keep_unreadable(true))?;
+    let (tree, _) = open(&args.file, &args.reading, options.keep_unreadable(true))?;
     let stats_of = |(_, array): (_, &Array)| if args.stats { array.stats() } else { Ok(None) };
     let stats = tree.arrays().map(stats_of).collect::<treepack::Result<Vec<_>>>()?;
     let rows = || {

@@ -1,10 +1,11 @@
 //! Choosing where a load goes.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::{CudaContext, CudaStream};
 use treepack_codec::{DType, Error, ErrorKind, Result};
+use treepack_core::parallel::lock;
 use treepack_core::remote::{Destination, Resident};
 
 use crate::driver::{OrFail, count_gpus, device_error, keeping_context};
@@ -76,12 +77,8 @@ struct Gpu {
 
 static GPUS: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
 
-fn gpus() -> MutexGuard<'static, Vec<Gpu>> {
-    GPUS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn default_stream(ordinal: usize) -> Result<Arc<CudaStream>> {
-    let mut gpus = gpus();
+    let mut gpus = lock(&GPUS);
     if let Some(gpu) = gpus.iter().find(|gpu| gpu.default_stream.context().ordinal() == ordinal) {
         return Ok(gpu.default_stream.clone());
     }
@@ -118,7 +115,7 @@ pub(crate) fn release_unused_gpus() {
     let is_in_use = |gpu: &Gpu| {
         Arc::strong_count(&gpu.default_stream) > 1 || Arc::strong_count(gpu.second_stream.context()) > 2
     };
-    let mut gpus = gpus();
+    let mut gpus = lock(&GPUS);
     // With none, there may be no driver to call.
     if !gpus.is_empty() {
         let _ = keeping_context(|| {

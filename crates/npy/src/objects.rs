@@ -1,36 +1,16 @@
 //! Arrays of Python objects, whose data is a pickle.
 
+#[cfg(feature = "pickle")]
+pub(crate) use treepack_pickle::{Expansion, read_pickle, write_pickle};
+
 #[cfg(not(feature = "pickle"))]
 pub(crate) use self::refusing::*;
-#[cfg(feature = "pickle")]
-pub(crate) use self::working::*;
 
-#[cfg(feature = "pickle")]
-mod working {
-    use treepack_codec::format::Feed;
-    use treepack_codec::{Objects, Result, Value};
-    use treepack_core::io::{Sink, Written};
-    pub use treepack_pickle::{Expansion, read_pickle};
-
-    pub fn write_objects(
-        tree: &Value,
-        objects: &Objects,
-        feed: Feed<'_>,
-        sink: &mut dyn Sink,
-    ) -> Result<Written> {
-        treepack_pickle::write_pickle(
-            tree,
-            feed,
-            crate::header::encode("'|O'", objects.shape(), false)?,
-            sink,
-        )
-    }
-}
-
+/// The same names without the feature, each of which fails.
 #[cfg(not(feature = "pickle"))]
 mod refusing {
     use treepack_codec::format::Feed;
-    use treepack_codec::{Error, ErrorKind, Limits, Objects, Result, Value};
+    use treepack_codec::{Error, ErrorKind, Limits, Result, Value};
     use treepack_core::io::{Sink, Written};
     use treepack_store::Region;
 
@@ -52,7 +32,7 @@ mod refusing {
         needs_feature()
     }
 
-    pub fn write_objects(_: &Value, _: &Objects, _: Feed<'_>, _: &mut dyn Sink) -> Result<Written> {
+    pub fn write_pickle(_: &Value, _: Feed<'_>, _: Vec<u8>, _: &mut dyn Sink) -> Result<Written> {
         needs_feature()
     }
 }

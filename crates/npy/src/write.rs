@@ -8,8 +8,8 @@ use treepack_codec::{Array, Error, Limits, Result, Value};
 use treepack_core::io::{Sink, WriterSink, Written};
 
 use crate::array::NpyArray;
-use crate::header::Header;
-use crate::objects::write_objects;
+use crate::header::{Header, encode};
+use crate::objects::write_pickle;
 
 /// An array that a .npy file can take with no copy: an [`Array`], an [`NpyArray`], or an ndarray of any
 /// layout. The trait is sealed.
@@ -101,7 +101,7 @@ pub fn write<A: ToNpy + ?Sized>(mut writer: impl Write, array: &A) -> Result<()>
 /// Writes a tree that is one array, in C order.
 pub fn write_npy(tree: &Value, feed: Feed<'_>, sink: &mut dyn Sink) -> Result<Written> {
     match tree {
-        Value::Objects(objects) => write_objects(tree, objects, feed, sink),
+        Value::Objects(objects) => write_pickle(tree, feed, encode("'|O'", objects.shape(), false)?, sink),
         _ => write_stored(only_array(tree, feed.limits)?, false, &feed, sink),
     }
 }

@@ -106,10 +106,6 @@ mod encoders {
     }
 
     impl Sink for Gzip<'_> {
-        fn reserve(&mut self, _: u64) -> Result<()> {
-            Ok(())
-        }
-
         fn write(&mut self, bytes: &[u8]) -> Result<()> {
             self.crc.update(bytes);
             self.len = self.len.wrapping_add(bytes.len() as u32);
@@ -144,10 +140,6 @@ mod encoders {
     }
 
     impl Sink for Zstd<'_> {
-        fn reserve(&mut self, _: u64) -> Result<()> {
-            Ok(())
-        }
-
         fn write(&mut self, bytes: &[u8]) -> Result<()> {
             self.encoder.write_all(bytes).map_err(cannot_compress)?;
             let compressed = self.encoder.get_mut();

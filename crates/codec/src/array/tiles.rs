@@ -47,7 +47,7 @@ impl Tile {
     }
 
     /// Fails unless it is inside an array of this shape.
-    pub fn check_inside(&self, shape: &[usize]) -> Result<()> {
+    fn check_inside(&self, shape: &[usize]) -> Result<()> {
         let (offset, own) = (&self.offset, self.array.shape());
         let fits = |axis: usize| offset[axis].checked_add(own[axis]).is_some_and(|end| end <= shape[axis]);
         if offset.len() == shape.len() && own.len() == shape.len() && (0..shape.len()).all(fits) {

@@ -2,7 +2,6 @@
 
 mod arrays;
 
-use std::collections::HashMap;
 use std::fmt::Display;
 
 use treepack_core::dtype::Number;
@@ -166,11 +165,7 @@ impl Comparer {
 
     fn dicts(&mut self, a: &Dict, b: &Dict, ordered: bool, trail: &Trail<'_>) -> Result<()> {
         // A name can depend on the order of the keys, so keys that are not strings pair by what they are.
-        let mut other_keys_of_b = HashMap::new();
-        for position in 0..b.len() {
-            other_keys_of_b
-                .extend(b.other_key(position).map(KeyId::of).transpose()?.map(|id| (id, position)));
-        }
+        let other_keys_of_b = b.other_key_positions()?;
         let (mut paired, mut previous, mut in_order) = (vec![false; b.len()], None, true);
         for (position, (name, child)) in a.iter().enumerate() {
             let partner = match a.other_key(position) {

@@ -31,10 +31,7 @@ pub(super) struct Positions<'a> {
 
 impl<'a> Positions<'a> {
     pub fn of(dict: &'a Dict) -> Result<Self> {
-        let keys = (0..dict.len()).filter_map(|position| Some((dict.other_key(position)?, position)));
-        let other_keys =
-            keys.map(|(key, position)| Ok((KeyId::of(key)?, position))).collect::<Result<_>>()?;
-        Ok(Self { dict, other_keys })
+        Ok(Self { dict, other_keys: dict.other_key_positions()? })
     }
 
     /// The position and the name of the entry with this key.

@@ -1,5 +1,6 @@
 //! Dicts: ordered entries, each found by its name, whose keys need not be strings.
 
+use std::collections::HashMap;
 use std::hash::BuildHasher;
 
 use compact_str::CompactString;
@@ -210,6 +211,12 @@ impl Dict {
     /// The names and keys of the entries whose keys are not strings.
     pub(crate) fn other_keys(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.iter().enumerate().filter_map(|(position, (name, _))| Some((name, self.other_key(position)?)))
+    }
+
+    /// The position of each key that is not a string.
+    pub(crate) fn other_key_positions(&self) -> Result<HashMap<KeyId, usize>> {
+        let keys = (0..self.len()).filter_map(|position| Some((self.other_key(position)?, position)));
+        keys.map(|(key, position)| Ok((KeyId::of(key)?, position))).collect()
     }
 
     pub(crate) fn entry_at(&self, position: usize) -> (&str, &Value) {

@@ -120,13 +120,9 @@ impl Error {
 
     /// An error of the kind [`Io`](ErrorKind::Io). `action` reads like "cannot write".
     pub fn io(action: impl Display, cause: io::Error) -> Self {
-        Self::new(ErrorKind::Io, action).caused_by(cause)
-    }
-
-    /// Sets the [`io_error`](Self::io_error).
-    pub fn caused_by(mut self, cause: io::Error) -> Self {
-        self.0.io = Some(cause);
-        self
+        let mut error = Self::new(ErrorKind::Io, action);
+        error.0.io = Some(cause);
+        error
     }
 
     /// Names the file. The first caller wins, so a bad source is not blamed on the file being written.

@@ -18,7 +18,9 @@ pub struct Written {
 /// Where a document goes, from first byte to last.
 pub trait Sink {
     /// Called at most once, before any write, with the document's exact size.
-    fn reserve(&mut self, bytes: u64) -> Result<()>;
+    fn reserve(&mut self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Called at most once, before any write, with where the larger arrays' base64 will be, in order.
     fn locate_data(&mut self, _ranges: &mut dyn Iterator<Item = Range<u64>>) {}
@@ -89,10 +91,6 @@ impl Sink for Vec<u8> {
 pub struct WriterSink<W>(pub W);
 
 impl<W: Write> Sink for WriterSink<W> {
-    fn reserve(&mut self, _: u64) -> Result<()> {
-        Ok(())
-    }
-
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.write_all(bytes).map_err(|cause| Error::io("cannot write", cause))
     }

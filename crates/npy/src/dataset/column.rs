@@ -23,13 +23,9 @@ pub(super) fn dtype_name(column: &Value) -> String {
 }
 
 pub(super) fn byte_len(node: &Value) -> usize {
-    let children = node
-        .as_items()
-        .into_iter()
-        .flatten()
-        .chain(node.as_dict().into_iter().flat_map(|dict| dict.iter().map(|(_, child)| child)));
     let own = node.as_array().map(Array::byte_len).or(node.as_str().map(str::len)).unwrap_or_default();
-    children.fold(own, |total, child| total.saturating_add(byte_len(child)).saturating_add(OBJECT_BYTES))
+    node.children()
+        .fold(own, |total, (_, child)| total.saturating_add(byte_len(child)).saturating_add(OBJECT_BYTES))
 }
 
 /// Rows of columns of one dtype and row shape, end to end. There is at least one.
