@@ -25,7 +25,7 @@
 
 pub use crate::array::{Tile, View, byte_array, join_tiles, joined, read_streamed, transposed};
 pub use crate::document::{Document, LeftOut, ReadSettings};
-pub use crate::read::{Container, Entry, Found};
+pub use crate::read::{Container, Entry, StoredArray};
 pub use crate::registry::Context;
 pub use crate::restore::fill_targets;
 pub use crate::select::{is_selected, nothing_matches};

@@ -133,7 +133,7 @@ impl<'a> ArrayRef<'a> {
         self.len
     }
 
-    /// Whether a copy costs no wait and no call.
+    /// Whether it can be copied without waiting for a device or calling `fetch`.
     #[inline]
     pub(crate) fn is_cheap(&self) -> bool {
         self.len == 0 || !matches!(self.data, Lent::Remote(_) | Lent::Lazy(_))

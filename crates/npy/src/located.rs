@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use treepack_codec::format::{Document, Entry, Found, LeftOut, ReadSettings};
+use treepack_codec::format::{Document, Entry, LeftOut, ReadSettings, StoredArray};
 use treepack_codec::{Array, Limits, Result};
 use treepack_core::io::Input;
 use treepack_store::Region;
@@ -36,7 +36,7 @@ impl Located {
                 &header.stored_shape(),
                 Arc::new(file.slice(start..end)),
             )?;
-            (Entry::Array(Found { stored, is_fortran: header.is_fortran }), end)
+            (Entry::Array(StoredArray { stored, is_fortran: header.is_fortran }), end)
         };
         let next = &mut [0; MAGIC.len()][..MAGIC.len().min(file.len - end)];
         file.input.read_at(end as u64, next)?;

@@ -66,7 +66,7 @@ fn crc_around(text: &[u8], gap: Range<usize>) -> u32 {
 pub(crate) struct Checked {
     region: Region,
     crc: u32,
-    /// For a mapped file, once the tensor has been looked at.
+    /// For a mapped file: the result of the check, once the bytes have been asked for.
     is_intact: OnceLock<bool>,
 }
 
@@ -81,7 +81,7 @@ impl Source for Checked {
         self.region.len
     }
 
-    /// Nobody checks bytes that are lent, so that is done here, before the first loan.
+    /// Callers do not check borrowed bytes, so the whole tensor is checked before any is lent.
     fn in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
         let bytes = self.region.in_memory(0..self.len())?;
         bytes.get(range).filter(|_| *self.is_intact.get_or_init(|| crc32fast::hash(bytes) == self.crc))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
-use treepack_codec::format::{Container, Document, Entry, Found, ReadSettings};
+use treepack_codec::format::{Container, Document, Entry, ReadSettings, StoredArray};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result};
 use treepack_core::io::Input;
 use treepack_core::source::{Integrity, Source};
@@ -59,7 +59,7 @@ impl Container for Tensors {
                 format_args!("the dtype {dtype} is packed in a way that this version cannot read"),
             )),
         };
-        Ok(Entry::Array(Found { stored: stored?, is_fortran: false }))
+        Ok(Entry::Array(StoredArray { stored: stored?, is_fortran: false }))
     }
 
     fn structure(&self) -> Result<Option<Vec<u8>>> {

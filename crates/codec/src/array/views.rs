@@ -31,7 +31,7 @@ impl Array {
             ranges.iter().cloned().chain(shape[ranges.len()..].iter().map(|&len| 0..len)).collect();
         let lens = Vec::from_iter(window.iter().map(Range::len));
         let is_empty = byte_len(&lens, self.item_size())? == 0;
-        // A reordered array is not its own slice, since reading it holds a second copy.
+        // Even a slice of all of a transposed array is worth making: reading it needs no second copy.
         if lens == shape && (is_empty || source.slice(shape, &window).is_none()) {
             return Ok(self.clone());
         }

@@ -11,8 +11,8 @@ pub(super) type Leaves<'a> = Vec<(String, &'a mut Value)>;
 
 /// An array of objects and a callable are leaves, since their parts mean nothing alone.
 ///
-/// In a path, a key such as a tuple goes by its position. With `spells_keys` it goes by its text instead, so
-/// that two trees are matched by the keys themselves.
+/// A key such as a tuple is named `key`, `key#2` and so on, which depends on its position. With `spells_keys` its
+/// JSON text is used instead, so that two trees match in any order and a report can say which key is missing.
 pub(super) fn leaves_of(tree: &mut Value, spells_keys: bool) -> Result<Leaves<'_>> {
     fn collect<'a>(
         node: &'a mut Value,

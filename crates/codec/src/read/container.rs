@@ -7,7 +7,7 @@ use treepack_core::path::Trail;
 use treepack_core::text::Excerpt;
 use treepack_core::{DType, Error, Result};
 
-use super::placed::Found;
+use super::placed::StoredArray;
 use super::stored::Origin;
 use crate::tree::{Array, Value};
 
@@ -17,7 +17,7 @@ const FLAT_ADVICE: &str = "a flat load (`LoadOptions::flat` or `--flat`) gives t
 #[derive(Debug)]
 pub enum Entry {
     /// One array.
-    Array(Found),
+    Array(StoredArray),
     /// From a pickle.
     Tree(Value),
 }

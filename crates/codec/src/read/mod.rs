@@ -21,7 +21,7 @@ use treepack_core::{Error, Limits, Result};
 pub(crate) use self::container::Externals;
 pub use self::container::{Container, Entry};
 pub(crate) use self::cursor::Cursor;
-pub use self::placed::Found;
+pub use self::placed::StoredArray;
 pub(crate) use self::placed::place_all;
 pub(crate) use self::sniff::may_be_document;
 pub(crate) use self::stored::Origin;

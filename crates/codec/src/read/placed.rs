@@ -14,14 +14,14 @@ use crate::tree::{Array, Data, Value};
 
 /// An array as a binary file holds it.
 #[derive(Debug)]
-pub struct Found {
+pub struct StoredArray {
     /// With its axes reversed if it is in Fortran order.
     pub stored: Array,
     /// Whether the file has it in Fortran order.
     pub is_fortran: bool,
 }
 
-impl Found {
+impl StoredArray {
     pub(crate) fn shape(&self) -> Vec<usize> {
         let lens = self.stored.shape().iter().copied();
         if self.is_fortran { lens.rev().collect() } else { lens.collect() }
@@ -49,7 +49,7 @@ impl Found {
     }
 }
 
-/// Gives each unread array of a tree that was built apart from the document its place in it.
+/// Adds the file and the path to each unread array of a pickle's tree, for its errors.
 pub(crate) fn place_all(node: &mut Value, origin: &Arc<Origin>, trail: &Trail<'_>) -> Result<()> {
     node.visit_mut_from(trail, &mut |trail, node| {
         if let Value::Array(array) = node
@@ -92,7 +92,7 @@ impl Source for Placed {
         self.inner.access()
     }
 
-    /// Not while there is a checksum to check, which nobody would do for borrowed bytes.
+    /// Callers do not check borrowed bytes, so none are lent until the checksum has passed.
     fn in_memory(&self, range: Range<usize>) -> Option<&[u8]> {
         self.inner.in_memory(range).filter(|_| !matches!(self.integrity(), Integrity::Checksum(_)))
     }

@@ -79,7 +79,7 @@ impl<'a> Target<'a> {
         }))
     }
 
-    /// Gives `take` the array's bytes in C order, some at a time. Each call gets whole numbers.
+    /// Gives `take` the array's bytes in C order, some at a time. No number is split between two calls.
     pub fn from_fn(dtype: DType, shape: &[usize], take: impl FnMut(&[u8]) -> Result<()> + Send + 'a) -> Self {
         Self::of(dtype, shape, Memory::Chunks(Box::new(take)))
     }
@@ -90,8 +90,8 @@ impl<'a> Target<'a> {
         Ok(Self::of(dtype, shape, Memory::Remote(Box::new(memory))))
     }
 
-    /// For raw memory that holds Rust's numbers: it takes its dtype in either byte order, and gets it in the
-    /// machine's, with each bool 0 or 1.
+    /// For memory that holds Rust's numbers. The saved array may then have either byte order: it is converted to
+    /// the machine's, and each bool to 0 or 1.
     #[must_use]
     pub fn native(self) -> Self {
         Self { is_native: true, ..self }

@@ -24,7 +24,7 @@ impl KeyId {
     }
 }
 
-/// Keeps all that `Hash` gives it, which is unambiguous.
+/// A `Hasher` that keeps the bytes and does not mix them, so that different keys never collide.
 struct Recorder(Vec<u8>);
 
 impl Hasher for Recorder {

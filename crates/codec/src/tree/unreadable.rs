@@ -16,7 +16,8 @@ impl Unreadable {
 }
 
 impl Value {
-    /// The node for a part of a file that gave this error. Fails if the error is no fault of that part alone.
+    /// The node for a part of a file that gave this error. An I/O error or a passed limit concerns
+    /// the whole load, so it is returned instead.
     pub fn unreadable(error: Error) -> Result<Self> {
         match error.blame_file() {
             error if matches!(error.kind(), ErrorKind::Io | ErrorKind::Limit) => Err(error),

@@ -10,7 +10,7 @@ use treepack_core::source::{RunningChecksum, Source};
 use crate::base64::{encode, encoded_len};
 use crate::syntax::{BEFORE_CRC, crc_text};
 
-/// TextChunks end at multiples of this in the document, or a few bytes later. The kernel takes aligned
+/// Chunks end at multiples of this in the document, or a few bytes later. The kernel takes aligned
 /// writes into large pages of its cache, and a chunk still fits a core's own cache.
 const CHUNK: usize = 512 << 10;
 /// From here on, a file's chunks are huge pages. The kernel's smaller pages are scraps of free memory,

@@ -32,8 +32,9 @@ pub fn fill<'a>(sources: &[&'a dyn Source], buffers: Vec<&'a mut [u8]>) -> Resul
     fill_parts(parts.collect(), &mut RunningChecksum::default(), true)
 }
 
-/// Fills each part. `checksum` carries an array that is not whole yet to the next call. `is_fresh` says that the buffers'
-/// pages may be untouched.
+/// Fills each part, and checks each array that ends in one.
+///
+/// `checksum` carries an unfinished array to the next call. `is_fresh` says that the buffers' pages may be untouched.
 pub fn fill_parts(mut parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_fresh: bool) -> Result<()> {
     let mut plan = ReadPlan::default();
     parts.iter().for_each(|part| part.source.plan(part.start..part.start + part.out.len(), &mut plan));

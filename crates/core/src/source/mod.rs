@@ -58,7 +58,7 @@ pub trait Source: Send + Sync {
 /// How damage to a source's bytes is noticed.
 #[derive(Clone, Copy)]
 pub enum Integrity<'a> {
-    /// It is not.
+    /// There is no checksum, so damage goes unnoticed.
     Unchecked,
     /// Whoever reads all the bytes must give their CRC-32 to this.
     Checksum(&'a dyn Checksum),

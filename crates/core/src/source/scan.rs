@@ -52,7 +52,7 @@ pub fn scan<R: Send>(
 pub fn verify_all(sources: &[&dyn Source]) -> Result<()> {
     let mut stored = Vec::with_capacity(sources.len());
     for &source in sources {
-        // What is checked is the bytes as they are stored, so they need not be put in order.
+        // A checksum covers the stored bytes, so check those and skip the reordering.
         match source.integrity() {
             Integrity::Inner(inner) => verify_all(&[inner]).map_err(|error| source.place_error(error))?,
             Integrity::Tiles(tiles) => stored.extend(tiles.iter().map(|tile| &**tile)),

@@ -20,7 +20,7 @@ pub(super) struct Gathered {
 }
 
 impl Gathered {
-    /// The layout's strides descend.
+    /// The layout's strides must go from the largest to the smallest.
     pub fn new(storage: Arc<dyn Source>, layout: &Layout) -> Self {
         let runs = layout.runs();
         let near =
@@ -64,7 +64,7 @@ impl Source for Gathered {
         Ok(())
     }
 
-    /// It is only made of a storage that has no checksum, or for a caller that checks it.
+    /// Either the storage has no checksum, or the caller of [`strided`](super::strided) checks it.
     fn integrity(&self) -> Integrity<'_> {
         Integrity::Unchecked
     }

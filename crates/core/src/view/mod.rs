@@ -22,7 +22,7 @@ use crate::layout::Layout;
 use crate::shape::c_strides;
 use crate::source::Source;
 
-/// The elements of `storage` that `layout` leads to. The storage's checksum is left for the caller to check.
+/// The elements of `storage` that `layout` selects. The storage's checksum is left for the caller to check.
 pub fn strided(storage: Arc<dyn Source>, layout: Layout) -> Arc<dyn Source> {
     match layout.split_reordering() {
         _ if layout.byte_len() == 0 => Arc::new(&[0u8; 0][..]),

@@ -18,9 +18,9 @@ const CACHE_LINE: usize = 64;
 
 pub(super) struct Reordered {
     stored: Arc<dyn Source>,
-    /// It has every element of `stored`.
+    /// Where each element is in `stored`. All of `stored` is used.
     layout: Layout,
-    /// A slice is slower, but one read of all of it holds no second copy.
+    /// A large slice is read a band at a time. That is slower, but needs no second copy of it.
     is_slice: bool,
     /// Kept from one read to the next, until one reaches the end.
     held: Mutex<Option<Held>>,

@@ -29,7 +29,7 @@ pub(super) fn needs_sweep(source: &dyn Source) -> bool {
 
 pub(super) struct Swept {
     storage: Arc<dyn Source>,
-    /// Its positions ascend.
+    /// The wanted elements, in the order in which they are stored.
     layout: Layout,
     /// Kept from one read to the next, until one reaches the end.
     progress: Mutex<Option<Progress>>,

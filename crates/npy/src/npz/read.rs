@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use treepack_codec::format::{Container, Entry, Found, ReadSettings, byte_array};
+use treepack_codec::format::{Container, Entry, ReadSettings, StoredArray, byte_array};
 use treepack_codec::{Array, DType, Limits, Result};
 use treepack_core::io::Input;
 use treepack_core::source::Source;
@@ -58,7 +58,7 @@ impl Npz {
         let mut head = vec![0; content.len().min(HEAD_LEN)];
         content.read_at(0, &mut head)?;
         if !head.starts_with(MAGIC) {
-            return Ok(Entry::Array(Found {
+            return Ok(Entry::Array(StoredArray {
                 stored: byte_array(content.slice(0..content.len()))?.with_hint("bytes")?,
                 is_fortran: false,
             }));
@@ -73,7 +73,7 @@ impl Npz {
         }
         let data = content.slice(start..start + header.byte_len());
         let stored = Array::from_source(header.dtype.clone(), &header.stored_shape(), Arc::new(data))?;
-        Ok(Entry::Array(Found { stored, is_fortran: header.is_fortran }))
+        Ok(Entry::Array(StoredArray { stored, is_fortran: header.is_fortran }))
     }
 }
 

@@ -73,7 +73,7 @@ fn tied_if_mutable(plan: Plan) -> Plan {
 }
 
 impl Planner<'_, '_> {
-    /// A node that cannot be read gets a stand-in, and is an error only if it is selected.
+    /// A node that cannot be read becomes a [`Value::Unreadable`], which is an error only if it is selected.
     fn plan(&mut self, id: Id) -> Result<Plan> {
         let expansion = self.graph.expansion;
         expansion.add_work(NODE_BYTES / 2);

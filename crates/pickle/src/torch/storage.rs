@@ -21,7 +21,7 @@ pub(crate) struct Storage {
     is_big_endian: bool,
 }
 
-/// A storage may have a thousand views, which must not each read all of it.
+/// Shared by a storage's views, so that the first one's check serves for all of them.
 struct Checked {
     content: Content,
     has_passed: AtomicBool,

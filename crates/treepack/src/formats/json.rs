@@ -1,4 +1,4 @@
-//! Tagged JSON, which is also what a file with no known mark is taken for.
+//! Tagged JSON, which is also what a file with no known signature is taken for.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ pub(super) struct Json;
 impl FileFormat for Json {
     fn read(&self, file: File<'_>, options: &LoadOptions) -> Result<Document> {
         Document::parse(file.input, file.in_memory, file.path, &options.settings, file.will_load)
-            .map_err(|error| against_its_name(error, file.path))
+            .map_err(|error| with_name_hint(error, file.path))
     }
 
     fn write(
@@ -34,14 +34,14 @@ impl FileFormat for Json {
         options: &LoadOptions,
     ) -> Result<u64> {
         Document::check_start(head, path, &options.settings.limits)
-            .map_err(|error| against_its_name(error, path))?;
+            .map_err(|error| with_name_hint(error, path))?;
         Ok(u64::MAX)
     }
 }
 
 /// A binary file whose first bytes are damaged is taken for JSON, and that error alone would mislead.
 #[cold]
-fn against_its_name(error: Error, path: Option<&Path>) -> Error {
+fn with_name_hint(error: Error, path: Option<&Path>) -> Error {
     match path.and_then(Format::from_extension) {
         Some(format) if format != Format::Json && error.kind() == ErrorKind::Malformed => error.about(
             format_args!("this does not start as a .{} file does, nor is it JSON", format.extension()),

@@ -47,25 +47,27 @@ macro_rules! built {
     }};
 }
 
-/// A file is of the first row whose mark it has. JSON has no mark, and takes what no other row does.
+/// A file has the format of the first row whose signature it starts with. JSON has none, and takes the rest.
 static TABLE: [Row; 6] = [
     Row {
         writes: Some((Format::Json, "json", &["json"])),
-        mark: Mark::None,
+        signature: Signature::None,
         code: Some(&json::Json),
         needs: "",
     },
-    // Before the other marks, since it starts with a length that may look like any of them.
+    // Before the other signatures, since it starts with a length that may look like any of them.
     Row {
         writes: Some((Format::Safetensors, "safetensors", &["safetensors"])),
-        mark: Mark::Sure(|head| matches!(head, [_, _, _, 0..=7, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..])),
+        signature: Signature::Sure(|head| {
+            matches!(head, [_, _, _, 0..=7, 0, 0, 0, 0, b'{' | b' ' | b'\n', ..])
+        }),
         code: built!(feature = "safetensors", safetensors::Safetensors),
         needs: "a .safetensors file needs treepack's `safetensors` feature",
     },
     Row {
         writes: Some((Format::Npy, "npy", &["npy"])),
-        mark: Mark::Sure(|head| {
-            !head.is_empty() && head.iter().zip(b"\x93NUMPY").all(|(byte, mark)| byte == mark)
+        signature: Signature::Sure(|head| {
+            !head.is_empty() && head.iter().zip(b"\x93NUMPY").all(|(byte, own)| byte == own)
         }),
         code: built!(feature = "npy", npy::Npy),
         needs: "a .npy file needs treepack's `npy` feature",
@@ -73,19 +75,19 @@ static TABLE: [Row; 6] = [
     Row {
         writes: Some((Format::Npz, "npz", &["npz"])),
         // The second is an archive with no members.
-        mark: Mark::Sure(|head| matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])),
+        signature: Signature::Sure(|head| matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])),
         code: built!(any(feature = "npy", feature = "pickle"), zip::Zip),
         needs: "an .npz needs treepack's `npy` feature, and a torch.save file its `pickle` feature",
     },
     Row {
         writes: Some((Format::Pickle, "pickle", &["pkl", "pickle"])),
-        mark: Mark::Sure(|head| matches!(head, [0x80, 2..=9, ..] | [0x80])),
+        signature: Signature::Sure(|head| matches!(head, [0x80, 2..=9, ..] | [0x80])),
         code: built!(feature = "pickle", pickle::Pickle),
         needs: "a .pkl file needs treepack's `pickle` feature",
     },
     Row {
         writes: None,
-        mark: Mark::Likely(sniff::starts_as_old_pickle, sniff::is_old_pickle),
+        signature: Signature::Likely(sniff::starts_as_old_pickle, sniff::is_old_pickle),
         code: built!(feature = "pickle", pickle::OldPickle),
         needs: "a .pkl file needs treepack's `pickle` feature",
     },
@@ -94,17 +96,18 @@ static TABLE: [Row; 6] = [
 pub(crate) struct Row {
     /// For a format that can be written: its name in Python and on the command line, and its extensions.
     writes: Option<(Format, &'static str, &'static [&'static str])>,
-    mark: Mark,
+    signature: Signature,
+    /// `None` if its feature is off.
     code: Option<&'static dyn FileFormat>,
-    /// The error if there is no code.
+    /// The error message when its feature is off.
     needs: &'static str,
 }
 
 /// How a file's first [`HEAD_LEN`](treepack_store::HEAD_LEN) bytes tell its format.
-enum Mark {
+enum Signature {
     None,
     Sure(fn(&[u8]) -> bool),
-    /// Other files may start so too, and the second function looks further.
+    /// Other files may start the same way, so the second function confirms it from the rest of the file.
     Likely(fn(&[u8]) -> bool, fn(&dyn Input, &[u8], Option<&Path>) -> Result<bool>),
 }
 
@@ -149,7 +152,7 @@ pub(crate) trait FileFormat: Sync {
         false
     }
 
-    /// Whether a hint is lost unless the format has a type for it.
+    /// Whether the format loses the hints that it has no type for.
     fn drops_hints(&self) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! Pickles: those of protocol 2 and later, and the older ones that have no mark.
+//! Pickles: those of protocol 2 and later, and the older ones that have no signature.
 
 use std::path::Path;
 
@@ -35,7 +35,7 @@ impl FileFormat for OldPickle {
         read(file, is_guess, options)
     }
 
-    /// Much text starts as such a pickle can, but does not go on as one.
+    /// Plain text often starts like such a pickle, so parse the start before a long stream is kept.
     fn validate_start(&self, head: &[u8], _: Option<&Path>, _: bool, options: &LoadOptions) -> Result<u64> {
         match lease(head, |input| {
             read_pickle(&Region::whole(input)?, &Expansion::new(&options.settings.limits))
@@ -48,7 +48,7 @@ impl FileFormat for OldPickle {
     }
 }
 
-/// `is_guess` says that neither a mark nor the file's name nor the caller calls this a pickle.
+/// `is_guess` says that neither a signature nor the file's name nor the caller calls this a pickle.
 fn read(file: File<'_>, is_guess: bool, options: &LoadOptions) -> Result<Document> {
     let whole = Region::whole(file.input)?;
     let (tree, end) = read_pickle(&whole, &Expansion::new(&options.settings.limits))?;

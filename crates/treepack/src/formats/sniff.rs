@@ -5,13 +5,15 @@ use std::path::Path;
 use treepack_core::io::Input;
 use treepack_store::{Encoding, HEAD_LEN};
 
-use super::{File, Mark, Row, TABLE};
+use super::{File, Row, Signature, TABLE};
 use crate::{Format, LoadOptions, Result};
 
-/// The row whose mark `head` has, or may have.
+/// The row whose signature `head` has, or may have.
 #[inline]
 pub(crate) fn row_starting(head: &[u8]) -> Option<&'static Row> {
-    TABLE.iter().find(|row| matches!(row.mark, Mark::Sure(starts) | Mark::Likely(starts, _) if starts(head)))
+    TABLE.iter().find(
+        |row| matches!(row.signature, Signature::Sure(starts) | Signature::Likely(starts, _) if starts(head)),
+    )
 }
 
 #[inline]
@@ -19,7 +21,9 @@ pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
     let mut buffer = [0; HEAD_LEN];
     let head = file.in_memory.map_or_else(|| file.input.head(&mut buffer), Ok)?;
     Ok(match row_starting(head) {
-        Some(Row { mark: Mark::Likely(_, confirms), .. }) if !confirms(&*file.input, head, file.path)? => {
+        Some(Row { signature: Signature::Likely(_, confirms), .. })
+            if !confirms(&*file.input, head, file.path)? =>
+        {
             None
         }
         row => row,
@@ -31,8 +35,8 @@ pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
 #[inline]
 pub(crate) fn detect_encoding(head: &[u8]) -> Option<Encoding> {
     let encoding = Encoding::detect(head)?;
-    match row_starting(head).map(|row| &row.mark) {
-        Some(Mark::Sure(_)) => None,
+    match row_starting(head).map(|row| &row.signature) {
+        Some(Signature::Sure(_)) => None,
         Some(_) if matches!(encoding, Encoding::Utf16 { .. }) => None,
         _ => Some(encoding),
     }
@@ -45,11 +49,12 @@ pub(crate) fn validate_start(
     will_load: bool,
     options: &LoadOptions,
 ) -> Result<u64> {
-    let row = row_starting(head).filter(|row| row.code.is_some() || matches!(row.mark, Mark::Sure(_)));
+    let row =
+        row_starting(head).filter(|row| row.code.is_some() || matches!(row.signature, Signature::Sure(_)));
     row.unwrap_or(Format::Json.row()).code()?.validate_start(head, path, will_load, options)
 }
 
-/// Protocols 0 and 1 have no mark. This starts as they can, and as no document can.
+/// Protocols 0 and 1 have no signature. These first bytes fit them, and never start JSON.
 pub(super) fn starts_as_old_pickle(head: &[u8]) -> bool {
     matches!(
         head,
