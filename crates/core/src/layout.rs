@@ -203,7 +203,7 @@ pub fn boxes(shape: &[usize], mut range: Range<usize>) -> impl Iterator<Item = V
         // The outermost axis along which the range has a whole slice next.
         let cut = strides
             .iter()
-            .position(|&stride| (1..=range.len()).contains(&stride) && range.start % stride == 0)?;
+            .position(|&stride| (1..=range.len()).contains(&stride) && range.start.is_multiple_of(stride))?;
         let index = |axis: usize| range.start / strides[axis] % shape[axis];
         let count = (range.len() / strides[cut]).min(shape[cut] - index(cut));
         let outer = (0..cut).map(|axis| index(axis)..index(axis) + 1);
