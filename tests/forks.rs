@@ -1,4 +1,4 @@
-//! A manager's lock, and the children that its process forks.
+//! A manager's lock and snapshot, and the children that its process forks.
 #![cfg(target_os = "linux")]
 
 use std::fs::File;
@@ -87,10 +87,32 @@ fn it_excludes_earlier_versions_and_outlasts_a_copy_of_the_folder(folder: &Path)
     assert_locked(folder);
 }
 
+fn anonymous_mib() -> usize {
+    let status = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let line = status.lines().find(|line| line.starts_with("Anonymous:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() >> 10
+}
+
+fn a_worker_inherits_no_snapshot_and_all_else(folder: &Path) {
+    #[derive(serde::Serialize)]
+    struct State(#[serde(with = "treepack::vec")] Vec<Vec<u8>>);
+    let (state, before) = (State(vec![vec![7; 2 << 20]; 32]), anonymous_mib());
+    let mut manager = CheckpointManager::new(folder).unwrap();
+    manager.save(1, &state).and_then(|()| manager.wait()).unwrap();
+    assert!(anonymous_mib() >= before + 60);
+    assert_eq!(exit_status(fork((), |()| assert!(anonymous_mib() < before + 24)).0), Some(0));
+
+    // The allocator may give out the snapshot's memory again.
+    drop(manager);
+    let later = vec![vec![7u8; 2 << 20]; 32];
+    assert_eq!(exit_status(fork((), |()| assert!(later == state.0)).0), Some(0));
+}
+
 #[test]
 fn only_the_managers_own_process_holds_the_lock() {
     let folder = tempfile::tempdir().unwrap();
     a_killed_trainers_worker_does_not_hold_the_lock(folder.path());
     a_child_can_neither_use_the_manager_nor_free_its_lock(folder.path());
     it_excludes_earlier_versions_and_outlasts_a_copy_of_the_folder(folder.path());
+    a_worker_inherits_no_snapshot_and_all_else(tempfile::tempdir().unwrap().path());
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use treepack::Value;
 use treepack::checkpoint::{CheckpointOptions, Pick};
@@ -37,10 +37,10 @@ fn with_a_guest() -> Arc<Model> {
 
 /// Starts twice, and carries on after any error.
 fn run(model: &Arc<Model>) -> Told {
-    let mut told = Told::default();
+    let (mut told, (warn, warnings)) = (Told::default(), mpsc::channel());
+    let options = options(model).on_warning(move |problem| warn.send(problem).unwrap());
     for steps in [1..4, 4..6] {
-        let Some(mut manager) = options(model).manager(FOLDER).map_err(|error| told.errors.push(error)).ok()
-        else {
+        let Some(mut manager) = options.manager(FOLDER).map_err(|error| told.errors.push(error)).ok() else {
             continue;
         };
         told.errors.extend(manager.restore::<Value>(Pick::Latest).err());
@@ -51,6 +51,7 @@ fn run(model: &Arc<Model>) -> Told {
             }
         }
     }
+    told.errors.extend(warnings.try_iter());
     told
 }
 

@@ -1,9 +1,13 @@
 use std::fs;
+use std::sync::mpsc;
 
-use treepack::ErrorKind::{Invalid, Mismatch};
+use treepack::ErrorKind::{Checksum, Invalid, Mismatch};
+use treepack::Value;
 use treepack::checkpoint::{Best, CheckpointOptions};
 use treepack_tests::assert_fails;
 
+use crate::faults::FOLDER;
+use crate::model::Model;
 use crate::{folder_with, names, numbers, save_all, state};
 
 #[test]
@@ -114,4 +118,82 @@ fn going_back_takes_removing_the_later_steps_and_the_last_good_one_never_goes() 
     save_all(&mut manager, [2]);
     fs::write(folder.path().join("step-00000001/tree.json"), "").unwrap();
     assert_fails(manager.remove(2), Invalid, "no good step would be left");
+}
+
+#[test]
+fn a_save_costs_as_many_operations_among_many_steps_as_among_few() {
+    let new = CheckpointOptions::new;
+    for options in [
+        new().keep_last(2).keep_every(2),
+        new().keep_last(1000),
+        new().keep_best(2, Best::highest("loss")).keep_every(2),
+    ] {
+        let model = Model::new();
+        let mut manager = options.storage(model.clone()).manager(FOLDER).unwrap();
+        let operations = |step| {
+            model.log().history.clear();
+            let before = model.log().operations;
+            save_all(&mut manager, [step]);
+            model.log().operations - before
+        };
+        let counts = Vec::from_iter((0..42).map(operations));
+        assert_eq!(counts[10..12], counts[40..42]);
+        assert!(manager.steps().unwrap().len() > 20);
+    }
+}
+
+#[test]
+fn a_step_that_a_restore_has_found_damaged_does_not_take_the_place_of_a_good_one() {
+    let folder = folder_with([]);
+    let mut manager = CheckpointOptions::new().keep_last(2).manager(&folder).unwrap();
+    save_all(&mut manager, [1, 2]);
+    let tree = folder.path().join("step-00000002/tree.json");
+    fs::write(&tree, vec![b' '; fs::read(&tree).unwrap().len()]).unwrap();
+    assert_fails(manager.restore::<Value>(2), Checksum, "the data is damaged");
+    save_all(&mut manager, [3]);
+    assert_eq!(numbers(&folder), [1, 2, 3]);
+    save_all(&mut manager, [4]);
+    assert_eq!(numbers(&folder), [2, 3, 4]);
+}
+
+#[test]
+fn a_save_without_the_metric_is_kept_only_by_the_other_rules() {
+    let (folder, options) =
+        (folder_with([]), CheckpointOptions::new().keep_best(1, Best::lowest("score")).keep_every(5));
+    CheckpointOptions::new().manager(&folder).unwrap().save(1, &"from before the rule").unwrap();
+    for step in 2..=8 {
+        let metrics = match step {
+            3 => &[("score", 0.5)][..],
+            6 => &[("loss", 0.1)],
+            _ => &[],
+        };
+        options.manager(&folder).unwrap().save_with_metrics(step, &0, metrics.iter().copied()).unwrap();
+    }
+    assert_eq!(numbers(&folder), [1, 3, 5, 8]);
+    assert!(options.reader(&folder).steps().unwrap()[3].metrics().is_empty());
+}
+
+#[test]
+#[cfg(unix)]
+fn what_cannot_be_read_or_removed_is_reported_once_and_stops_nothing() {
+    let (folder, (warn, warnings)) = (folder_with([1, 2, 3]), mpsc::channel());
+    let [manifest, obstacle] = ["step-00000001/manifest.json", "step-00000002/.removed-manifest.json"]
+        .map(|name| folder.path().join(name));
+    fs::remove_file(&manifest).and_then(|()| std::os::unix::fs::symlink(&manifest, &manifest)).unwrap();
+    fs::create_dir(&obstacle).unwrap();
+    let options =
+        CheckpointOptions::new().keep_last(1).on_warning(move |problem| warn.send(problem).unwrap());
+    let mut manager = options.manager(&folder).unwrap();
+    save_all(&mut manager, [4, 5, 6]);
+    assert_eq!(names(&folder), "step-00000001 step-00000002 step-00000006");
+    let reported = Vec::from_iter(warnings.try_iter().map(|problem| problem.to_string()));
+    assert!(
+        reported.len() == 2 && reported[0].contains("step-00000001/manifest.json: an old step is left"),
+        "{reported:?}"
+    );
+    assert!(reported[1].contains("step-00000002/manifest.json: removing old steps failed"), "{reported:?}");
+
+    fs::remove_dir(obstacle).unwrap();
+    save_all(&mut manager, [7]);
+    assert_eq!(names(&folder), "step-00000001 step-00000007");
 }

@@ -145,3 +145,16 @@ def test_a_failed_last_save_fails_a_program_that_never_closes_its_manager(python
     """
     assert python(program, status=status) == "every hook has run"
     assert python("import treepack; print(treepack.CheckpointReader('run').steps())") == ["[1]", "[]"][status]
+
+
+def test_a_step_that_cannot_be_removed_is_a_warning_and_a_save_may_lack_its_metric(tmp_path):
+    with treepack.CheckpointManager(tmp_path, keep_lowest={"loss": 1}) as manager:
+        manager.save(1, "stuck")
+        manager.wait()
+        (tmp_path / "step-00000001/.removed-manifest.json").mkdir()
+        with pytest.warns(UserWarning, match="step-00000001.*removing old steps failed"):
+            manager.save(2, "best", metrics={"loss": 0.5})
+            manager.wait()
+        for step in (3, 4):
+            manager.save(step, "not evaluated")
+    assert treepack.CheckpointReader(tmp_path).steps() == [1, 2, 4]

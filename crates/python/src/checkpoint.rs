@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use pyo3::exceptions::PyException;
@@ -91,6 +92,7 @@ struct Rules {
 
 #[pyclass(frozen, module = "treepack._engine")]
 pub struct Manager {
+    warnings: Mutex<mpsc::Receiver<String>>,
     manager: Exclusive<CheckpointManager>,
     saves_in_flight: usize,
 }
@@ -113,8 +115,11 @@ impl Manager {
         for (metric, is_highest, count) in keep_best {
             options = options.keep_best(count, best(metric, is_highest));
         }
+        let (sender, warnings) = mpsc::channel();
+        options = options.on_warning(move |problem| drop(sender.send(format!("{problem:#}"))));
         let manager = Exclusive::new("manager", released(py, || options.manager(folder))?);
-        Ok(Self { manager, saves_in_flight })
+        let manager = Self { manager, saves_in_flight, warnings: Mutex::new(warnings) };
+        manager.warn(py).map(|()| manager)
     }
 
     /// `encode` gives the tree and the metrics. It is called here, so that its failure counts as a try too.
@@ -129,7 +134,8 @@ impl Manager {
         let (value, metrics) = prepare().inspect_err(|cause| self.abandon_save(py, step, cause))?;
         let save = || self.manager.with(|manager| manager.save_with_metrics(step, &value, metrics));
         // No signal handler runs during the snapshot, so one that saves finds the manager free.
-        if self.saves_in_flight > 0 { py.detach(save).or_raise(py) } else { released(py, save) }
+        if self.saves_in_flight > 0 { py.detach(save).or_raise(py) } else { released(py, save) }?;
+        self.warn(py)
     }
 
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
@@ -162,7 +168,8 @@ impl Manager {
         let settled = self.settle(py, 0);
         let close =
             |slot: &mut Option<CheckpointManager>| slot.take().map_or(Ok(()), |mut manager| manager.wait());
-        released(py, || self.manager.with_slot(close)).and(settled)
+        released(py, || self.manager.with_slot(close)).and(settled)?;
+        self.warn(py)
     }
 }
 
@@ -190,6 +197,15 @@ impl Manager {
         work: impl FnOnce(&mut CheckpointManager) -> treepack::Result<R> + Send,
     ) -> PyResult<R> {
         self.settle(py, 0)?;
-        released(py, || self.manager.with(work))
+        let result = released(py, || self.manager.with(work))?;
+        self.warn(py).map(|()| result)
+    }
+
+    /// The thread that saves never takes the GIL, so its warnings wait for the next call.
+    fn warn(&self, py: Python<'_>) -> PyResult<()> {
+        let messages = Vec::from_iter(treepack_core::parallel::lock(&self.warnings).try_iter());
+        messages
+            .into_iter()
+            .try_for_each(|message| py.import("treepack._errors")?.call_method1("warn", (message,)).map(drop))
     }
 }

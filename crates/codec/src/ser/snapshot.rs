@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::vec::IntoIter;
 
 use serde::Serialize;
-use treepack_core::memory::Buffer;
+use treepack_core::memory::{Buffer, PrivateBuffer};
 use treepack_core::remote::{Frozen, Remote, Slot, fitting};
 use treepack_core::source::{Integrity, Part, RunningChecksum, Source, fill_parts};
 use treepack_core::{Error, Result};
@@ -28,7 +28,7 @@ type SharedSlot = Arc<OnceLock<Box<dyn Frozen>>>;
 #[allow(missing_debug_implementations)]
 pub struct SnapshotMemory {
     /// In the order of their arrays, which the next snapshot most likely has too.
-    buffers: Vec<Arc<Buffer>>,
+    buffers: Vec<Arc<PrivateBuffer>>,
     slots: Vec<SharedSlot>,
 }
 
@@ -55,7 +55,7 @@ impl SnapshotMemory {
 }
 
 struct Copier<'a> {
-    old_buffers: IntoIter<Arc<Buffer>>,
+    old_buffers: IntoIter<Arc<PrivateBuffer>>,
     old_slots: IntoIter<SharedSlot>,
     memory: &'a mut SnapshotMemory,
     /// One for each of the memory's slots.
@@ -77,7 +77,7 @@ impl Copier<'_> {
         let old =
             self.old_buffers.next().and_then(Arc::into_inner).filter(|old| old.bytes().len() == source.len());
         let is_fresh = old.is_none();
-        let mut buffer = old.map_or_else(|| Buffer::zeroed(source.len(), 1), Ok)?;
+        let mut buffer = old.map_or_else(|| PrivateBuffer::new(source.len()), Ok)?;
         fill_parts(
             vec![Part { source, start: 0, out: buffer.bytes_mut() }],
             &mut RunningChecksum::default(),
@@ -124,7 +124,7 @@ impl Copier<'_> {
 }
 
 enum Copied {
-    Buffer(Arc<Buffer>),
+    Buffer(Arc<PrivateBuffer>),
     Slots(Vec<Extent>),
 }
 

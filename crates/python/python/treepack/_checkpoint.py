@@ -97,7 +97,7 @@ class CheckpointManager(CheckpointReader):
     Args:
         keep_last: How many of the newest steps to keep.
         keep_every: Keeps the steps whose numbers are multiples of this.
-        keep_lowest: How many to keep by each metric, as in `{"loss": 2}`. Every save must then give it.
+        keep_lowest: How many to keep by each metric, as in `{"loss": 2}`. A save may lack the metric.
         keep_highest: The same, for metrics such as an accuracy.
         saves_in_flight: How many snapshots may wait to be written. With 0, `save` writes before it returns.
         lock: Turn it off only on a file system that has no locks.

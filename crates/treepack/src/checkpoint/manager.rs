@@ -1,7 +1,7 @@
 //! The one writer of a folder of checkpoints.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::io;
 use std::path::Path;
@@ -16,6 +16,7 @@ use treepack_core::text::Excerpt;
 use treepack_store::Location;
 
 use super::background::{Background, Job, Work};
+use super::cleanup::Cleanup;
 use super::files::is_damage;
 use super::manifest::{Manifest, Metrics};
 use super::names::{MANIFEST, is_data_file};
@@ -43,6 +44,8 @@ pub struct CheckpointManager {
     errors: VecDeque<Error>,
     /// No step in the folder or in flight has a higher number.
     highest: Option<u64>,
+    /// Those that a rule ranks by, and that no step has had.
+    unseen_metrics: Vec<String>,
     _lock: Option<Box<dyn Any + Send + Sync>>,
     /// A forked child has neither the lock nor the thread.
     process: u32,
@@ -77,14 +80,15 @@ impl CheckpointManager {
         }
         let is_owner = group.as_ref().is_none_or(Group::is_leader);
         let _lock = (options.locks && is_owner).then(|| lock_folder(root)).transpose()?;
-        is_owner.then(|| store.tidy(Occasion::Start)).transpose()?;
+        let (retention, damaged) = (options.retention.clone(), reader.damaged.clone());
+        let cleanup = Arc::new(Cleanup::new(store.clone(), retention, damaged, options.warn.clone()));
+        let steps = is_owner.then(|| cleanup.scan(Occasion::Start)).transpose()?.unwrap_or_default().whole;
+        let mut unseen_metrics =
+            Vec::from_iter(options.retention.best.iter().map(|(_, best)| best.metric.clone()));
+        unseen_metrics.retain(|name| steps.iter().all(|step| !step.metrics().contains_key(name)));
         let highest = store.numbers()?.pop();
-        let mut writer = Writer {
-            store,
-            options: options.save.clone(),
-            retention: options.retention.clone(),
-            last_durable: Arc::default(),
-        };
+        let mut writer =
+            Writer { store, options: options.save.clone(), cleanup, last_durable: Arc::default() };
         writer.options.settings.refuses_shards = group.is_none();
         let background = Background::start()?;
         Ok(Self {
@@ -96,6 +100,7 @@ impl CheckpointManager {
             idle_memory: Vec::new(),
             errors: VecDeque::new(),
             highest,
+            unseen_metrics,
             _lock,
             process: std::process::id(),
         })
@@ -117,8 +122,11 @@ impl CheckpointManager {
         metrics: impl IntoIterator<Item = (impl Into<String>, impl Into<f64>)>,
     ) -> Result<()> {
         self.check_process()?;
-        let metrics: Metrics =
-            metrics.into_iter().map(|(name, metric)| (name.into(), metric.into())).collect();
+        let values =
+            BTreeMap::from_iter(metrics.into_iter().map(|(name, metric)| (name.into(), metric.into())));
+        let ranked = self.options.retention.best.iter().map(|(_, best)| &best.metric);
+        let metrics =
+            Metrics { missing: ranked.filter(|name| !values.contains_key(*name)).cloned().collect(), values };
         if let Some(group) = &mut self.group {
             let round = group.next_round(step);
             return self.save_shard(round, state, metrics);
@@ -207,9 +215,9 @@ impl CheckpointManager {
         self.collect(0);
         if !self.is_owner() {
             return Ok(());
-        } else if self.writer.store.tidy(Occasion::Request)?.iter().all(|own| own.number() != step) {
+        } else if self.writer.cleanup.scan(Occasion::Request)?.whole.iter().all(|own| own.number() != step) {
             let message =
-                format!("there is no step {step} to remove, or it is a link or its manifest is damaged");
+                format!("there is no step {step} to remove, or it is a link or its manifest cannot be read");
             return Err(self.in_folder(Error::mismatch(message)));
         }
         for other in self.writer.store.numbers()?.into_iter().rev().filter(|&other| other != step) {
@@ -275,6 +283,7 @@ impl CheckpointManager {
         for skipped in
             restored.iter_mut().filter(|_| self.is_owner()).flat_map(|restored| &mut restored.skipped)
         {
+            self.writer.cleanup.forget();
             skipped.path = self.writer.store.set_aside(skipped.step)?;
         }
         Ok(restored)
@@ -302,14 +311,21 @@ impl CheckpointManager {
         )))
     }
 
-    fn check_metrics(&self, metrics: &Metrics) -> Result<()> {
-        match self.options.retention.best.iter().find(|(_, best)| !metrics.contains_key(&best.metric)) {
-            Some((_, best)) => Err(Error::invalid(format_args!(
-                "the best steps are kept by the metric {}, which this save lacks; give NaN if there is no value",
-                Excerpt(&best.metric)
-            ))),
-            None => Ok(()),
+    /// Giving other metrics and not the ranked one is most likely a misspelling, until some step has had that one.
+    fn check_metrics(&mut self, metrics: &Metrics) -> Result<()> {
+        let is_ranked =
+            |name: &String| self.options.retention.best.iter().any(|(_, best)| best.metric == *name);
+        let unseen = metrics.missing.iter().find(|name| self.unseen_metrics.contains(name));
+        if let Some((unseen, other)) = unseen.zip(metrics.values.keys().find(|name| !is_ranked(name))) {
+            return Err(Error::invalid(format_args!(
+                "the best steps are kept by the metric {}, which this save lacks and no step has had; if {} is not \
+                 a misspelling of it, give it as NaN for now",
+                Excerpt(unseen),
+                Excerpt(other)
+            )));
         }
+        self.unseen_metrics.retain(|name| !metrics.values.contains_key(name));
+        Ok(())
     }
 
     /// A later step would be resumed from instead of this one, so there must be none, or only damaged ones.
@@ -335,7 +351,7 @@ impl CheckpointManager {
             let path = self.writer.store.set_aside(number)?;
             tracing::warn!(step = number, path = %path.display(), "set a damaged step aside");
         }
-        self.writer.store.tidy(Occasion::Request).map(drop)
+        self.writer.cleanup.scan(Occasion::Request).map(drop)
     }
 
     /// `None` if there is no such step.

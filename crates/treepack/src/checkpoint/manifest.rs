@@ -17,7 +17,12 @@ const SHARDED_VERSION: u64 = 2;
 /// Far more than any metrics take.
 pub(super) const MAX_MANIFEST_LEN: u64 = 64 << 20;
 
-pub(super) type Metrics = BTreeMap<String, f64>;
+/// What a save says of its step.
+pub(crate) struct Metrics {
+    pub values: BTreeMap<String, f64>,
+    /// Those that a rule ranks by, and that the save has not given.
+    pub missing: Vec<String>,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Manifest {
@@ -26,7 +31,9 @@ pub(crate) struct Manifest {
     pub step: u64,
     /// In seconds since 1970.
     pub saved_at: u64,
-    pub metrics: Metrics,
+    pub metrics: BTreeMap<String, f64>,
+    #[serde(default)]
+    pub missing_metrics: Vec<String>,
     /// The tree, or the index of the shards.
     #[serde(rename = "tree", alias = "index")]
     pub main: FileEntry,
@@ -66,7 +73,15 @@ impl Manifest {
     pub fn now(step: u64, metrics: Metrics, main: FileEntry, shards: Vec<FileEntry>) -> Self {
         let version = if shards.is_empty() { PLAIN_VERSION } else { SHARDED_VERSION };
         let saved_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
-        Self { version, step, saved_at, metrics, main, shards }
+        Self {
+            version,
+            step,
+            saved_at,
+            metrics: metrics.values,
+            missing_metrics: metrics.missing,
+            main,
+            shards,
+        }
     }
 
     pub fn is_sharded(&self) -> bool {
@@ -90,7 +105,9 @@ impl Manifest {
             (if self.is_sharded() { "index" } else { "tree" }, to_value(&self.main)?),
         ];
         let shards = self.is_sharded().then_some(("shards", to_value(&self.shards)?));
-        seal(Value::dict(entries.into_iter().chain(shards)))
+        let missing = (!self.missing_metrics.is_empty())
+            .then_some(("missing_metrics", to_value(&self.missing_metrics)?));
+        seal(Value::dict(entries.into_iter().chain(shards).chain(missing)))
     }
 
     pub fn read(file: &Location) -> Result<Self> {

@@ -1,6 +1,7 @@
 #![doc = include_str!("recipes.md")]
 
 mod background;
+mod cleanup;
 mod contents;
 mod files;
 mod manager;

@@ -15,6 +15,8 @@ use super::sharded::Rank;
 use super::step_store;
 use crate::{Error, LoadOptions, Result, SaveOptions};
 
+pub(super) type Report = Arc<dyn Fn(Error) + Send + Sync>;
+
 /// How to keep a folder of checkpoints.
 ///
 /// With no `keep_` rule, every step is kept. With some, a step stays if any of them keeps it, and the
@@ -27,7 +29,8 @@ pub struct CheckpointOptions {
     pub(super) save: SaveOptions,
     pub(super) load: LoadOptions,
     pub(super) locks: bool,
-    pub(super) report: Arc<dyn Fn(Error) + Send + Sync>,
+    pub(super) report: Report,
+    pub(super) warn: Report,
     pub(super) rank: Option<Rank>,
     pub(super) rank_timeout: Duration,
     storage: Option<Arc<dyn Storage>>,
@@ -45,6 +48,7 @@ impl CheckpointOptions {
             load,
             locks: true,
             report,
+            warn: Arc::new(|problem| drop(writeln!(io::stderr(), "treepack: warning: {problem:#}"))),
             rank: None,
             rank_timeout: Duration::from_secs(600),
             storage: None,
@@ -59,8 +63,9 @@ impl CheckpointOptions {
 
     /// Keeps this many of the best steps. A second call adds another ranking.
     ///
-    /// Every save must then give the metric, as NaN if there is no value, so that a misspelt name cannot
-    /// cost the best step. Steps from before the rule that lack it are kept.
+    /// A save may lack the metric, and its step is then kept only by the other rules. Until some step has had the
+    /// metric, a save that gives only other metrics is an error, which catches a misspelt name. Steps from before
+    /// the rule that lack it are kept.
     pub fn keep_best(mut self, count: usize, best: Best) -> Self {
         self.retention.best.push((count, best));
         self
@@ -125,6 +130,15 @@ impl CheckpointOptions {
         self
     }
 
+    /// Gets each problem that stops no save, once: an old manifest that cannot be read, or an old step that cannot
+    /// be removed. It may be called from the thread that saves.
+    ///
+    /// By default they are printed on standard error.
+    pub fn on_warning(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        self.warn = Arc::new(report);
+        self
+    }
+
     /// Keeps the folder in a [`Storage`] of your own, such as a model that injects faults.
     ///
     /// By default the path chooses the disk or a bucket. The trait is in the crate `treepack-store`.
@@ -147,6 +161,7 @@ impl CheckpointOptions {
         CheckpointReader {
             store: root.map(|root| step_store::open(root.absolute())),
             options: self.load.clone(),
+            damaged: Arc::default(),
         }
     }
 }

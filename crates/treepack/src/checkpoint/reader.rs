@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use treepack_codec::format::Document;
 
+use super::cleanup::Damaged;
 use super::options::CheckpointOptions;
 use super::retention::Best;
 use super::search::Search;
@@ -70,6 +71,8 @@ pub struct CheckpointReader {
     /// Making a reader cannot fail, so a bad URL is the error of each call.
     pub(super) store: Result<Arc<dyn StepStore>, Arc<Error>>,
     pub(super) options: LoadOptions,
+    /// For a manager's retention.
+    pub(super) damaged: Damaged,
 }
 
 impl CheckpointReader {
@@ -120,6 +123,6 @@ impl CheckpointReader {
     }
 
     fn search(&self) -> Result<Search<'_>> {
-        Ok(Search { store: &**self.store()?, options: &self.options })
+        Ok(Search { store: &**self.store()?, options: &self.options, damaged: &self.damaged })
     }
 }

@@ -48,19 +48,28 @@ impl Retention {
         self.last.is_none() && self.best.is_empty() && self.every.is_none()
     }
 
-    /// Of `steps`, which are in order, the numbers of those that no rule keeps. The newest is never among them.
-    pub fn expired(&self, steps: &[Step]) -> Vec<u64> {
+    /// Of `steps`, which are in order, the numbers of the newest and the best ones that the rules keep: at most
+    /// `max_count` for each rule. The newest is always among them.
+    pub fn counted(&self, steps: &[Step], max_count: usize) -> HashSet<u64> {
+        let newest = steps.iter().rev().take(self.last.unwrap_or(0).clamp(1, max_count)).map(Step::number);
         let best =
-            self.best.iter().flat_map(|(count, best)| best.rank(steps.iter()).into_iter().take(*count));
-        let best: HashSet<_> = best.collect();
+            |(count, best): &(usize, Best)| best.rank(steps.iter()).into_iter().take(max_count.min(*count));
+        newest.chain(self.best.iter().flat_map(best)).collect()
+    }
+
+    /// The numbers of those that no rule keeps.
+    pub fn expired(&self, steps: &[Step]) -> Vec<u64> {
+        let counted = self.counted(steps, usize::MAX);
         let is_kept = |step: &Step| {
             // One from before a rule was made cannot be judged by it.
-            let is_unranked = self.best.iter().any(|(_, best)| !step.metrics().contains_key(&best.metric));
-            is_unranked
-                || best.contains(&step.number())
+            let predates = |(_, best): &(usize, Best)| {
+                !step.metrics().contains_key(&best.metric)
+                    && !step.manifest.missing_metrics.contains(&best.metric)
+            };
+            self.best.iter().any(predates)
+                || counted.contains(&step.number())
                 || self.every.is_some_and(|every| step.number().is_multiple_of(every))
         };
-        let older = &steps[..steps.len().saturating_sub(self.last.unwrap_or(0).max(1))];
-        older.iter().filter(|step| !is_kept(step)).map(Step::number).collect()
+        steps.iter().filter(|step| !is_kept(step)).map(Step::number).collect()
     }
 }

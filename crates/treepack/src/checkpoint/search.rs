@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use treepack_codec::format::Document;
+use treepack_core::parallel::lock;
 use treepack_core::text::Excerpt;
 
+use super::cleanup::Damaged;
 use super::contents::Contents;
 use super::files::{is_damage, map_requests, open_checked};
 use super::reader::{Pick, Restored, Skipped};
@@ -19,6 +21,7 @@ const MAX_TRIES: usize = 1000;
 pub(super) struct Search<'a> {
     pub store: &'a (dyn StepStore + 'static),
     pub options: &'a LoadOptions,
+    pub damaged: &'a Damaged,
 }
 
 type Found = Restored<Contents>;
@@ -168,7 +171,10 @@ impl Search<'_> {
             // The error means nothing if the step has been removed or replaced meanwhile.
             Err(error) => match self.store.state(number)? {
                 State::Whole(now) if now.manifest.main != step.manifest.main => Ok(Tried::Changed),
-                State::Whole(_) if is_damage(&error) => Ok(Tried::Damaged(error)),
+                State::Whole(_) if is_damage(&error) => {
+                    lock(self.damaged).insert(number);
+                    Ok(Tried::Damaged(error))
+                }
                 State::Whole(_) => Err(error),
                 State::Damaged(_) | State::Absent => Ok(Tried::Changed),
             },

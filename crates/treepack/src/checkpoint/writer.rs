@@ -5,20 +5,20 @@ use std::sync::{Arc, Mutex};
 use serde::Serialize;
 use treepack_core::parallel::lock;
 
+use super::cleanup::Cleanup;
 use super::files::write_checksummed;
 use super::manifest::{Manifest, Metrics};
-use super::retention::Retention;
 use super::sharded::Round;
-use super::step_store::{Occasion, Staging, StepStore};
+use super::step_store::{Staging, StepStore};
 use crate::save::span;
 use crate::{Format, Result, SaveOptions, Value};
 
 /// Its user holds the folder's lock, and makes one call at a time.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Writer {
     pub store: Arc<dyn StepStore>,
     pub options: SaveOptions,
-    pub retention: Retention,
+    pub cleanup: Arc<Cleanup>,
     pub last_durable: Arc<Mutex<Option<u64>>>,
 }
 
@@ -54,22 +54,12 @@ impl Writer {
 
     /// Old steps go only once the new one is durable. Only the rank that has committed it has the manifest.
     fn finish(&self, step: u64, saved: Result<Option<Manifest>>) -> Result<()> {
-        let manifest = saved.map_err(|error| error.about(format_args!("saving step {step} failed")))?;
+        let manifest = saved.map_err(|error| {
+            self.cleanup.forget();
+            error.about(format_args!("saving step {step} failed"))
+        })?;
         *lock(&self.last_durable) = Some(step);
-        let Some(manifest) = manifest else { return Ok(()) };
-        let failed = |what| format!("step {step} is saved, but removing {what} failed");
-        let cleared =
-            self.store.remove_leftovers(&manifest).map_err(|error| error.about(failed("leftover files")));
-        self.remove_expired().map_err(|error| error.about(failed("old steps"))).and(cleared)
-    }
-
-    /// Reads the manifests again, since one may have been damaged or removed since the last save.
-    fn remove_expired(&self) -> Result<()> {
-        if self.retention.keeps_all() {
-            return Ok(());
-        }
-        let expired = self.retention.expired(&self.store.tidy(Occasion::Retention)?);
-        // Try them all, even if one fails.
-        Vec::from_iter(expired.into_iter().map(|number| self.store.remove(number))).into_iter().collect()
+        manifest.into_iter().for_each(|manifest| self.cleanup.after_commit(manifest));
+        Ok(())
     }
 }

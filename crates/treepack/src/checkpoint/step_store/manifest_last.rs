@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use treepack_store::{Location, WriteMode};
 
 use super::{Occasion, Scan, Staging, State, StepStore};
-use crate::checkpoint::files::remove_files;
+use crate::checkpoint::files::{list_if_present, map_requests, remove_files};
 use crate::checkpoint::manifest::{MAX_MANIFEST_LEN, Manifest};
 use crate::checkpoint::names::{MANIFEST, Token, is_data_file, is_message, set_aside_number, step_name};
 use crate::{Error, Result};
@@ -73,12 +73,10 @@ impl StepStore for ManifestLast {
     }
 
     /// An unfinished step may be another writer's. So it goes only under a retention rule, once a later one is whole.
-    fn recover(&self, scan: &Scan, occasion: Occasion) -> Result<()> {
-        let Some(newest) = scan.whole.last().filter(|_| occasion == Occasion::Retention) else {
-            return Ok(());
-        };
-        let mut passed = scan.unfinished.iter().filter(|&&step| step < newest.number());
-        passed.try_for_each(|&step| self.sweep(step, |_| false))
+    fn recover(&self, scan: &Scan, occasion: Occasion) -> Vec<Error> {
+        let newest = scan.whole.last().filter(|_| occasion == Occasion::Retention).map(|step| step.number());
+        let passed = scan.unfinished.iter().filter(|&&step| Some(step) < newest);
+        passed.filter_map(|&step| self.sweep(step, |_| false).err()).collect()
     }
 
     /// Every step starts and ends with no manifest.
@@ -90,9 +88,16 @@ impl StepStore for ManifestLast {
 impl ManifestLast {
     /// Removes what tries at this step have left. If one was set aside, all data stays, since it may be that one's.
     fn sweep(&self, step: u64, is_kept: impl Fn(&str) -> bool) -> Result<()> {
-        let is_set_aside = self.root.list()?.iter().any(|entry| set_aside_number(&entry.name) == Some(step));
-        let is_leftover =
-            |name: &str| is_message(name) || (is_data_file(name) && !is_set_aside && !is_kept(name));
-        remove_files(&self.root.join(step_name(step)), is_leftover)
+        let folder = self.root.join(step_name(step));
+        let mut entries = list_if_present(&folder)?.unwrap_or_default();
+        entries
+            .retain(|entry| is_message(&entry.name) || (is_data_file(&entry.name) && !is_kept(&entry.name)));
+        // The root's listing grows with the run, so it is read only if there is data to remove.
+        if entries.iter().any(|entry| is_data_file(&entry.name))
+            && self.root.list()?.iter().any(|entry| set_aside_number(&entry.name) == Some(step))
+        {
+            entries.retain(|entry| is_message(&entry.name));
+        }
+        map_requests(&folder, &entries, |entry| folder.join(&entry.name).remove_file()).map(drop)
     }
 }

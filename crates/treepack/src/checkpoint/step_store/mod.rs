@@ -21,7 +21,7 @@ use self::renaming::Renaming;
 pub(super) use self::scan::{Occasion, Scan, State};
 use super::manifest::Manifest;
 use super::names::Token;
-use crate::Result;
+use crate::{Error, Result};
 
 /// What differs between the protocols. The operations that they share are in [`scan`].
 ///
@@ -54,8 +54,8 @@ pub(crate) trait StepStore: Debug + Send + Sync {
     /// Frees a damaged step's number with no loss of data, and returns where the data is.
     fn move_aside(&self, step: &Location, to: &Location) -> Result<PathBuf>;
 
-    /// Finishes or clears what a kill has left.
-    fn recover(&self, scan: &Scan, occasion: Occasion) -> Result<()>;
+    /// Finishes or clears what a kill has left. It goes on after a failure, and returns them all.
+    fn recover(&self, scan: &Scan, occasion: Occasion) -> Vec<Error>;
 
     /// For a step's name with no manifest: true if that is damage, false if there is no step or it is in transit.
     fn has_lost_manifest(&self, step: &Location) -> Result<bool>;

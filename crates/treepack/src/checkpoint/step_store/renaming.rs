@@ -103,15 +103,17 @@ impl StepStore for Renaming {
         self.root.sync_folder().map(|()| to.path().to_owned())
     }
 
-    fn recover(&self, scan: &Scan, occasion: Occasion) -> Result<()> {
-        for name in &scan.names {
+    fn recover(&self, scan: &Scan, occasion: Occasion) -> Vec<Error> {
+        let is_leftover = |name: &&String| {
             // At any other time, a rank may be waiting in a sharded save's folder.
             let is_abandoned = occasion == Occasion::Start && is_sharded_staging(name);
-            if is_abandoned || name == STAGING || name.starts_with(REMOVING_PREFIX) {
-                clear(&self.root.join(name))?;
-            }
-        }
-        scan.unfinished.iter().try_for_each(|&step| self.finish_removal(step))
+            is_abandoned || *name == STAGING || name.starts_with(REMOVING_PREFIX)
+        };
+        let cleared = scan.names.iter().filter(is_leftover).map(|name| clear(&self.root.join(name)));
+        cleared
+            .chain(scan.unfinished.iter().map(|&step| self.finish_removal(step)))
+            .filter_map(Result::err)
+            .collect()
     }
 
     fn has_lost_manifest(&self, step: &Location) -> Result<bool> {

@@ -29,6 +29,8 @@ pub(crate) struct Scan {
     pub whole: Vec<Step>,
     /// The numbers of those whose save or removal has not finished.
     pub unfinished: Vec<u64>,
+    /// Manifests that could not be read, and leftovers that could not be cleared.
+    pub problems: Vec<Error>,
 }
 
 /// Why the folder is being tidied.
@@ -90,22 +92,25 @@ impl dyn StepStore {
         }
     }
 
-    /// Clears what a kill has left, and returns the steps that may be removed, in order.
-    pub fn tidy(&self, occasion: Occasion) -> Result<Vec<Step>> {
+    /// Finds the steps, and clears what a kill has left. Fails only if the root cannot be listed.
+    pub fn tidy(&self, occasion: Occasion) -> Result<Scan> {
         let folders = self.root().list()?.into_iter().filter(|entry| entry.is_folder);
         let mut scan = Scan { names: folders.map(|entry| entry.name).collect(), ..Scan::default() };
         let mut numbers: Vec<_> = scan.names.iter().filter_map(|name| step_number(name)).collect();
         numbers.sort_unstable();
         for (state, number) in
-            map_requests(self.root(), &numbers, |&number| self.state(number))?.into_iter().zip(numbers)
+            map_requests(self.root(), &numbers, |&number| Ok(self.state(number)))?.into_iter().zip(numbers)
         {
             match state {
-                State::Whole(step) => scan.whole.push(step),
-                State::Absent => scan.unfinished.push(number),
-                State::Damaged(_) => {}
+                Ok(State::Whole(step)) => scan.whole.push(step),
+                Ok(State::Absent) => scan.unfinished.push(number),
+                Ok(State::Damaged(_)) => {}
+                Err(problem) => scan.problems.push(problem),
             }
         }
-        self.recover(&scan, occasion).map(|()| scan.whole)
+        let failures = self.recover(&scan, occasion);
+        scan.problems.extend(failures);
+        Ok(scan)
     }
 
     /// Moves a damaged step out of the way, and returns where it is. A folder with only others' files stays.
