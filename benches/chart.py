@@ -1,4 +1,4 @@
-"""Draw the speeds of saving and loading as bars, in SVG."""
+"""Draw the speeds of a step and of its restore as bars, in SVG."""
 
 from collections.abc import Iterator
 from html import escape
@@ -13,7 +13,7 @@ def text(x: float, y: float, words: str, attributes: str = "") -> str:
 
 def marks(title: str, speeds: dict[str, list[float]]) -> Iterator[str]:
     yield text(12, 22, title, 'font-weight="bold"')
-    for panel, work in enumerate(["Save", "Load"]):
+    for panel, work in enumerate(["A durable step", "A cold restore"]):
         yield text(LABELS + panel * PANEL, TOP - 10, f"{work}, in GB/s")
     scale = (PANEL - 50) / max(map(max, speeds.values()))
     for row, (name, pair) in enumerate(sorted(speeds.items(), key=lambda item: -item[1][1])):
@@ -22,11 +22,11 @@ def marks(title: str, speeds: dict[str, list[float]]) -> Iterator[str]:
         for panel, speed in enumerate(pair):
             x = LABELS + panel * PANEL
             yield f'<rect x="{x}" y="{y}" width="{speed * scale:.1f}" height="17" fill="{colour}"/>'
-            yield text(x + speed * scale + 6, y + 13, f"{speed:.1f}" if speed >= 1 else f"{speed:.2f}")
+            yield text(x + speed * scale + 6, y + 13, f"{speed:.2f}")
 
 
 def draw(title: str, speeds: dict[str, list[float]]) -> str:
-    """Each contender has its GB/s in a save and in a load."""
+    """Each contender has its GB/s in a step and in a restore."""
     size = f'width="{LABELS + 2 * PANEL}" height="{TOP + len(speeds) * ROW + 8}"'
     start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     return "\n".join([start, f'<rect {size} fill="white"/>', *marks(title, speeds), "</svg>\n"])

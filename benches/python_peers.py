@@ -1,6 +1,6 @@
-"""Time the Python package beside its peers: python_peers.py FOLDER CHART [GPT2]
+"""Time the Python package beside its peers: python_peers.py FOLDER [GPT2]
 
-Prints Markdown, and draws CHART. GPT2 is a safetensors file; without it, random values of a like size stand in.
+Prints Markdown. GPT2 is a safetensors file; without it, random values of a like size stand in.
 """
 
 import contextlib
@@ -14,7 +14,6 @@ from collections.abc import Callable
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 
-import chart
 import numpy as np
 import safetensors.numpy
 from python_contenders import CONTENDERS, Contender, Tree
@@ -61,7 +60,7 @@ def measure(tree: Tree, names: list[str], parent: Path) -> dict[str, list[float]
     return {name: [*pair] for name, *pair in zip(names, saves, loads, strict=True)}
 
 
-def compare(title: str, tree: Tree, names: list[str], parent: Path) -> dict[str, list[float]]:
+def compare(title: str, tree: Tree, names: list[str], parent: Path) -> None:
     times, nbytes = measure(tree, names, parent), sum(array.nbytes for array in tree.values())
     bases = [name for name in ("safetensors", "jaxns") if name in times]
     print(f"\n### Python, {title}: {nbytes // 10**6} MB in {len(tree):,} arrays\n")
@@ -70,10 +69,9 @@ def compare(title: str, tree: Tree, names: list[str], parent: Path) -> dict[str,
     for name, (saving, loading) in times.items():
         ratios = (f"{times[base][0] / saving:.3g}x, {times[base][1] / loading:.3g}x |" for base in bases)
         print(f"| {name} | {saving * 1e3:.0f} ms | {loading * 1e3:.0f} ms |", *ratios)
-    return times
 
 
-def main(parent: str, chart_file: str, gpt2: str | None = None) -> None:
+def main(parent: str, gpt2: str | None = None) -> None:
     names, folder = list(CONTENDERS), Path(parent).resolve()
     if importlib.util.find_spec("torch") is None:
         print("SKIPPED: torch, which is not installed.")
@@ -84,14 +82,8 @@ def main(parent: str, chart_file: str, gpt2: str | None = None) -> None:
     else:
         title, weights = "GPT-2", safetensors.numpy.load_file(gpt2)
     small = {f"layer.{n}.weight": random.random((8, 8), np.float32) for n in range(50_000)}
-    times = compare(title, weights, names, folder)
+    compare(title, weights, names, folder)
     compare("small arrays", small, ["safetensors", "treepack, NumPy"], folder)
-    gigabytes = sum(array.nbytes for array in weights.values()) / 1e9
-    speeds = {name: [gigabytes / elapsed for elapsed in pair] for name, pair in times.items()}
-    heading = (
-        f"{title} weights ({gigabytes * 1e3:.0f} MB) from Python: {os.cpu_count()} cores, warm page cache"
-    )
-    Path(chart_file).write_text(chart.draw(heading, speeds))
 
 
 if __name__ == "__main__":

@@ -129,9 +129,9 @@ fn rewrite_manifest(folder: &Path, old: &str, new: &str) {
 #[test]
 fn a_later_version_is_an_error_and_not_damage() {
     let folder = folder_with([1, 2]);
-    rewrite_manifest(folder.path(), "checkpoint\": 1", "checkpoint\": 3");
-    assert_fails(CheckpointReader::new(&folder).open(Pick::Latest), Unsupported, "version 3");
-    assert_fails(CheckpointManager::new(&folder), Unsupported, "version 3");
+    rewrite_manifest(folder.path(), "checkpoint\": 3", "checkpoint\": 4");
+    assert_fails(CheckpointReader::new(&folder).open(Pick::Latest), Unsupported, "version 4");
+    assert_fails(CheckpointManager::new(&folder), Unsupported, "version 4");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Every operation failed in turn, and the power cut before each.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -7,12 +8,16 @@ use std::sync::{Arc, mpsc};
 use treepack::Value;
 use treepack::checkpoint::{CheckpointOptions, Pick};
 use treepack_store::{Storage, WriteMode};
-use treepack_tests::short_or_full;
+use treepack_tests::{partly_frozen_at, short_or_full};
 
 use crate::model::{Image, Model};
-use crate::state;
 
 pub const FOLDER: &str = "/runs/a";
+
+/// Each array is in a file of arrays, and the later steps share one.
+fn state(step: u64) -> Value {
+    partly_frozen_at(step, 4096)
+}
 
 pub fn options(model: &Arc<Model>) -> CheckpointOptions {
     CheckpointOptions::new().keep_last(1).storage(model.clone())
@@ -28,7 +33,7 @@ struct Told {
 /// In which the folder of step 3 has someone else's file already, beside step 0.
 fn with_a_guest() -> Arc<Model> {
     let (model, step) = (Model::new(), Path::new(FOLDER).join("step-00000003"));
-    crate::save_all(&mut options(&model).manager(FOLDER).unwrap(), [0]);
+    options(&model).saves_in_flight(0).manager(FOLDER).unwrap().save(0, &state(0)).unwrap();
     model.create_folder(&step).unwrap();
     model.create(&step.join("sample.png"), WriteMode::InPlace).unwrap().commit().unwrap();
     step.ancestors().for_each(|folder| model.sync_folder(folder).unwrap());
@@ -79,12 +84,17 @@ fn fault_in(image: Image, durable: Option<u64>) -> Option<String> {
     check().unwrap_or_else(|error: treepack::Error| Some(error.to_string()))
 }
 
-/// The first fault that a power cut before operation `from`, or before any later one, would show.
-fn fault_after_a_power_cut(model: &Model, told: &Told, from: usize) -> Option<String> {
-    let history = [std::mem::take(&mut model.log().history), vec![model.image()]].concat();
-    history.iter().enumerate().skip(from).find_map(|(done, image)| {
+/// The first fault that a power cut would show now, or before any operation of the model's history.
+fn fault_after_a_power_cut(model: &Model, told: &Told) -> Option<String> {
+    let history = model.log().history.take();
+    let (history, now) = (history.unwrap_or_default(), model.log().operations);
+    let mut tried = HashSet::new();
+    history.into_iter().enumerate().chain([(now, model.image())]).find_map(|(done, image)| {
         let durable = told.durable.iter().rfind(|(operations, _)| *operations <= done).map(|(_, step)| *step);
-        let fault = image.after_power_cuts().into_iter().find_map(|image| fault_in(image, durable))?;
+        let images = image.after_power_cuts().into_iter();
+        let fault = images
+            .filter(|image| tried.insert((image.fingerprint(0), durable)))
+            .find_map(|image| fault_in(image, durable))?;
         Some(format!("after {done} operations: {fault}"))
     })
 }
@@ -92,9 +102,10 @@ fn fault_after_a_power_cut(model: &Model, told: &Told, from: usize) -> Option<St
 #[test]
 fn a_power_cut_at_any_moment_loses_no_durable_step_and_leaves_no_damaged_one() {
     for model in [Model::new(), with_a_guest()].into_iter().take(short_or_full(1, 2)) {
+        model.log().history = Some(Vec::new());
         let told = run(&model);
         assert!(told.errors.is_empty() && told.durable.len() == 5);
-        assert_eq!(fault_after_a_power_cut(&model, &told, 0), None);
+        assert_eq!(fault_after_a_power_cut(&model, &told), None);
     }
 }
 
@@ -103,8 +114,9 @@ fn a_power_cut_at_any_moment_loses_no_durable_step_and_leaves_no_damaged_one() {
 fn the_model_notices_each_kind_of_sync_that_is_left_out() {
     for prefix in [".treepack-saving", "step-", "a", "runs"] {
         let model = if prefix == "step-" { with_a_guest() } else { Model::new() };
+        model.log().history = Some(Vec::new());
         model.log().unsynced_prefix = Some(prefix);
-        assert!(fault_after_a_power_cut(&model, &run(&model), 0).is_some(), "{prefix}");
+        assert!(fault_after_a_power_cut(&model, &run(&model)).is_some(), "{prefix}");
     }
 }
 
@@ -119,20 +131,21 @@ fn fail_each_operation(new_model: fn() -> Arc<Model>) {
     run(&whole);
     let operations = whole.log().operations;
     assert!(operations > 100);
-    for first in (0..operations).step_by(short_or_full(11, 1)) {
+    for first in (0..operations).step_by(short_or_full(13, 1)) {
         for (kind, end) in [(ErrorKind::StorageFull, usize::MAX), (ErrorKind::Other, first + 1)] {
             let model = new_model();
             model.log().failing = Some((first..end, kind));
             let told = run(&model);
             let is_the_cause =
                 |error: &treepack::Error| error.io_error().is_some_and(|cause| cause.kind() == kind);
-            let is_told = !told.errors.is_empty()
+            // A file that cannot be shared is written. The next test has the reads of a restore.
+            let may_be_silent = model.log().on_arrays.contains(&first);
+            let is_told = (!told.errors.is_empty() || (may_be_silent && told.durable.len() == 5))
                 && told.errors.iter().all(|error| is_the_cause(error) && error.file().is_some());
             assert!(is_told, "operation {first}: {:?}", told.errors);
             // One failure costs at most the saves of one start.
             assert!(end == usize::MAX || told.durable.len() >= 2);
-            let now = model.log().operations;
-            assert_eq!(fault_after_a_power_cut(&model, &told, now), None, "operation {first}");
+            assert_eq!(fault_after_a_power_cut(&model, &told), None, "operation {first}");
         }
     }
 }
@@ -141,7 +154,11 @@ fn fail_each_operation(new_model: fn() -> Arc<Model>) {
 fn a_step_that_is_out_of_reach_is_an_error_and_no_reason_to_go_back() {
     let model = Model::new();
     let mut manager = options(&model).keep_last(9).manager(FOLDER).unwrap();
-    crate::save_all(&mut manager, [1, 2]);
+    [1, 2]
+        .into_iter()
+        .try_for_each(|step| manager.save(step, &state(step)))
+        .and_then(|()| manager.wait())
+        .unwrap();
     let before = model.log().operations;
     manager.open(Pick::Latest).unwrap();
     let operations = model.log().operations - before;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use treepack::checkpoint::{CheckpointReader, Pick};
 use treepack::{CheckpointManager, ErrorKind, Value};
-use treepack_tests::{assert_fails, noise, short_or_full, state_at};
+use treepack_tests::{assert_fails, noise, partly_frozen_at, short_or_full};
 
 use crate::{names, numbers};
 
@@ -29,7 +29,7 @@ fn a_run_that_is_killed_again_and_again_always_resumes_from_what_it_was_told_is_
 
         let restored = CheckpointReader::new(&folder).restore::<Value>(Pick::Latest).unwrap().unwrap();
         assert!(restored.skipped.is_empty() && Some(restored.step.number()) >= durable, "round {round}");
-        assert_eq!(restored.tree, state_at(restored.step.number(), 300_000));
+        assert_eq!(restored.tree, partly_frozen_at(restored.step.number(), 300_000));
         leftovers += usize::from(names(&folder).contains("saving"));
     }
     assert!(leftovers > 0);

@@ -1,7 +1,9 @@
 //! The checkpoint manager and partial restores.
 
+mod arrays;
 mod damage;
 mod faults;
+mod health;
 mod killed;
 mod manifests;
 mod model;
@@ -9,6 +11,7 @@ mod partial;
 mod readers;
 mod retention;
 mod saving;
+mod sharing;
 
 use std::path::Path;
 
@@ -35,6 +38,14 @@ fn folder_with(steps: impl IntoIterator<Item = u64>) -> tempfile::TempDir {
 
 fn numbers(folder: impl AsRef<Path>) -> Vec<u64> {
     CheckpointReader::new(folder).steps().unwrap().iter().map(|step| step.number()).collect()
+}
+
+fn flip(file: &Path, at: usize) {
+    use std::io::{Seek, SeekFrom, Write};
+    let byte = std::fs::read(file).unwrap()[at];
+    // In place, so that it reaches every link to the file.
+    let mut file = std::fs::File::options().write(true).open(file).unwrap();
+    file.seek(SeekFrom::Start(at as u64)).and_then(|_| file.write_all(&[byte ^ 1])).unwrap();
 }
 
 fn names(folder: impl AsRef<Path>) -> String {

@@ -19,7 +19,8 @@ fn a_bad_field_is_damage_and_is_named() {
         ("\"bytes\": ", "\"bytes\": -", "/tree/bytes"),
         ("tree.json", "notes.txt", "/tree/file"),
         ("1.0", "\"low\"", "/metrics/loss"),
-        ("checkpoint\": 1", "checkpoint\": 2", "does not fit its list of shards"),
+        ("checkpoint\": 3", "checkpoint\": 2", "does not fit its list of shards"),
+        ("checkpoint\": 3", "checkpoint\": 1", "does not fit its list of arrays"),
     ] {
         let folder = folder_with([1]);
         let file = folder.path().join("step-00000001/manifest.json");

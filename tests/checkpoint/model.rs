@@ -1,7 +1,7 @@
 //! A file system in memory, in which any operation can fail and the power can go at any moment.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use treepack::{Error, Result};
 use treepack_core::io::Sink;
 use treepack_store::{FolderEntry, Mapping, Opened, PendingFile, Storage, WriteMode};
+use treepack_tests::short_or_full;
 
 type Names = BTreeMap<String, usize>;
 /// Names that are set or removed together. A rename is two.
@@ -16,7 +17,7 @@ type Change = Vec<(String, Option<usize>)>;
 
 #[derive(Clone, Debug)]
 enum Node {
-    File { content: Vec<u8>, is_synced: bool },
+    File { content: Arc<Vec<u8>>, is_synced: bool },
     Folder { synced: Names, unsynced: Vec<Change> },
 }
 
@@ -31,9 +32,13 @@ pub struct Log {
     pub failing: Option<(std::ops::Range<usize>, ErrorKind)>,
     /// Syncing a folder whose name starts so does nothing, for seeing that the model would notice.
     pub unsynced_prefix: Option<&'static str>,
-    /// Before each operation.
-    pub history: Vec<Image>,
+    /// The image before each operation, if a test asks for them.
+    pub history: Option<Vec<Image>>,
     pub opened: Vec<String>,
+    /// The numbers of the operations that have read or linked a file of arrays.
+    pub on_arrays: Vec<usize>,
+    pub bytes_written: usize,
+    pub refuses_links: bool,
 }
 
 #[derive(Debug)]
@@ -100,41 +105,51 @@ impl Image {
     }
 
     /// Everything that a power cut could leave: any of the unsynced changes of names, and no unsynced content.
+    ///
+    /// The short run tries a folder's changes only all, none, and all but the first.
     pub fn after_power_cuts(&self) -> Vec<Image> {
-        let (mut reachable, mut next) = (Vec::new(), vec![0]);
-        while let Some(node) = next.pop() {
-            if let (Node::Folder { synced, unsynced }, false) = (&self.0[node], reachable.contains(&node)) {
-                reachable.push(node);
-                next.extend(
-                    synced.values().copied().chain(unsynced.iter().flatten().filter_map(|(_, node)| *node)),
-                );
-            }
-        }
         let mut bare = self.clone();
         for node in &mut bare.0 {
             if let Node::File { content, is_synced: false } = node {
-                content.fill(0);
+                *content = Arc::new(vec![0; content.len()]);
             }
         }
-        reachable.into_iter().fold(vec![bare], |images, folder| {
-            let Node::Folder { synced, unsynced } = &self.0[folder] else { return images };
-            let with = |(image, kept): (&Image, usize)| {
-                let changes = unsynced
-                    .iter()
-                    .enumerate()
-                    .filter(|(index, _)| kept >> index & 1 == 1)
-                    .map(|(_, change)| change);
-                let mut image = image.clone();
-                image.0[folder] =
-                    Node::Folder { synced: changed(synced.clone(), changes), unsynced: Vec::new() };
-                image
+        // Each with the nodes that it can reach and has yet to decide.
+        let (mut images, mut open) = (Vec::new(), vec![(bare, vec![0])]);
+        while let Some((image, mut nodes)) = open.pop() {
+            let Some(node) = nodes.pop() else {
+                images.push(image);
+                continue;
             };
-            images
-                .iter()
-                .flat_map(|image| (0..1 << unsynced.len()).map(move |kept| (image, kept)))
-                .map(with)
-                .collect()
-        })
+            let Node::Folder { synced, unsynced } = &image.0[node] else {
+                open.push((image, nodes));
+                continue;
+            };
+            let all = (1usize << unsynced.len()) - 1;
+            let with = |kept: usize| {
+                let changes = unsynced.iter().enumerate().filter(|(index, _)| kept >> index & 1 == 1);
+                changed(synced.clone(), changes.map(|(_, change)| change))
+            };
+            let subsets = short_or_full(vec![0, all, all & !1], Vec::from_iter(0..=all));
+            for names in BTreeSet::from_iter(subsets.into_iter().map(with)) {
+                let (mut image, nodes) =
+                    (image.clone(), nodes.iter().chain(names.values()).copied().collect());
+                image.0[node] = Node::Folder { synced: names, unsynced: Vec::new() };
+                open.push((image, nodes));
+            }
+        }
+        images
+    }
+
+    /// Equal for images that show the same names and contents.
+    pub fn fingerprint(&self, node: usize) -> String {
+        match &self.0[node] {
+            Node::File { content, .. } => crc32fast::hash(content).to_string(),
+            Node::Folder { .. } => {
+                let entries = self.names(node).unwrap().into_iter();
+                entries.map(|(name, node)| format!("{name}({})", self.fingerprint(node))).collect()
+            }
+        }
     }
 }
 
@@ -156,11 +171,21 @@ impl Model {
     }
 
     fn run<T>(&self, operation: impl FnOnce(&mut Image) -> io::Result<T>) -> io::Result<T> {
+        self.run_on(false, operation)
+    }
+
+    fn run_on<T>(
+        &self,
+        is_on_arrays: bool,
+        operation: impl FnOnce(&mut Image) -> io::Result<T>,
+    ) -> io::Result<T> {
         let (mut image, mut log) = (self.image.lock().unwrap(), self.log());
-        log.history.push(image.clone());
+        let number = log.operations;
+        log.on_arrays.extend(is_on_arrays.then_some(number));
+        log.history.iter_mut().for_each(|history| history.push(image.clone()));
         log.operations += 1;
         match &log.failing {
-            Some((numbers, kind)) if numbers.contains(&(log.operations - 1)) => Err((*kind).into()),
+            Some((numbers, kind)) if numbers.contains(&number) => Err((*kind).into()),
             _ => operation(&mut image),
         }
     }
@@ -168,7 +193,7 @@ impl Model {
     fn on_file(&self, file: usize, change: impl FnOnce(&mut Vec<u8>, &mut bool)) -> Result<()> {
         let done = self.run(|image| match &mut image.0[file] {
             Node::File { content, is_synced } => {
-                change(content, is_synced);
+                change(Arc::make_mut(content), is_synced);
                 Ok(())
             }
             Node::Folder { .. } => Err(ErrorKind::IsADirectory.into()),
@@ -185,6 +210,7 @@ impl Sink for OpenFile<'_> {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.log().bytes_written += bytes.len();
         self.0.on_file(self.1, |content, _| content.extend_from_slice(bytes))
     }
 }
@@ -220,20 +246,20 @@ impl Storage for Model {
     }
 
     fn open(&self, file: &Path, _: Option<Mapping>) -> Result<Opened> {
-        self.log().opened.push(file.file_name().unwrap().to_str().unwrap().to_owned());
-        let (file, mut copy) = (
-            self.run(|image| image.find(file)).map_err(|cause| Error::io("cannot open", cause))?,
-            Vec::new(),
-        );
-        self.on_file(file, |content, _| copy.clone_from(content))?;
-        Ok(Opened::Seekable(Arc::new(copy)))
+        let name = file.file_name().unwrap().to_str().unwrap();
+        self.log().opened.push(name.to_owned());
+        let opened = self.run_on(name.starts_with("arrays"), |image| match &image.0[image.find(file)?] {
+            Node::File { content, .. } => Ok(Opened::Seekable(content.clone())),
+            Node::Folder { .. } => Err(ErrorKind::IsADirectory.into()),
+        });
+        opened.map_err(|cause| Error::io("cannot open", cause))
     }
 
     fn create(&self, file: &Path, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>> {
         assert_eq!(mode, WriteMode::InPlace);
         drop(self.gate.lock());
         let created =
-            self.run(|image| image.create(file, Node::File { content: Vec::new(), is_synced: false }));
+            self.run(|image| image.create(file, Node::File { content: Arc::default(), is_synced: false }));
         let file = created.map_err(|cause| Error::io("cannot create", cause))?;
         Ok(Box::new(OpenFile(self, file)))
     }
@@ -259,6 +285,13 @@ impl Storage for Model {
             Ok(names) if !names.is_empty() => Err(ErrorKind::DirectoryNotEmpty.into()),
             _ => image.change(&[(from, None), (to, Some(image.find(from)?))]),
         })
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        if self.log().refuses_links {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        self.run_on(true, |image| image.change(&[(to, Some(image.find(from)?))]))
     }
 
     fn remove_file(&self, file: &Path) -> io::Result<()> {

@@ -131,7 +131,6 @@ fn a_save_costs_as_many_operations_among_many_steps_as_among_few() {
         let model = Model::new();
         let mut manager = options.storage(model.clone()).manager(FOLDER).unwrap();
         let operations = |step| {
-            model.log().history.clear();
             let before = model.log().operations;
             save_all(&mut manager, [step]);
             model.log().operations - before

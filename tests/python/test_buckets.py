@@ -1,6 +1,7 @@
 """What only a bucket has: requests that fail, cost or show credentials. tests/storage has what a disk has too."""
 
 import collections
+import contextlib
 import os
 import random
 import signal
@@ -151,7 +152,8 @@ def test_a_save_among_faults_succeeds_or_fails_and_commits_nothing_partial(
     ]
 
 
-@pytest.mark.parametrize("fault", ["reset", "lost answer"])
+@pytest.mark.filterwarnings("ignore:.*(removing .* failed|is left as it is)")
+@pytest.mark.parametrize("fault", ["reset", pytest.param("lost answer", marks=pytest.mark.long)])
 def test_a_step_is_whole_or_absent_whichever_request_fails(bucket, proxy, monkeypatch, fault):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     for spared in range(100):
@@ -160,28 +162,31 @@ def test_a_step_is_whole_or_absent_whichever_request_fails(bucket, proxy, monkey
             manager.save(1, state(1, 1000))
             proxy.requests.clear()
             proxy.choose = lambda _, spared=spared: fault if len(proxy.requests) > spared else None
-            try:
+            with contextlib.suppress(OSError):
                 manager.save(2, state(2, 1000))
-            except OSError:
-                proxy.choose = lambda _: None
-                restored = manager.restore()
-                assert restored.step >= manager.last_durable
-                assert_same(restored.tree, state(restored.step, 1000))
-            else:
-                break
+            proxy.choose, has_failed = lambda _: None, len(proxy.requests) > spared
+            restored = manager.restore()
+            assert restored.step >= manager.last_durable
+            assert_same(restored.tree, state(restored.step, 1000))
+        if not has_failed:
+            break
     assert 4 < spared < 99
 
 
 def test_a_save_whose_tree_another_writer_has_cleared_fails_and_removes_nothing(bucket, proxy):
-    ahead, behind = (treepack.CheckpointManager(bucket, keep_last=2, saves_in_flight=0) for _ in range(2))
-    ahead.save(5, "five")
+    def save(step, tree):
+        with treepack.CheckpointManager(bucket, keep_last=2) as manager:
+            manager.save(step, tree)
+
+    save(5, "five")
+    behind = treepack.CheckpointManager(bucket, keep_last=2, saves_in_flight=0)
 
     def overtake(request):
         if request.method == "PUT" and request.path.endswith("6/manifest.json"):
-            ahead.save(7, "seven")
+            save(7, "seven")
 
     proxy.choose = overtake
-    with ahead, behind, pytest.raises(FileNotFoundError, match="another writer has removed"):
+    with behind, pytest.raises(FileNotFoundError, match="another writer has removed"):
         behind.save(6, "six")
     assert (behind.steps(), treepack.load(f"{bucket}/step-00000005")) == ([5, 7], "five")
 

@@ -3,15 +3,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use treepack::checkpoint::{Best, CheckpointOptions, CheckpointReader, Pick};
 use treepack::{CheckpointManager, ErrorKind, Value};
-use treepack_tests::{assert_fails, state_at};
+use treepack_tests::{assert_fails, partly_frozen_at, state_at};
 
-use crate::{damage, files_in, named, numbers, write};
+use crate::{damage, files_in, named, numbers, read, write};
 
 on_disk_and_s3!(
     steps_are_kept_by_the_rules,
     a_damaged_step_is_set_aside_and_its_data_stays,
     a_reader_always_finds_a_whole_step,
     of_two_writers_only_one_has_a_step,
+    unchanged_arrays_are_shared_and_damage_to_them_is_not,
 );
 
 fn state(step: u64) -> Value {
@@ -26,7 +27,7 @@ fn steps_are_kept_by_the_rules(folder: &Path) {
         manager.save_with_metrics(step, &state(step), [("loss", loss)]).unwrap();
     }
     assert_eq!(manager.restore::<Value>(Best::lowest("loss")).unwrap().unwrap().tree, state(2));
-    assert_eq!((numbers(folder), files_in(folder).len()), (vec![2, 4], 4));
+    assert_eq!((numbers(folder), files_in(folder).len()), (vec![2, 4], 6));
     assert_eq!(treepack::load::<Value>(folder.join("step-00000004")).unwrap(), state(4));
     assert_fails(manager.save_with_metrics(3, &0, [("loss", 0.0)]), ErrorKind::Invalid, "there is a step 4");
 
@@ -69,4 +70,21 @@ fn of_two_writers_only_one_has_a_step(folder: &Path) {
     first.save(1, &state(1)).unwrap();
     assert_fails(second.save(1, &state(2)), ErrorKind::Io, "saving step 1 failed");
     assert_eq!(second.restore::<Value>(Pick::Latest).unwrap().unwrap().tree, state(1));
+}
+
+fn unchanged_arrays_are_shared_and_damage_to_them_is_not(folder: &Path) {
+    let options = CheckpointOptions::new().keep_last(2).on_warning(drop);
+    let save = |step| {
+        let (mut manager, state) = (options.manager(folder).unwrap(), partly_frozen_at(step, 300_000));
+        manager.save(step, &state).unwrap();
+        let restored = manager.restore::<Value>(step).unwrap().unwrap();
+        assert_eq!(restored.tree, state);
+        let manifest: Value =
+            treepack::from_slice(&read(&restored.step.path().join("manifest.json"))).unwrap();
+        manifest["/arrays/1/written_at"].as_u64().unwrap()
+    };
+    options.manager(folder).unwrap().save(1, &partly_frozen_at(1, 300_000)).unwrap();
+    assert_eq!([2, 3, 4, 5].map(save), [2, 3, 2, 3]);
+    damage(&named(&folder.join("step-00000004"), "arrays")[1]);
+    assert_eq!(save(6), 6);
 }

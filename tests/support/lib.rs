@@ -61,6 +61,13 @@ pub fn state_at(step: u64, len: usize) -> Value {
     Value::dict([("step", Value::from(step)), ("weights", Array::from(noise(len, step)).into())])
 }
 
+/// The same with an array that never changes, which steps can share.
+pub fn partly_frozen_at(step: u64, len: usize) -> Value {
+    let mut state = state_at(step, len);
+    state.as_dict_mut().unwrap().insert("frozen", Array::from(noise(len, u64::MAX)));
+    state
+}
+
 /// One of each node that version 1 of the format has. The frozen files hold it, so it must not change.
 pub fn every_node() -> Value {
     let keys =

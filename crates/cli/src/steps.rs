@@ -42,7 +42,9 @@ fn cells(step: &Step) -> String {
     let age = format!("{} ago", HumanDuration(step.saved_at().elapsed().unwrap_or_default()));
     let metrics: Vec<_> =
         step.metrics().iter().map(|(name, metric)| format!("{}={metric:?}", Printable(name))).collect();
-    format!("{:>11}  {age:16}  {}", HumanBytes(step.bytes()).to_string(), metrics.join(" "))
+    let health = step.nans().map(|nans| format!("unhealthy: {nans}"));
+    let notes = Vec::from_iter(metrics.into_iter().chain(health)).join(" ");
+    format!("{:>11}  {age:16}  {notes}", HumanBytes(step.bytes()).to_string())
 }
 
 fn step_as_json(step: &Step) -> serde_json::Value {
@@ -50,7 +52,7 @@ fn step_as_json(step: &Step) -> serde_json::Value {
     let metrics: serde_json::Map<_, _> =
         step.metrics().iter().map(|(name, metric)| (name.clone(), spell(metric))).collect();
     let saved_at = step.saved_at().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
-    json!({"step": step.number(), "path": step.path().to_string_lossy(), "bytes": step.bytes(), "saved_at": saved_at, "metrics": metrics})
+    json!({"step": step.number(), "path": step.path().to_string_lossy(), "bytes": step.bytes(), "saved_at": saved_at, "metrics": metrics, "healthy": step.is_healthy(), "nans": step.nans()})
 }
 
 /// `None` if the folder has no steps, and so may be one itself.

@@ -9,23 +9,24 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use treepack::Value;
 use treepack::checkpoint::{
-    Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Rank, Restored,
+    Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Rank, Restored, Step,
 };
 
 use crate::call::{OrRaise, SIGNAL_INTERVAL, exception, released};
 use crate::files::{Loader, Saver};
 use crate::process::Exclusive;
-use crate::tree::{Opened, from_value, to_value};
+use crate::tree::{from_value, to_value};
 
 type Metrics = BTreeMap<String, f64>;
-/// A step's number, metrics and folder.
-type Described = (u64, Metrics, std::ffi::OsString);
-/// With the number, the cause and the folder of each step that was skipped.
-type Found<'py> = (Described, Opened<'py>, Vec<(u64, Bound<'py, PyAny>, std::ffi::OsString)>);
+/// A step's number and metrics, and whether it is healthy.
+type Described = (u64, Metrics, bool);
+/// With its tree, and the number, the cause and the folder of each step that was skipped.
+type Found<'py> = (Described, Py<PyAny>, Vec<(u64, Bound<'py, PyAny>, std::ffi::OsString)>);
 
-/// A number, or a metric and whether its highest value is the best.
+/// A number, or a metric and whether its highest value is the best, or whether the newest must be healthy.
 #[derive(FromPyObject)]
 enum Choice {
+    Newest(bool),
     Step(u64),
     Best(String, bool),
 }
@@ -34,23 +35,73 @@ fn best(metric: String, is_highest: bool) -> Best {
     if is_highest { Best::highest(metric) } else { Best::lowest(metric) }
 }
 
-fn pick(choice: Option<Choice>) -> Pick {
+fn pick(choice: Choice) -> Pick {
     match choice {
-        None => Pick::Latest,
-        Some(Choice::Step(number)) => number.into(),
-        Some(Choice::Best(metric, is_highest)) => best(metric, is_highest).into(),
+        Choice::Newest(false) => Pick::Latest,
+        Choice::Newest(true) => Pick::Healthy,
+        Choice::Step(number) => number.into(),
+        Choice::Best(metric, is_highest) => best(metric, is_highest).into(),
     }
 }
 
-fn describe(step: &treepack::checkpoint::Step) -> Described {
-    (step.number(), step.metrics().clone(), step.path().into())
+fn describe(step: &Step) -> Described {
+    (step.number(), step.metrics().clone(), step.is_healthy())
 }
 
-fn found(py: Python<'_>, Restored { tree, step, skipped, .. }: Restored<Value>) -> PyResult<Found<'_>> {
+type Decode<'a> = &'a mut (dyn FnMut(Value, &Step) -> treepack::Result<Py<PyAny>> + Send);
+
+/// Runs `restore` with a function that calls `decode(opened, path)`. If that raises, and the step is not damaged,
+/// the exception is the result.
+fn restoring<'py>(
+    decode: &Bound<'py, PyAny>,
+    restore: impl FnOnce(Decode<'_>) -> treepack::Result<Option<Restored<Py<PyAny>>>> + Send,
+) -> PyResult<Option<Found<'py>>> {
+    const RAISED: &str = "Python raised an exception";
+    let (py, decode, mut raised) = (decode.py(), decode.as_unbound(), None);
+    let mut call = |tree: Value, step: &Step| {
+        Python::attach(|py| {
+            // Its traceback holds all that the last try has read.
+            raised = None;
+            let opened = from_value(py, tree, Some(step.path()));
+            let decoded = opened.and_then(|opened| decode.call1(py, (opened, step.path().as_os_str())));
+            decoded
+                .map_err(|exception| raised = Some(exception))
+                .map_err(|()| treepack::Error::invalid(RAISED))
+        })
+    };
+    let restored = match (released(py, || Ok(restore(&mut call)))?, raised) {
+        (Err(error), Some(exception))
+            if error.message() == RAISED || !exception.is_instance_of::<PyException>(py) =>
+        {
+            return Err(exception);
+        }
+        (restored, _) => restored.or_raise(py)?,
+    };
+    let Some(Restored { tree, step, skipped, .. }) = restored else { return Ok(None) };
     let skipped = skipped
         .into_iter()
         .map(|skipped| Ok((skipped.step, exception(py, &skipped.cause)?, skipped.path.into())));
-    Ok((describe(&step), from_value(py, tree, Some(step.path()))?, skipped.collect::<PyResult<_>>()?))
+    Ok(Some((describe(&step), tree, skipped.collect::<PyResult<_>>()?)))
+}
+
+/// The thread that saves never takes the GIL, so its warnings wait here for the next call.
+struct Warnings(Mutex<mpsc::Receiver<String>>);
+
+impl Warnings {
+    fn of(options: CheckpointOptions) -> (CheckpointOptions, Self) {
+        let (sender, warnings) = mpsc::channel();
+        (
+            options.on_warning(move |problem| drop(sender.send(format!("{problem:#}")))),
+            Self(Mutex::new(warnings)),
+        )
+    }
+
+    fn show(&self, py: Python<'_>) -> PyResult<()> {
+        let messages = Vec::from_iter(treepack_core::parallel::lock(&self.0).try_iter());
+        messages
+            .into_iter()
+            .try_for_each(|message| py.import("treepack._errors")?.call_method1("warn", (message,)).map(drop))
+    }
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
@@ -67,14 +118,17 @@ impl Reader {
         Ok(released(py, || CheckpointReader::new(&self.0).steps())?.iter().map(describe).collect())
     }
 
-    fn open<'py>(
+    fn restore<'py>(
         &self,
-        py: Python<'py>,
-        choice: Option<Choice>,
+        choice: Choice,
         loader: &Loader,
+        decode: &Bound<'py, PyAny>,
     ) -> PyResult<Option<Found<'py>>> {
-        let reader = CheckpointOptions::new().load_options(loader.0.clone()).reader(&self.0);
-        released(py, || reader.open(pick(choice)))?.map(|restored| found(py, restored)).transpose()
+        let (options, warnings) = Warnings::of(CheckpointOptions::new());
+        let found = restoring(decode, |read| {
+            options.reader(&self.0).restore_with(pick(choice), loader.0.clone(), read)
+        })?;
+        warnings.show(decode.py()).map(|()| found)
     }
 }
 
@@ -85,6 +139,7 @@ struct Rules {
     keep_every: Option<u64>,
     keep_best: Vec<(String, bool, usize)>,
     saves_in_flight: usize,
+    compress: bool,
     lock: bool,
     rank: Option<(usize, usize, String)>,
     rank_timeout: f64,
@@ -92,7 +147,7 @@ struct Rules {
 
 #[pyclass(frozen, module = "treepack._engine")]
 pub struct Manager {
-    warnings: Mutex<mpsc::Receiver<String>>,
+    warnings: Warnings,
     manager: Exclusive<CheckpointManager>,
     saves_in_flight: usize,
 }
@@ -101,10 +156,12 @@ pub struct Manager {
 impl Manager {
     #[new]
     fn new(py: Python<'_>, folder: PathBuf, saver: &Saver, rules: Rules) -> PyResult<Self> {
-        let Rules { keep_last, keep_every, keep_best, saves_in_flight, lock, rank, rank_timeout } = rules;
+        let Rules { keep_last, keep_every, keep_best, saves_in_flight, compress, lock, rank, rank_timeout } =
+            rules;
         let mut options = CheckpointOptions::new()
             .save_options(saver.0.clone())
             .saves_in_flight(saves_in_flight)
+            .compress(compress)
             .lock(lock)
             .rank_timeout(Duration::try_from_secs_f64(rank_timeout).unwrap_or(Duration::MAX));
         if let Some((index, count, attempt)) = rank {
@@ -115,11 +172,9 @@ impl Manager {
         for (metric, is_highest, count) in keep_best {
             options = options.keep_best(count, best(metric, is_highest));
         }
-        let (sender, warnings) = mpsc::channel();
-        options = options.on_warning(move |problem| drop(sender.send(format!("{problem:#}"))));
+        let (options, warnings) = Warnings::of(options);
         let manager = Exclusive::new("manager", released(py, || options.manager(folder))?);
-        let manager = Self { manager, saves_in_flight, warnings: Mutex::new(warnings) };
-        manager.warn(py).map(|()| manager)
+        warnings.show(py).map(|()| Self { manager, saves_in_flight, warnings })
     }
 
     /// `encode` gives the tree and the metrics. It is called here, so that its failure counts as a try too.
@@ -135,7 +190,7 @@ impl Manager {
         let save = || self.manager.with(|manager| manager.save_with_metrics(step, &value, metrics));
         // No signal handler runs during the snapshot, so one that saves finds the manager free.
         if self.saves_in_flight > 0 { py.detach(save).or_raise(py) } else { released(py, save) }?;
-        self.warn(py)
+        self.warnings.show(py)
     }
 
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
@@ -150,14 +205,17 @@ impl Manager {
         self.run(py, |manager| manager.remove(step))
     }
 
-    fn open<'py>(
+    fn restore<'py>(
         &self,
-        py: Python<'py>,
-        choice: Option<Choice>,
+        choice: Choice,
         loader: &Loader,
+        decode: &Bound<'py, PyAny>,
     ) -> PyResult<Option<Found<'py>>> {
-        let restored = self.run(py, |manager| manager.open_with(pick(choice), loader.0.clone()))?;
-        restored.map(|restored| found(py, restored)).transpose()
+        self.settle(decode.py(), 0)?;
+        let found = restoring(decode, |read| {
+            self.manager.with(|manager| manager.restore_with(pick(choice), loader.0.clone(), read))
+        })?;
+        self.warnings.show(decode.py()).map(|()| found)
     }
 
     /// Waits for the saves, whatever signals come, and frees the folder. It raises the first error that is left.
@@ -169,7 +227,7 @@ impl Manager {
         let close =
             |slot: &mut Option<CheckpointManager>| slot.take().map_or(Ok(()), |mut manager| manager.wait());
         released(py, || self.manager.with_slot(close)).and(settled)?;
-        self.warn(py)
+        self.warnings.show(py)
     }
 }
 
@@ -198,14 +256,6 @@ impl Manager {
     ) -> PyResult<R> {
         self.settle(py, 0)?;
         let result = released(py, || self.manager.with(work))?;
-        self.warn(py).map(|()| result)
-    }
-
-    /// The thread that saves never takes the GIL, so its warnings wait for the next call.
-    fn warn(&self, py: Python<'_>) -> PyResult<()> {
-        let messages = Vec::from_iter(treepack_core::parallel::lock(&self.warnings).try_iter());
-        messages
-            .into_iter()
-            .try_for_each(|message| py.import("treepack._errors")?.call_method1("warn", (message,)).map(drop))
+        self.warnings.show(py).map(|()| result)
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use safetensors::Dtype;
-use treepack_codec::DType;
+use safetensors::tensor::TensorInfo;
+use treepack_codec::{Array, DType};
 
 /// Those whose bytes are the same on both sides.
 static SHARED: LazyLock<Vec<(Dtype, DType)>> = LazyLock::new(|| {
@@ -42,6 +43,12 @@ pub(crate) fn theirs(dtype: &DType) -> Option<Dtype> {
 /// Whether other programs see this dtype as itself. Any other is written as bytes.
 pub fn has_dtype(dtype: &DType) -> bool {
     theirs(dtype).is_some()
+}
+
+/// The header's entry for an array whose data starts at `start`.
+pub(crate) fn info(array: &Array, start: usize) -> TensorInfo {
+    let (dtype, shape) = carrier(array.dtype(), array.shape(), array.byte_len());
+    TensorInfo { dtype, shape, data_offsets: (start, start + array.byte_len()) }
 }
 
 /// What the header says of an array of `len` bytes. Any other dtype is bytes, along one more axis.

@@ -15,6 +15,7 @@ use treepack_core::limits::Headroom;
 use treepack_core::text::Excerpt;
 
 use crate::checksums;
+use crate::layout::HASHES_KEY;
 
 pub(crate) const METADATA_KEY: &str = "__metadata__";
 pub(crate) const STRUCTURE_KEY: &str = "__treepack__";
@@ -46,14 +47,12 @@ impl Header {
         let mut text = vec![0; len as usize];
         input.read_at(LENGTH_SIZE as u64, &mut text)?;
         let crcs = if settings.skip_checksums { Vec::new() } else { checksums::read(&text)? };
-        let mut header: Self = serde_json::from_slice(&text).map_err(|cause| {
-            Error::malformed(format_args!("the safetensors header is not valid: {cause}"))
-        })?;
+        let mut header = Self::parse(&text)?;
+        header.metadata.remove(HASHES_KEY);
         if !crcs.is_empty() && crcs.len() != header.tensors.len() {
             return Err(Error::malformed("the header does not have one checksum for each tensor"));
         }
         header.crcs = crcs;
-        header.check_names()?;
         match header.data_len()? {
             claimed if claimed > rest => Err(cut_off("data", claimed, rest)),
             claimed if claimed < rest => Err(Error::malformed(format_args!(
@@ -62,6 +61,13 @@ impl Header {
             ))),
             _ => Ok((header, LENGTH_SIZE as u64 + len)),
         }
+    }
+
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let header: Self = serde_json::from_slice(text).map_err(|cause| {
+            Error::malformed(format_args!("the safetensors header is not valid: {cause}"))
+        })?;
+        header.check_names().map(|()| header)
     }
 
     fn check_names(&self) -> Result<()> {
@@ -75,7 +81,7 @@ impl Header {
     }
 
     /// Fails unless the tensors follow each other with no gap, each with the bytes that its shape needs.
-    fn data_len(&self) -> Result<u64> {
+    pub fn data_len(&self) -> Result<u64> {
         let mut by_offset: Vec<_> = self.tensors.iter().collect();
         by_offset.sort_by_key(|(_, info)| info.data_offsets);
         let mut position = 0;
@@ -109,8 +115,13 @@ impl Header {
         }
         bytes.push(b'}');
         self.tensors.iter().try_for_each(|(name, info)| push_entry(name, info, &mut bytes))?;
+        Self::close(bytes, 8)
+    }
+
+    /// Ends the text, pads it, and fills in its length.
+    pub fn close(mut bytes: Vec<u8>, alignment: usize) -> Result<Vec<u8>> {
         bytes.push(b'}');
-        bytes.resize(bytes.len().next_multiple_of(8), b' ');
+        bytes.resize(bytes.len().next_multiple_of(alignment), b' ');
         let len = (bytes.len() - LENGTH_SIZE) as u64;
         bytes[..LENGTH_SIZE].copy_from_slice(&len.to_le_bytes());
         check_text_len(len).map(|()| bytes)
@@ -132,7 +143,7 @@ fn check_text_len(len: u64) -> Result<()> {
     ))
 }
 
-fn push_entry(key: &str, value: &impl serde::Serialize, out: &mut Vec<u8>) -> Result<()> {
+pub(crate) fn push_entry(key: &str, value: &impl serde::Serialize, out: &mut Vec<u8>) -> Result<()> {
     out.push(b',');
     serde_json::to_writer(&mut *out, key).map_err(Error::invalid)?;
     out.push(b':');

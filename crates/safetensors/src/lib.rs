@@ -20,6 +20,7 @@
 mod checksums;
 mod dtypes;
 mod header;
+pub mod layout;
 mod read;
 mod write;
 

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use safetensors::tensor::TensorInfo;
 use treepack_codec::format::{Feed, Flat, Framing, Naming};
 use treepack_codec::{Array, Error, Result, Value};
 use treepack_core::io::{Sink, Written};
@@ -25,19 +24,15 @@ pub fn write(tree: &Value, feed: Feed<'_>, metadata: &Metadata, sink: &mut dyn S
     let Flat { arrays, structure } = Flat::of(tree, names, feed.limits)?;
     let (names, arrays): (Vec<_>, Vec<_>) = arrays.into_iter().unzip();
     let order = data_order(&arrays);
-    let (mut offsets, mut end) = (vec![(0, 0); arrays.len()], 0usize);
+    let (mut starts, mut end) = (vec![0; arrays.len()], 0usize);
     for &index in &order {
-        let start = end;
-        end = start
+        starts[index] = end;
+        end = end
             .checked_add(arrays[index].byte_len())
             .ok_or_else(|| Error::invalid("the arrays are too large"))?;
-        offsets[index] = (start, end);
     }
-    let info = |(array, data_offsets): (&&Array, _)| {
-        let (dtype, shape) = dtypes::carrier(array.dtype(), array.shape(), array.byte_len());
-        TensorInfo { dtype, shape, data_offsets }
-    };
-    let tensors = names.into_iter().zip(arrays.iter().zip(offsets).map(info)).collect();
+    let infos = arrays.iter().zip(starts).map(|(array, start)| dtypes::info(array, start));
+    let tensors = names.into_iter().zip(infos).collect();
     let structure = structure.map(String::from_utf8).transpose().map_err(Error::invalid)?;
     let header = Header { tensors, metadata, structure, crcs: Vec::new() }.to_bytes()?;
 

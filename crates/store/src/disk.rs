@@ -67,7 +67,7 @@ impl Storage for Disk {
         if !metadata.is_file() {
             return Ok(Opened::Stream(Box::new(file)));
         }
-        FileInput { file, size: metadata.len() }.into_input(mapping).map(Opened::Seekable)
+        FileInput::new(file, metadata.len()).into_input(mapping).map(Opened::Seekable)
     }
 
     fn create(&self, file: &Path, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>> {
@@ -84,6 +84,16 @@ impl Storage for Disk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        // What a symlink leads to may be removed.
+        if !from.symlink_metadata()?.is_file() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        fs::hard_link(from, to)?;
+        // The count of links is part of the file.
+        if cfg!(unix) { File::open(to)?.sync_all() } else { Ok(()) }
     }
 
     fn remove_file(&self, file: &Path) -> io::Result<()> {

@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use treepack_core::io::Sink;
 use treepack_core::{Error, Result};
 
+use crate::direct_writer::DirectWriter;
 use crate::staged::{Staged, system};
 use crate::storage::{PendingFile, WriteMode};
 
 /// Writes end at multiples of this, which lets the kernel cache the file in large pages.
 const ALIGNMENT: u64 = 256 << 10;
-/// A file that will be synced is sent to the disk in chunks of this size, while the rest is still being made.
+/// A file that will be synced is written past the page cache, if it is known to be this large.
+const MIN_DIRECT: u64 = 4 << 20;
+/// Any other that will be synced is sent to the disk in chunks of this size, while the rest is still being made.
 const WRITE_BACK: u64 = 8 << 20;
 
 /// A local file that is being written.
@@ -26,6 +29,7 @@ pub struct FileWriter {
     /// The bytes after the last aligned position.
     held: Vec<u8>,
     position: u64,
+    direct: Option<DirectWriter>,
 }
 
 #[derive(Debug)]
@@ -53,12 +57,13 @@ impl FileWriter {
             target: target.map_err(|cause| Error::io("cannot create", cause))?,
             held: Vec::new(),
             position: 0,
+            direct: None,
         })
     }
 
     /// Finishes the file, as its [`WriteMode`] says.
-    pub fn commit(self) -> Result<()> {
-        self.target.file().write_all(&self.held).map_err(cannot_write)?;
+    pub fn commit(mut self) -> Result<()> {
+        self.flush().map_err(cannot_write)?;
         let cannot_finish = |cause| Error::io("cannot finish writing", cause);
         match self.target {
             Target::Replace { staged, destination, sync, overwrite, folder } => {
@@ -71,6 +76,11 @@ impl FileWriter {
             Target::InPlace(file) => file.sync_all().map_err(cannot_finish),
             Target::Stream(_) => Ok(()),
         }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.direct.take().map_or(Ok(()), DirectWriter::finish)?;
+        self.target.file().write_all(&std::mem::take(&mut self.held))
     }
 }
 
@@ -106,6 +116,10 @@ impl Target {
         let staged = Staged::create(folder, replaced.as_ref())?;
         let folder = (sync && cfg!(unix)).then(|| File::open(folder)).transpose()?;
         Ok(Self::Replace { staged, destination, sync, overwrite, folder })
+    }
+
+    fn will_sync(&self) -> bool {
+        matches!(self, Self::Replace { sync: true, .. } | Self::InPlace(_))
     }
 
     fn file(&self) -> &File {
@@ -145,7 +159,11 @@ impl Sink for FileWriter {
             return Ok(());
         }
         system::reserve(self.target.file(), bytes)
-            .map_err(|cause| Error::io(format_args!("cannot make room for {bytes} bytes"), cause))
+            .map_err(|cause| Error::io(format_args!("cannot make room for {bytes} bytes"), cause))?;
+        if bytes >= MIN_DIRECT && self.target.will_sync() {
+            self.direct = DirectWriter::start(self.target.file());
+        }
+        Ok(())
     }
 
     fn can_rewrite_start(&self) -> bool {
@@ -153,11 +171,9 @@ impl Sink for FileWriter {
     }
 
     fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
-        let (held, mut file) = (std::mem::take(&mut self.held), self.target.file());
-        file.write_all(&held)
-            .and_then(|()| file.rewind())
-            .and_then(|()| file.write_all(bytes))
-            .map_err(cannot_write)
+        self.flush().map_err(cannot_write)?;
+        let mut file = self.target.file();
+        file.rewind().and_then(|()| file.write_all(bytes)).map_err(cannot_write)
     }
 
     fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
@@ -165,6 +181,9 @@ impl Sink for FileWriter {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if let Some(direct) = &mut self.direct {
+            return direct.write(bytes).map_err(cannot_write);
+        }
         let sent = self.position / WRITE_BACK * WRITE_BACK;
         self.position += bytes.len() as u64;
         let (now, later) = bytes.split_at(bytes.len().saturating_sub((self.position % ALIGNMENT) as usize));
@@ -173,7 +192,7 @@ impl Sink for FileWriter {
             self.held.clear();
         }
         self.held.extend_from_slice(later);
-        if matches!(self.target, Target::Replace { sync: true, .. } | Target::InPlace(_)) {
+        if self.target.will_sync() {
             system::start_write_back(self.target.file(), sent..self.position / WRITE_BACK * WRITE_BACK);
         }
         Ok(())

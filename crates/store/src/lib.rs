@@ -34,6 +34,9 @@ mod compress;
 mod decode;
 #[cfg(any(feature = "compression", feature = "zip"))]
 mod deflate;
+mod direct;
+mod direct_reader;
+mod direct_writer;
 mod disk;
 mod file_input;
 mod file_writer;
@@ -41,6 +44,7 @@ mod location;
 #[cfg(feature = "lock")]
 mod lock;
 mod region;
+mod requests;
 mod spill;
 mod spool;
 mod staged;
@@ -54,5 +58,6 @@ pub use crate::file_input::Mapping;
 pub use crate::file_writer::FileWriter;
 pub use crate::location::Location;
 pub use crate::region::Region;
+pub use crate::requests::map_requests;
 pub use crate::spool::{Validator, cache_locally};
 pub use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};

@@ -164,6 +164,12 @@ impl Location {
         renamed.map_err(|cause| self.cannot(&format!("rename it to {}", to.path.display()), cause))
     }
 
+    /// See [`Storage::link`]. `to` must be in the same storage.
+    pub fn link_to(&self, to: &Self) -> Result<()> {
+        let linked = self.storage.link(&self.path, &to.path);
+        linked.map_err(|cause| self.cannot(&format!("link it to {}", to.path.display()), cause))
+    }
+
     /// Removes the file, if it is there.
     pub fn remove_file(&self) -> Result<()> {
         match self.storage.remove_file(&self.path) {

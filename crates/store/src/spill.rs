@@ -35,12 +35,12 @@ impl SpillFile {
         let counts_as_memory = limits.chosen_bytes().is_none() && system::is_in_memory(&file);
         let memory = if counts_as_memory { Available::memory(0).bytes } else { 0 };
         let reserved = [system::free_bytes(&file), memory].map(|room| (room / 10).min(MAX_RESERVED));
-        Ok(Self { input: FileInput { file, size: 0 }, counts_as_memory, reserved, allowed_size: 0 })
+        Ok(Self { input: FileInput::new(file, 0), counts_as_memory, reserved, allowed_size: 0 })
     }
 
     /// How many more bytes it may take, and the reason for that limit.
     pub fn room(&self) -> (u64, String) {
-        let (FileInput { file, size }, [of_disk, of_memory]) = (&self.input, self.reserved);
+        let (FileInput { file, size, .. }, [of_disk, of_memory]) = (&self.input, self.reserved);
         let free = system::free_bytes(file);
         let mut bounds = vec![
             (free.saturating_sub(of_disk), format!("only {free} bytes are free there")),

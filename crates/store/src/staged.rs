@@ -124,7 +124,7 @@ pub(crate) mod system {
     use rustix::fs::{AtFlags, CWD, FallocateFlags, OFlags, fallocate, linkat};
     use rustix::io::Errno;
 
-    fn path_in_proc(file: &File) -> String {
+    pub fn path_in_proc(file: &File) -> String {
         format!("/proc/self/fd/{}", file.as_raw_fd())
     }
 

@@ -45,6 +45,12 @@ pub trait Storage: Debug + Send + Sync {
     /// Renames a file or a folder atomically. It fails if `to` is a folder that is not empty.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
+    /// Gives a file a second name, which must be free, without sending its bytes: a hard link, or a copy that the
+    /// server makes. As after [`WriteMode::InPlace`], the content is durable and the name is not yet.
+    fn link(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Removes a file.
     fn remove_file(&self, file: &Path) -> io::Result<()>;
 

@@ -24,7 +24,7 @@ use crate::{DType, LeftOut, Limits, Registry, Result, Targets, Value};
 /// Every array of the result is in memory and has passed its checksum. Arrays that `T` has no field for
 /// are not checked. A .npy file is an array, its first if it has several, and an .npz or a safetensors file
 /// is a dict of arrays unless treepack saved another tree in it. The folder of a checkpoint's step stands for its
-/// tree. A path may be a URL, with the feature `object-store`.
+/// tree, and so does the `tree.json` in it. A path may be a URL, with the feature `object-store`.
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     LoadOptions::new().load(path)
 }
@@ -245,7 +245,7 @@ impl LoadOptions {
         read(Decoding { detect: detect_encoding, validate, limits: &self.settings.limits })
     }
 
-    fn will_load(&self, purpose: Purpose) -> bool {
+    pub(crate) fn will_load(&self, purpose: Purpose) -> bool {
         purpose == Purpose::Load || self.opens_to_load
     }
 
@@ -296,8 +296,8 @@ impl LoadOptions {
         if is_folder(&location, &opened) {
             return match Contents::of_folder(&location, self)? {
                 Contents::Tree(input, _) => Ok(input),
-                Contents::Sharded(_) => {
-                    Err(crate::Error::mismatch("a sharded step is JSON").in_file(Some(path)))
+                Contents::WithArrays { .. } | Contents::Sharded(_) => {
+                    Err(crate::Error::mismatch("this step's tree is JSON").in_file(Some(path)))
                 }
             };
         }
@@ -332,7 +332,11 @@ impl LoadOptions {
         let opened = self.file_input(&location, self.will_load(purpose));
         #[cfg(feature = "checkpoint")]
         if is_folder(&location, &opened) {
-            return finish(Contents::of_folder(&location, self)?.parse(self, purpose, &span)?);
+            return finish(Contents::of_folder(&location, self)?.into_document(self, purpose, &span)?);
+        } else if let Some(step) =
+            opened.as_ref().ok().and_then(|input| Contents::of_tree_file(&location, input))
+        {
+            return finish(step.into_document(self, purpose, &span)?);
         }
         finish(self.parse(opened?, None, Some(path), purpose, &span)?)
     }

@@ -49,3 +49,17 @@ fn a_changed_scalar_fails_verify_and_convert() {
     std::fs::write(shell.path("run/step-00000020/manifest.json"), "").unwrap();
     assert!(shell.run("ls run").success().contains("20  damaged: "));
 }
+
+#[test]
+fn ls_shows_where_nans_first_appeared() {
+    let shell = shell_with_steps().unwrap();
+    let mut manager = CheckpointManager::new(shell.path("run")).unwrap();
+    [30, 40].into_iter().try_for_each(|step| manager.save(step, &state([1.0, f32::NAN, 1.0, 1.0]))).unwrap();
+    drop(manager);
+    let table = shell.run("ls run").success();
+    let marks =
+        Vec::from_iter(table.lines().map(|line| line.contains("unhealthy: NaNs since step 30, in /")));
+    assert_eq!(marks, [false, false, false, true, true, false], "{table}");
+    let listed: serde_json::Value = serde_json::from_str(&shell.run("ls run --json").success()).unwrap();
+    assert!(listed["steps"][1]["healthy"] == true && listed["steps"][3]["nans"]["last_healthy_step"] == 20);
+}

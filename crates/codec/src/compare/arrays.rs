@@ -126,14 +126,15 @@ impl Display for DataDifference<'_> {
     }
 }
 
-/// `None` if the bytes are the same. Both checksums are checked.
+/// `None` if the bytes are the same. Both checksums are checked, unless the stored hashes are equal.
 pub(super) fn compare_data<'a>(
     a: &'a Array,
     b: &Array,
     tolerance: Option<Tolerance>,
 ) -> Result<Option<DataDifference<'a>>> {
     let both_in_memory = a.in_memory().zip(b.in_memory());
-    if a.identity() == b.identity() || both_in_memory.is_some_and(|(a, b)| a == b) {
+    let has_same_hash = a.source().stored_hash().is_some_and(|hash| b.source().stored_hash() == Some(hash));
+    if a.identity() == b.identity() || has_same_hash || both_in_memory.is_some_and(|(a, b)| a == b) {
         return Ok(None);
     }
     let (numeric, item_size) = (a.dtype().numeric(), a.byte_len() / a.len().max(1));

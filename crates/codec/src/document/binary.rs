@@ -9,7 +9,7 @@ use treepack_core::path::{Segment, Trail};
 
 use super::Document;
 use super::settings::ReadSettings;
-use crate::read::{Container, Cursor, Entry, Externals, NODE_BYTES, Origin, Parser, place_all};
+use crate::read::{Contained, Container, Cursor, Entry, NODE_BYTES, Origin, Parser, place_all};
 use crate::select::nothing_matches;
 use crate::tree::{Dict, Value};
 
@@ -122,10 +122,11 @@ fn structured(
     budget: &mut Budget,
     settings: &ReadSettings,
 ) -> Result<Value> {
+    let mut externals = Contained::new(container);
     let mut parser = Parser::new(Cursor::new(&*origin.input, None, *budget), origin, settings.limits, false);
-    parser.externals = Some(Externals::new(container, origin));
+    parser.externals = Some(&mut externals);
     let tree = parser.document()?;
-    parser.externals.iter().try_for_each(Externals::check_all_taken)?;
     *budget = parser.cursor.budget;
+    externals.check_all_taken()?;
     select(tree, settings)
 }

@@ -13,7 +13,7 @@ use treepack_core::{ErrorKind, Limits, Result};
 
 pub use self::settings::{LeftOut, ReadSettings};
 use crate::de::deserialize;
-use crate::read::{Cursor, Origin, Parser, may_be_document};
+use crate::read::{Cursor, Externals, Origin, Parser, may_be_document};
 use crate::registry::Context;
 use crate::restore::Targets;
 use crate::tree::Value;
@@ -49,10 +49,24 @@ impl Document {
         settings: &ReadSettings,
         will_load: bool,
     ) -> Result<Self> {
+        Self::parse_with(input, in_memory, file, settings, will_load, None)
+    }
+
+    /// Like [`parse`](Self::parse), for a document that may refer to arrays in other files.
+    #[inline]
+    pub fn parse_with(
+        input: Arc<dyn Input>,
+        in_memory: Option<&[u8]>,
+        file: Option<&Path>,
+        settings: &ReadSettings,
+        will_load: bool,
+        externals: Option<&mut dyn Externals>,
+    ) -> Result<Self> {
         let origin = settings.origin(input, file);
         let structure = origin.input.structure().filter(|_| !will_load);
         let cursor = Cursor::new(structure.unwrap_or(&*origin.input), in_memory, settings.limits.budget());
         let mut parser = Parser::new(cursor, &origin, settings.limits, will_load && !settings.selects());
+        parser.externals = externals.map(|externals| externals as _);
         let mut tree = parser.document().map_err(|error| origin.attribute(error))?;
         let (budget, decoded) = (parser.cursor.budget, parser.decoded_bytes);
         let mut array_bytes = parser.lazy_bytes.saturating_add(decoded);

@@ -7,6 +7,7 @@ use treepack_core::path::Trail;
 use treepack_core::shape::{Shape, byte_len, check_length};
 use treepack_core::{DType, Error, Limits, Result};
 
+use super::container::Reference;
 use super::cursor::Cursor;
 use super::listed::{Listed, read_objects};
 use super::lookahead::skip_value;
@@ -32,6 +33,8 @@ struct Parts {
     shape: Option<OpenShape>,
     hint: Option<CompactString>,
     name: Option<CompactString>,
+    file: Option<CompactString>,
+    hash: Option<u128>,
     crc: Option<u32>,
     data_offset: Option<u64>,
     payload: Option<Payload>,
@@ -119,6 +122,10 @@ impl Parser<'_> {
                 Member::Name if members.may_be_external => {
                     parts.name = Some(read_text(cursor, "a name in a string")?);
                 }
+                Member::File if members.may_be_external => {
+                    parts.file = Some(read_text(cursor, "a file's name in a string")?);
+                }
+                Member::Hash if members.may_be_external => parts.hash = Some(read_hash(cursor)?),
                 _ => skip_value(cursor, limits)?,
             }
         }
@@ -127,7 +134,10 @@ impl Parser<'_> {
             let dtype = parts.dtype.ok_or_else(|| members.missing("__dtype__"))?;
             let shape = parts.shape.filter(|shape| shape.open.is_none());
             let shape = shape.ok_or_else(|| members.missing("__shape__"))?.lens;
-            let array = externals.take(&name, dtype, &shape, trail)?.with_placement(placement);
+            let reference = Reference { name: &name, file: parts.file.as_deref().zip(parts.hash) };
+            let found = externals.take(reference, &dtype, &shape)?;
+            let array = found.placed(dtype, &shape, self.origin, trail)?.with_placement(placement);
+            self.lazy_bytes = self.lazy_bytes.saturating_add(array.byte_len() as u64);
             return parts.hint.iter().try_fold(array, |array, hint| array.with_hint(hint)).map(Value::Array);
         }
 
@@ -238,6 +248,12 @@ fn read_crc(cursor: &mut Cursor<'_>) -> Result<u32> {
     let (offset, digits) = (cursor.offset(), cursor.string()?);
     let crc = parse_hex(digits.as_bytes()).filter(|_| digits.len() == 8);
     crc.ok_or_else(|| Error::malformed("the checksum is not 8 hex digits").at_offset(offset))
+}
+
+fn read_hash(cursor: &mut Cursor<'_>) -> Result<u128> {
+    let (offset, digits) = (cursor.offset(), read_text(cursor, "a hash in a string")?);
+    let hash = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32);
+    hash.ok_or_else(|| Error::malformed("the hash is not 32 hex digits").at_offset(offset))
 }
 
 /// Reads a dtype's description from JSON.

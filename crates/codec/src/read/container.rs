@@ -1,15 +1,12 @@
-//! Files of named arrays, and the arrays in one that a structure refers to.
+//! Files of named arrays, and the arrays in one that a document refers to.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use treepack_core::path::Trail;
 use treepack_core::text::Excerpt;
 use treepack_core::{DType, Error, Result};
 
 use super::placed::StoredArray;
-use super::stored::Origin;
-use crate::tree::{Array, Value};
+use crate::tree::Value;
 
 const FLAT_ADVICE: &str = "a flat load (`LoadOptions::flat` or `--flat`) gives the arrays by name";
 
@@ -37,23 +34,32 @@ pub trait Container {
     fn carrier(&self, dtype: &DType, shape: &[usize], len: usize) -> Result<(DType, Vec<usize>)>;
 }
 
-/// The arrays that a structure may refer to.
-pub(crate) struct Externals<'a> {
+/// How a document names an array that is stored beside it.
+#[derive(Clone, Copy, Debug)]
+pub struct Reference<'a> {
+    /// The array's name in its file.
+    pub name: &'a str,
+    /// That file's name and the array's hash, unless the document is in the same file.
+    pub file: Option<(&'a str, u128)>,
+}
+
+/// The arrays that a document may refer to.
+pub trait Externals {
+    /// The array, unread. It must have as many bytes as this dtype and shape need.
+    fn take(&mut self, reference: Reference<'_>, dtype: &DType, shape: &[usize]) -> Result<StoredArray>;
+}
+
+/// Those of the container that holds the document.
+pub(crate) struct Contained<'a> {
     container: &'a dyn Container,
-    origin: &'a Arc<Origin>,
     indices: HashMap<&'a str, usize>,
     is_taken: Vec<bool>,
 }
 
-impl<'a> Externals<'a> {
-    pub fn new(container: &'a dyn Container, origin: &'a Arc<Origin>) -> Self {
+impl<'a> Contained<'a> {
+    pub fn new(container: &'a dyn Container) -> Self {
         let names = container.names();
-        Self {
-            container,
-            origin,
-            is_taken: vec![false; names.len()],
-            indices: names.into_iter().zip(0..).collect(),
-        }
+        Self { container, is_taken: vec![false; names.len()], indices: names.into_iter().zip(0..).collect() }
     }
 
     /// Fails if another program has added an array and left the structure as it was.
@@ -62,9 +68,16 @@ impl<'a> Externals<'a> {
         let name = Excerpt(self.container.names()[stray]);
         Err(Error::malformed(format_args!("{name} has no place in the saved tree; {FLAT_ADVICE}")))
     }
+}
 
+impl Externals for Contained<'_> {
     /// Fails if another program has removed or changed the array and left the structure as it was.
-    pub fn take(&mut self, name: &str, dtype: DType, shape: &[usize], trail: &Trail<'_>) -> Result<Array> {
+    fn take(
+        &mut self,
+        Reference { name, .. }: Reference<'_>,
+        dtype: &DType,
+        shape: &[usize],
+    ) -> Result<StoredArray> {
         let misfit = |problem: std::fmt::Arguments<'_>| {
             Error::malformed(format_args!(
                 "the saved tree refers to {}, {problem}; {FLAT_ADVICE}",
@@ -77,13 +90,13 @@ impl<'a> Externals<'a> {
             return Err(misfit(format_args!("which is now an array of objects")));
         };
         let shown = (found.stored.dtype().clone(), found.shape());
-        let is_same = shown.0 == dtype && shown.1 == shape;
-        if !is_same && shown != self.container.carrier(&dtype, shape, found.stored.byte_len())? {
+        let is_same = shown.0 == *dtype && shown.1 == shape;
+        if !is_same && shown != self.container.carrier(dtype, shape, found.stored.byte_len())? {
             return Err(misfit(format_args!(
                 "which was {dtype}{shape:?} and is now {}{:?}",
                 shown.0, shown.1
             )));
         }
-        found.placed(dtype, shape, self.origin, trail)
+        Ok(found)
     }
 }

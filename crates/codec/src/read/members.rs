@@ -27,6 +27,8 @@ pub(super) enum Member {
     Needs,
     Tie,
     Attributes,
+    File,
+    Hash,
 }
 
 impl Member {
@@ -45,6 +47,8 @@ impl Member {
             "__needs__" => Self::Needs,
             "__tie__" => Self::Tie,
             "__attrs__" => Self::Attributes,
+            "__file__" => Self::File,
+            "__xxh3__" => Self::Hash,
             _ => return None,
         })
     }
@@ -173,7 +177,10 @@ fn check_unknown(key: &str) -> Result<()> {
 #[cold]
 pub(super) fn unknown_need(need: &Value) -> Error {
     let message = match need.as_str() {
-        Some(EXTERNAL) => "the array is in the .npz or safetensors file that this text belongs to".to_owned(),
+        Some(EXTERNAL) => {
+            "the array is not in this text; load the step's folder, or the .npz or safetensors file, that it belongs to"
+                .to_owned()
+        }
         _ => format!("the node needs {}, which this version of treepack does not have", Summary(need)),
     };
     Error::new(ErrorKind::Unsupported, message)

@@ -18,8 +18,8 @@ mod tree;
 use treepack_core::io::lease;
 use treepack_core::{Error, Limits, Result};
 
-pub(crate) use self::container::Externals;
-pub use self::container::{Container, Entry};
+pub(crate) use self::container::Contained;
+pub use self::container::{Container, Entry, Externals, Reference};
 pub(crate) use self::cursor::Cursor;
 pub use self::placed::StoredArray;
 pub(crate) use self::placed::place_all;

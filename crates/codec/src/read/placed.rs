@@ -106,6 +106,10 @@ impl Source for Placed {
         Some(Arc::new(Self { inner, origin: self.origin.clone(), place: self.place.clone() }))
     }
 
+    fn stored_hash(&self) -> Option<u128> {
+        self.inner.stored_hash()
+    }
+
     fn place_error(&self, error: Error) -> Error {
         self.origin.attribute(error.at(&self.place))
     }

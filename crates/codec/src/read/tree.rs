@@ -33,7 +33,7 @@ pub(crate) struct Parser<'a> {
     pub lazy_bytes: u64,
     pub decoded_bytes: u64,
     /// The arrays beside a document that is only a structure.
-    pub externals: Option<Externals<'a>>,
+    pub externals: Option<&'a mut dyn Externals>,
     lookahead: Lookahead,
     /// By their numbers in the file.
     ties: HashMap<u64, Tie>,

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::vec::IntoIter;
 
 use serde::Serialize;
-use treepack_core::memory::{Buffer, PrivateBuffer};
-use treepack_core::remote::{Frozen, Remote, Slot, fitting};
+use treepack_core::memory::{Buffer, PageBuffer};
+use treepack_core::remote::{Frozen, Remote, Slot};
 use treepack_core::source::{Integrity, Part, RunningChecksum, Source, fill_parts};
 use treepack_core::{Error, Result};
 
@@ -20,6 +20,9 @@ use crate::tree::{Data, Value};
 /// The allocator uses smaller blocks again by itself.
 const WORTH_KEEPING: usize = 16 << 10;
 
+/// What a disk needs of an address, to write straight from it.
+const PAGE: usize = 4 << 10;
+
 /// Empty until the snapshot's copies have ended.
 type SharedSlot = Arc<OnceLock<Box<dyn Frozen>>>;
 
@@ -28,7 +31,7 @@ type SharedSlot = Arc<OnceLock<Box<dyn Frozen>>>;
 #[allow(missing_debug_implementations)]
 pub struct SnapshotMemory {
     /// In the order of their arrays, which the next snapshot most likely has too.
-    buffers: Vec<Arc<PrivateBuffer>>,
+    buffers: Vec<Arc<PageBuffer>>,
     slots: Vec<SharedSlot>,
 }
 
@@ -55,7 +58,7 @@ impl SnapshotMemory {
 }
 
 struct Copier<'a> {
-    old_buffers: IntoIter<Arc<PrivateBuffer>>,
+    old_buffers: IntoIter<Arc<PageBuffer>>,
     old_slots: IntoIter<SharedSlot>,
     memory: &'a mut SnapshotMemory,
     /// One for each of the memory's slots.
@@ -74,12 +77,11 @@ impl Copier<'_> {
     }
 
     fn copy_to_buffer(&mut self, source: &dyn Source) -> Result<Data> {
-        let old =
-            self.old_buffers.next().and_then(Arc::into_inner).filter(|old| old.bytes().len() == source.len());
+        let old = self.old_buffers.next().and_then(Arc::into_inner).filter(|old| old.len() == source.len());
         let is_fresh = old.is_none();
-        let mut buffer = old.map_or_else(|| PrivateBuffer::new(source.len()), Ok)?;
+        let mut buffer = old.map_or_else(|| PageBuffer::new(source.len()), Ok)?;
         fill_parts(
-            vec![Part { source, start: 0, out: buffer.bytes_mut() }],
+            vec![Part { source, start: 0, out: &mut buffer }],
             &mut RunningChecksum::default(),
             is_fresh,
         )?;
@@ -90,9 +92,17 @@ impl Copier<'_> {
 
     fn start_copies(&mut self, remote: &dyn Remote) -> Result<Data> {
         let (mut extents, mut done) = (Vec::new(), 0);
+        // A large array starts at a page. A slot's room goes only to copies, so one fills the gap.
+        let gap = self.used.next_multiple_of(PAGE) - self.used;
+        if let Some(slot) = self.filling.last_mut().filter(|slot| (1..=slot.room_len()).contains(&gap))
+            && remote.byte_len() >= PageBuffer::MIN_MAPPED
+        {
+            remote.start_read(0..gap, &mut **slot)?;
+            self.used += gap;
+        }
         while done < remote.byte_len() {
             let room = self.filling.last_mut().map_or(0, |slot| slot.room_len());
-            let len = fitting(remote.byte_len() - done, room);
+            let len = room.min(remote.byte_len() - done);
             let (Some(slot), Some(shared), 1..) = (self.filling.last_mut(), self.memory.slots.last(), len)
             else {
                 self.add_slot(remote)?;
@@ -124,7 +134,7 @@ impl Copier<'_> {
 }
 
 enum Copied {
-    Buffer(Arc<PrivateBuffer>),
+    Buffer(Arc<PageBuffer>),
     Slots(Vec<Extent>),
 }
 
@@ -138,7 +148,7 @@ impl Copied {
     /// As many bytes from `offset` on as are in one place.
     fn at(&self, offset: usize) -> Option<&[u8]> {
         match self {
-            Self::Buffer(buffer) => buffer.bytes().get(offset..),
+            Self::Buffer(buffer) => buffer.get(offset..),
             Self::Slots(extents) => {
                 let Extent { within_array, slot, start } =
                     extents.get(extents.partition_point(|extent| extent.within_array.end <= offset))?;
@@ -151,7 +161,7 @@ impl Copied {
 impl Source for Copied {
     fn len(&self) -> usize {
         match self {
-            Self::Buffer(buffer) => buffer.bytes().len(),
+            Self::Buffer(buffer) => buffer.len(),
             Self::Slots(extents) => extents.last().map_or(0, |last| last.within_array.end),
         }
     }

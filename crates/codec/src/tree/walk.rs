@@ -107,7 +107,8 @@ impl Value {
         }
     }
 
-    pub(crate) fn array_bytes(&self) -> u64 {
+    /// The size of all the arrays' data.
+    pub fn array_bytes(&self) -> u64 {
         let mut bytes = 0u64;
         self.for_each_array(&mut |array| bytes = bytes.saturating_add(array.byte_len() as u64));
         bytes

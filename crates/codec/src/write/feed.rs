@@ -5,7 +5,7 @@ use treepack_core::progress::{Meter, ProgressFn};
 use treepack_core::{Error, Limits, Result};
 
 use super::raw::{Framing, Raw};
-use super::stream::Stream;
+use super::stream::{Output, Stream};
 use super::template::Hole;
 use crate::loan::ArrayRef;
 use crate::tree::Array;
@@ -33,9 +33,13 @@ impl Feed<'_> {
         let meter = self.meter(total);
         let mut output = Raw::new(framing, sink, meter.as_ref());
         let holes: Vec<_> = arrays.iter().enumerate().map(|(at, array)| Hole { at, array }).collect();
-        let mut stream = Stream::new(&holes, &mut output);
+        self.fill(&holes, &mut output).map(|()| total)
+    }
 
-        let mut turns = arrays.iter().filter_map(|array| array.awaited_turn()).peekable();
+    /// For holes that may be any of the tree's arrays, in any order.
+    pub(super) fn fill(&self, holes: &[Hole<'_>], output: &mut dyn Output) -> Result<()> {
+        let mut stream = Stream::new(holes, output);
+        let mut turns = holes.iter().filter_map(|hole| hole.array.awaited_turn()).peekable();
         while let Some(&first) = turns.peek() {
             let mut offered = 0..;
             self.replay(&mut |array| match offered.next().and_then(|turn| turns.next_if_eq(&turn)) {
@@ -46,15 +50,21 @@ impl Feed<'_> {
                 return Err(Error::invalid("an array of the document was never lent"));
             }
         }
-        stream.finish().map(|()| total)
+        stream.finish()
     }
 
     /// Like [`send`](Self::send), but only the framing sees the arrays, and no progress is reported.
     pub fn scan(&self, arrays: &[&Array], framing: &mut dyn Framing) -> Result<()> {
-        Self { progress: None, ..*self }.send(arrays, framing, &mut WriterSink(std::io::sink())).map(drop)
+        self.quiet().send(arrays, framing, &mut WriterSink(std::io::sink())).map(drop)
     }
 
-    pub(super) fn replay(&self, lend: Lend<'_>) -> Result<()> {
+    /// The same feed, which reports no progress.
+    #[must_use]
+    pub fn quiet(self) -> Self {
+        Self { progress: None, ..self }
+    }
+
+    fn replay(&self, lend: Lend<'_>) -> Result<()> {
         self.replay.map_or(Ok(()), |replay| replay(lend))
     }
 

@@ -7,6 +7,7 @@ use treepack_core::{Limits, Result};
 
 use super::filled;
 use super::template::{Style, Template};
+use crate::read::Reference;
 use crate::tree::{Array, Placement, Tagged, Value};
 
 /// What a file of named arrays can hold.
@@ -40,7 +41,7 @@ impl<'a> Flat<'a> {
         tree.visit(|trail, node| {
             node.child(0).map_or(Ok(()), |_| limits.check_depth(trail.depth))?;
             let Value::Array(array) = node else { return Ok(()) };
-            arrays.push((name_of(trail, N::SEPARATOR), array));
+            arrays.push((flat_name(trail, N::SEPARATOR), array));
             limits.check_array(array.dtype(), array.shape())
         })?;
         let is_bare = |array: &Array| {
@@ -67,13 +68,15 @@ impl<'a> Flat<'a> {
         if is_plain {
             return Ok(Self { arrays, structure: None });
         }
-        let names = arrays.iter().map(|(name, array)| (std::ptr::from_ref(*array).addr(), &**name)).collect();
+        let names =
+            arrays.iter().map(|(name, array)| (*array as _, Reference { name, file: None })).collect();
         let structure = filled(Template::with_externals(tree, Style::Native, limits, Some(&names))?)?;
         Ok(Self { arrays, structure: Some(structure) })
     }
 }
 
-fn name_of(trail: &Trail<'_>, separator: char) -> String {
+/// The keys on the way to an array, joined.
+pub fn flat_name(trail: &Trail<'_>, separator: char) -> String {
     let mut name = String::from(if trail.depth == 0 { "data" } else { "" });
     for (position, segment) in trail.segments().into_iter().enumerate() {
         name.extend((position > 0).then_some(separator));

@@ -17,11 +17,12 @@ use treepack_core::{Limits, Result};
 use self::encoded::Encoded;
 pub use self::feed::Feed;
 pub(crate) use self::feed::{Lend, Replay};
-pub use self::flat::{Flat, Naming};
+pub use self::flat::{Flat, Naming, flat_name};
 pub use self::raw::Framing;
 use self::stream::Stream;
 use self::template::{Style, Template};
-use crate::tree::Value;
+use crate::read::Reference;
+use crate::tree::{Array, Value};
 
 /// The two ways to write tagged JSON. One reader takes both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,7 +42,22 @@ pub fn write_json(tree: &Value, feed: Feed<'_>, dialect: Dialect, sink: &mut dyn
         Dialect::Native => Style::Native,
         Dialect::Jaxns => Style::Jaxns,
     };
-    let template = Template::of(tree, style, feed.limits)?;
+    write_template(Template::of(tree, style, feed.limits)?, feed, sink)
+}
+
+/// Like [`write_json`] in the native dialect, with a reference in place of each of these arrays of the tree.
+pub fn write_with_references(
+    tree: &Value,
+    feed: Feed<'_>,
+    references: &[(&Array, Reference<'_>)],
+    sink: &mut dyn Sink,
+) -> Result<Written> {
+    let references = references.iter().map(|&(array, reference)| (array as _, reference)).collect();
+    write_template(Template::with_externals(tree, Style::Native, feed.limits, Some(&references))?, feed, sink)
+}
+
+#[inline]
+fn write_template(template: Template<'_>, feed: Feed<'_>, sink: &mut dyn Sink) -> Result<Written> {
     let written = Written { bytes: template.document_len(), array_bytes: template.array_bytes };
     let meter = feed.meter(written.bytes);
     if template.holes.is_empty() {
@@ -50,10 +66,7 @@ pub fn write_json(tree: &Value, feed: Feed<'_>, dialect: Dialect, sink: &mut dyn
     } else {
         sink.reserve(written.bytes)?;
         sink.locate_data(&mut template.data_ranges());
-        let mut output = Encoded::new(&template, sink, meter.as_ref());
-        let mut stream = Stream::new(&template.holes, &mut output);
-        feed.replay(&mut |array| array.with_source(|source| stream.lend(source)))?;
-        stream.finish()?;
+        feed.fill(&template.holes, &mut Encoded::new(&template, sink, meter.as_ref()))?;
     }
     Ok(written)
 }

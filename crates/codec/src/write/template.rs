@@ -8,6 +8,7 @@ use treepack_core::spelling::{push_float, push_inline, push_string, push_usize};
 use treepack_core::{Limits, Result};
 
 use crate::base64;
+use crate::read::Reference;
 use crate::syntax::{BEFORE_CRC, crc_text};
 use crate::tree::{Array, CALLABLE_STATE, Content, Dict, EXTERNAL, Marks, Tag, Tagged, Tie, Value, hint};
 
@@ -31,8 +32,8 @@ pub(super) struct Hole<'a> {
     pub array: &'a Array,
 }
 
-/// The names of the arrays that are stored beside the text, by their addresses in the tree.
-pub(super) type ExternalNames<'a> = HashMap<usize, &'a str>;
+/// The arrays that are stored beside the text, by their addresses in the tree.
+pub(super) type References<'a> = HashMap<*const Array, Reference<'a>>;
 
 pub(super) struct Template<'a> {
     pub text: Vec<u8>,
@@ -40,7 +41,7 @@ pub(super) struct Template<'a> {
     pub style: Style,
     pub array_bytes: u64,
     limits: Limits,
-    externals: Option<&'a ExternalNames<'a>>,
+    externals: Option<&'a References<'a>>,
     /// Numbered as they are met, so that one tree always gives the same bytes.
     ties: Option<HashMap<Tie, usize>>,
     /// Containers of the tree around the current node.
@@ -61,7 +62,7 @@ impl<'a> Template<'a> {
         tree: &'a Value,
         style: Style,
         limits: &Limits,
-        externals: Option<&'a ExternalNames<'a>>,
+        externals: Option<&'a References<'a>>,
     ) -> Result<Self> {
         let capacity = if tree.child(0).is_some() { 1024 } else { 64 };
         let (text, holes) = (Vec::with_capacity(capacity), Vec::new());
@@ -235,9 +236,14 @@ impl<'a> Template<'a> {
         if !array.marks().is_empty() {
             self.array_marks(array.marks())?;
         }
-        if let Some(name) = self.externals.and_then(|names| names.get(&std::ptr::from_ref(array).addr())) {
+        if let Some(reference) = self.externals.and_then(|all| all.get(&std::ptr::from_ref(array))) {
             self.push(format!(", \"__needs__\": [\"{EXTERNAL}\"], \"__name__\": ").as_bytes());
-            self.string(name);
+            self.string(reference.name);
+            if let Some((file, hash)) = reference.file {
+                self.push(b", \"__file__\": ");
+                self.string(file);
+                self.push(format!(", \"__xxh3__\": \"{hash:032x}\"").as_bytes());
+            }
             self.text.push(b'}');
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! The one dtype model: everything that NumPy and ml_dtypes can put in an array.
 
 mod literal;
+mod nans;
 mod number;
 mod scalar;
 mod spelling;

@@ -26,8 +26,8 @@ impl Number {
 /// Reads and writes the elements of one numeric dtype.
 #[derive(Clone, Copy)]
 pub struct Numeric {
-    encoding: Encoding,
-    big_endian: bool,
+    pub(super) encoding: Encoding,
+    pub(super) big_endian: bool,
     /// The lowest integer is "not a time", which counts as a NaN.
     is_time: bool,
     /// The bytes of one element.
@@ -52,7 +52,7 @@ impl DType {
 }
 
 impl Numeric {
-    fn half(self, part: Scalar) -> Self {
+    pub(super) fn half(self, part: Scalar) -> Self {
         Self { encoding: part.encoding(), size: part.size(), ..self }
     }
 
@@ -138,11 +138,11 @@ fn power_of_two(exponent: i32) -> f64 {
 }
 
 impl SmallFloat {
-    fn all_ones(self) -> u32 {
+    pub(super) fn all_ones(self) -> u32 {
         (1 << (self.exponent_bits + self.mantissa_bits)) - 1
     }
 
-    fn largest_finite_code(self) -> u32 {
+    pub(super) fn largest_finite_code(self) -> u32 {
         match self.specials {
             Specials::Ieee => self.all_ones() - (1 << self.mantissa_bits),
             Specials::AllOnesIsNan => self.all_ones() - 1,

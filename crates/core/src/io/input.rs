@@ -23,6 +23,14 @@ pub trait Input: Send + Sync {
     /// Adds a range that is about to be read to `plan`.
     fn plan(&self, _range: Range<u64>, _plan: &mut ReadPlan) {}
 
+    /// Like [`plan`](Self::plan), for bytes that are not worth a place in the system's cache.
+    fn plan_once(&self, range: Range<u64>, plan: &mut ReadPlan) {
+        self.plan(range, plan);
+    }
+
+    /// Makes the next reads come from the disk, and not from what the system has kept of the file.
+    fn drop_cache(&self) {}
+
     /// Whether each read crosses a network, so that small or needless reads are worth avoiding.
     fn is_remote(&self) -> bool {
         false

@@ -1,6 +1,7 @@
 //! Host memory for arrays: allocation that can fail, and that large arrays can fill quickly.
 
 mod available;
+mod pages;
 
 use std::cell::Cell;
 use std::thread::LocalKey;
@@ -9,6 +10,7 @@ use bytemuck::Pod;
 use bytemuck::allocation::{pod_collect_to_vec, try_cast_vec, try_zeroed_vec};
 
 pub use self::available::Available;
+pub use self::pages::PageBuffer;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The size of a huge page, which is also a good size for a job.
@@ -93,45 +95,6 @@ impl AsMut<[u8]> for Buffer {
     }
 }
 
-/// A buffer that a forked child does not inherit, if it is large. The child has zeros in its place.
-///
-/// Otherwise each forked worker would keep the old pages alive while this process writes new ones.
-pub struct PrivateBuffer {
-    buffer: Buffer,
-    is_inherited: bool,
-}
-
-impl PrivateBuffer {
-    /// Smaller ones are inherited, since each that is not takes a mapping of its own, and those are limited.
-    const MIN_LEN: usize = 1 << 20;
-
-    /// Zeroed bytes. Fails if there is no memory for them.
-    pub fn new(len: usize) -> Result<Self> {
-        let mut buffer = Buffer::zeroed(len, 1)?;
-        let is_inherited = len < Self::MIN_LEN || !system::set_inherited(buffer.bytes_mut(), false);
-        Ok(Self { buffer, is_inherited })
-    }
-
-    /// The bytes.
-    pub fn bytes(&self) -> &[u8] {
-        self.buffer.bytes()
-    }
-
-    /// The bytes, for filling them.
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        self.buffer.bytes_mut()
-    }
-}
-
-impl Drop for PrivateBuffer {
-    fn drop(&mut self) {
-        // The allocator must not hand out pages that a child would find wiped.
-        if !self.is_inherited && !system::set_inherited(self.bytes_mut(), true) {
-            std::mem::forget(std::mem::replace(&mut self.buffer, Buffer::Align1(Vec::new())));
-        }
-    }
-}
-
 #[inline(always)]
 fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     // The allocator's zeroing call skips its per-thread cache, which is the quicker for small blocks.
@@ -202,19 +165,14 @@ mod system {
         }
     }
 
-    /// Whether a forked child gets these pages, or zeros. False if the kernel refuses.
-    pub(super) fn set_inherited(memory: &mut [u8], is_inherited: bool) -> bool {
-        advise(memory, if is_inherited { Advice::LinuxKeepOnFork } else { Advice::LinuxWipeOnFork })
-    }
-
-    fn advise<T>(memory: &mut [T], advice: Advice) -> bool {
+    fn advise<T>(memory: &mut [T], advice: Advice) {
         let page = rustix::param::page_size();
         let start = memory.as_mut_ptr().cast::<u8>();
         let lead = start.addr().next_multiple_of(page) - start.addr();
         let len = size_of_val(memory).saturating_sub(lead) / page * page;
         // SAFETY: the range is whole pages inside `memory`, which is borrowed exclusively, and no
-        // advice changes what the pages hold in this process. Pages that a child finds zeroed are plain bytes.
-        unsafe { madvise(start.wrapping_add(lead).cast(), len, advice) }.is_ok()
+        // advice changes what the pages hold. It is only advice, so a refusal does no harm.
+        let _ = unsafe { madvise(start.wrapping_add(lead).cast(), len, advice) };
     }
 }
 
@@ -230,8 +188,4 @@ mod system {
 
     /// There is no such call here.
     pub fn prefault(_: &mut [u8]) {}
-
-    pub(super) fn set_inherited(_: &mut [u8], _: bool) -> bool {
-        false
-    }
 }

@@ -5,11 +5,13 @@ mod interrupt;
 mod queue;
 #[cfg(feature = "rayon")]
 mod turns;
+mod waiting;
 
 use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::interrupt::{check_interrupt, with_interrupt};
+pub use self::waiting::in_flight;
 use crate::error::{Error, Result};
 
 /// Work on fewer bytes than this stays on the calling thread.

@@ -8,7 +8,7 @@ use super::{Access, Source};
 use crate::error::Result;
 use crate::io::ReadPlan;
 use crate::memory::{Buffer, HUGE_PAGE, prefault};
-use crate::parallel::in_order;
+use crate::parallel::{in_flight, in_order};
 
 /// Read and checksummed in one go, while it is in the cache.
 const BLOCK: usize = 192 << 10;
@@ -36,7 +36,7 @@ pub fn fill<'a>(sources: &[&'a dyn Source], buffers: Vec<&'a mut [u8]>) -> Resul
 ///
 /// `checksum` carries an unfinished array to the next call. `is_fresh` says that the buffers' pages may be untouched.
 pub fn fill_parts(mut parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_fresh: bool) -> Result<()> {
-    let mut plan = ReadPlan::default();
+    let mut plan = ReadPlan::with_many_readers();
     parts.iter().for_each(|part| part.source.plan(part.start..part.start + part.out.len(), &mut plan));
     // These share the threads themselves. Several at once would be read out of the plan's order, and each
     // would hold buffers of its own.
@@ -46,39 +46,54 @@ pub fn fill_parts(mut parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_f
         source.read_at(start, out)?;
     }
     // A sequential source is one job, beside the others.
-    let address = |part: &Part<'_>| {
-        (!matches!(part.source.access(), Access::Sequential(_) | Access::Whole))
-            .then(|| part.out.as_ptr().addr())
+    let address = |part: &Part<'_>| match (part.source.access(), part.out.as_ptr().addr()) {
+        (Access::Sequential(_) | Access::Whole, _) => None,
+        (Access::Blocks(len), address) => Some(address / len * len + part.start % len),
+        (_, address) => Some(address),
     };
     let extents: Vec<_> = parts.iter().map(|part| (part.out.len(), address(part))).collect();
     let has_device = parts.iter().any(|part| part.source.remote().is_some());
     let total = if has_device { 0 } else { extents.iter().map(|extent| extent.0).sum() };
     // Jobs end on huge-page boundaries: two threads that fault on one page would each clear one.
-    let jobs = jobs(extents.into_iter(), if is_fresh { HUGE_PAGE } else { WARM_JOB }).map(move |job| {
-        let cut = |Chunk { array, range }| {
-            let Part { source, start, out } = &mut parts[array];
-            Part {
-                source: *source,
-                start: *start + range.start,
-                out: out.split_off_mut(..range.len()).unwrap_or_default(),
-            }
-        };
-        job.into_iter().map(cut).collect::<Vec<_>>()
-    });
-    let work =
-        |job: Vec<_>| job.into_iter().map(|part| read_part(part, is_fresh)).collect::<Result<Vec<_>>>();
-    in_order(total, jobs, work, |read| {
-        read?.into_iter().try_for_each(|(crc, source, end)| checksum.add(crc, source, end).map(drop))
-    })
+    let jobs = jobs(extents.into_iter(), if is_fresh || plan.is_cold() { HUGE_PAGE } else { WARM_JOB }).map(
+        move |job| {
+            let cut = |Chunk { array, range }| {
+                let Part { source, start, out } = &mut parts[array];
+                Part {
+                    source: *source,
+                    start: *start + range.start,
+                    out: out.split_off_mut(..range.len()).unwrap_or_default(),
+                }
+            };
+            job.into_iter().map(cut).collect::<Vec<_>>()
+        },
+    );
+    let is_cold = plan.is_cold();
+    let work = |job: Vec<_>| {
+        job.into_iter().map(|part| read_part(part, is_fresh, is_cold)).collect::<Result<Vec<_>>>()
+    };
+    let mut finish = |read: Vec<_>| {
+        read.into_iter().try_for_each(|(crc, source, end)| checksum.add(crc, source, end).map(drop))
+    };
+    match is_cold && !has_device {
+        true => in_flight(jobs, work)?.into_iter().try_for_each(finish),
+        false => in_order(total, jobs, work, |read| finish(read?)),
+    }
 }
 
 /// Returns the part's checksum, its source, and where in that it ends.
-fn read_part(Part { source, start, out }: Part<'_>, is_fresh: bool) -> Result<(Hasher, &dyn Source, usize)> {
+fn read_part(
+    Part { source, start, out }: Part<'_>,
+    is_fresh: bool,
+    is_cold: bool,
+) -> Result<(Hasher, &dyn Source, usize)> {
     let block_len = match source.access() {
         Access::Sequential(len) => len,
         Access::Whole => source.len().max(1),
         // Each read of a device costs a wait.
         Access::Remote(_) => HUGE_PAGE,
+        Access::Blocks(_) if is_cold => HUGE_PAGE,
+        Access::Blocks(len) => BLOCK.next_multiple_of(len),
         Access::Random | Access::Shared(_) => BLOCK,
     };
     let mut crc = Hasher::new();

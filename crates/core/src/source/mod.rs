@@ -49,6 +49,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// The hash that is stored with the bytes. Two sources that have the same one are equal, and need not be read.
+    fn stored_hash(&self) -> Option<u128> {
+        None
+    }
+
     /// Adds to an error the file and the place that the bytes come from.
     fn place_error(&self, error: Error) -> Error {
         error
@@ -62,6 +67,8 @@ pub enum Integrity<'a> {
     Unchecked,
     /// Whoever reads all the bytes must give their CRC-32 to this.
     Checksum(&'a dyn Checksum),
+    /// Each read checks all that it gives out.
+    EachRead,
     /// The bytes come from this other source, which is checked by the time that the last of them is read.
     Inner(&'a dyn Source),
     /// The bytes come from tiles, each of which is checked before any of it is given out.
@@ -79,6 +86,8 @@ pub trait Checksum {
 pub enum Access<'a> {
     /// In any order, on any thread.
     Random,
+    /// The same, and best in whole blocks of this many bytes, which divides a huge page.
+    Blocks(usize),
     /// From front to back, on one thread, this many bytes at a time.
     Sequential(usize),
     /// In one read, which shares its work among the threads.
@@ -92,7 +101,7 @@ pub enum Access<'a> {
 impl Access<'_> {
     /// Whether reads must come from one thread.
     pub fn needs_one_thread(self) -> bool {
-        !matches!(self, Self::Random | Self::Shared(_))
+        !matches!(self, Self::Random | Self::Blocks(_) | Self::Shared(_))
     }
 
     /// The access of a source that is computed from this one.
@@ -129,7 +138,7 @@ impl dyn Source + '_ {
     pub fn has_checksum(&self) -> bool {
         match self.integrity() {
             Integrity::Unchecked => false,
-            Integrity::Checksum(_) => true,
+            Integrity::Checksum(_) | Integrity::EachRead => true,
             Integrity::Inner(inner) => inner.has_checksum(),
             Integrity::Tiles(tiles) => tiles.iter().all(|tile| tile.has_checksum()),
         }

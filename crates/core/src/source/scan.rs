@@ -56,7 +56,7 @@ pub fn verify_all(sources: &[&dyn Source]) -> Result<()> {
         match source.integrity() {
             Integrity::Inner(inner) => verify_all(&[inner]).map_err(|error| source.place_error(error))?,
             Integrity::Tiles(tiles) => stored.extend(tiles.iter().map(|tile| &**tile)),
-            Integrity::Unchecked | Integrity::Checksum(_) => stored.push(source),
+            Integrity::Unchecked | Integrity::Checksum(_) | Integrity::EachRead => stored.push(source),
         }
     }
     scan(&stored, None, |_, _| (), Ok)

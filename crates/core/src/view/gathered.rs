@@ -64,9 +64,12 @@ impl Source for Gathered {
         Ok(())
     }
 
-    /// Either the storage has no checksum, or the caller of [`strided`](super::strided) checks it.
+    /// A checksum of the whole storage is for the caller of [`strided`](super::strided) to check.
     fn integrity(&self) -> Integrity<'_> {
-        Integrity::Unchecked
+        match self.storage.integrity() {
+            Integrity::EachRead => Integrity::EachRead,
+            _ => Integrity::Unchecked,
+        }
     }
 
     fn access(&self) -> Access<'_> {

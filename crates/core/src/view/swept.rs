@@ -24,7 +24,9 @@ const CHUNK: usize = 192 << 10;
 pub(super) fn needs_sweep(source: &dyn Source) -> bool {
     // A mapped tensor checks itself when it is first lent, and its parts can then be lent too.
     let is_lent = source.as_bytes().is_some() && !source.needs_crc();
-    !is_lent && (source.has_checksum() || source.access().needs_one_thread())
+    !is_lent
+        && !matches!(source.integrity(), Integrity::EachRead)
+        && (source.has_checksum() || source.access().needs_one_thread())
 }
 
 pub(super) struct Swept {

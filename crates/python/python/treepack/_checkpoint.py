@@ -26,12 +26,16 @@ class Skipped:
 
 @dataclasses.dataclass(frozen=True)
 class Restored:
-    """A tree, its step, and the steps that would have come first but are damaged."""
+    """A tree, its step, and the steps that would have come first but are damaged.
+
+    A step is not `healthy` if it has NaNs in an array that had none in the last healthy step.
+    """
 
     step: int
     tree: Any = dataclasses.field(repr=False)
     metrics: dict[str, float]
     skipped: list[Skipped]
+    healthy: bool = True
 
 
 class CheckpointReader:
@@ -57,9 +61,12 @@ class CheckpointReader:
         *,
         lowest: str | None = None,
         highest: str | None = None,
+        healthy: bool = False,
         **options: Unpack[RestoreOptions],
     ) -> Restored | None:
         """Checks and loads this step, the best by a metric, or else the newest good one.
+
+        With `healthy`, that is the newest from before the run's arrays got new NaNs.
 
         It gives `None` only if the folder has no step at all. The options are those of `treepack.load`.
         """
@@ -71,18 +78,19 @@ class CheckpointReader:
         choices += [
             (metric, is_highest) for metric, is_highest in [(lowest, False), (highest, True)] if metric
         ]
-        if len(choices) > 1:
-            raise ValueError("give only one of step, lowest and highest")
+        if len(choices) + bool(healthy) > 1:
+            raise ValueError("give only one of step, lowest, highest and healthy")
         loading = Loading({**options, "like": like}, is_lazy=False)
         with profiled("restore"):
-            if (found := self._opener.open(choices[0] if choices else None, loading.loader)) is None:
-                return None
-            (number, metrics, path), opened, skipped = found
-            for damaged, cause, _ in skipped:
-                warn(f"step {damaged} is damaged, and was skipped: {cause}")
-            return Restored(
-                number, loading.finish(opened, path), metrics, [Skipped(*each) for each in skipped]
+            found = self._opener.restore(
+                choices[0] if choices else bool(healthy), loading.loader, loading.finish
             )
+        if found is None:
+            return None
+        (number, metrics, is_healthy), tree, skipped = found
+        for damaged, cause, _ in skipped:
+            warn(f"step {damaged} is damaged, and was skipped: {cause}")
+        return Restored(number, tree, metrics, [Skipped(*each) for each in skipped], is_healthy)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._folder!r})"
@@ -92,7 +100,8 @@ class CheckpointManager(CheckpointReader):
     """Saves a run's state as numbered steps, in the background, and finds the one to resume from.
 
     With no `keep_` rule every step is kept. Otherwise a step stays if any rule keeps it, and the newest always
-    stays. A folder has one manager at a time. Use it in a `with`, or `close` it, to get the last save's error.
+    stays, as does the newest healthy one. A folder has one manager at a time. Use it in a `with`, or `close` it, to
+    get the last save's error.
 
     Args:
         keep_last: How many of the newest steps to keep.
@@ -100,6 +109,8 @@ class CheckpointManager(CheckpointReader):
         keep_lowest: How many to keep by each metric, as in `{"loss": 2}`. A save may lack the metric.
         keep_highest: The same, for metrics such as an accuracy.
         saves_in_flight: How many snapshots may wait to be written. With 0, `save` writes before it returns.
+        format: Puts each step's whole tree in one file of this format. jaxns opens "json".
+        compress: Compresses the large arrays, with no loss. It cannot go with a `format`.
         lock: Turn it off only on a file system that has no locks.
         distributed: Makes it one of a job's managers, each of which saves its own shards. Every process must
             then make one, and save the same steps. "auto" is "jax" if `jax.distributed` has several processes.
@@ -115,7 +126,8 @@ class CheckpointManager(CheckpointReader):
         keep_lowest: Mapping[str, int] | None = None,
         keep_highest: Mapping[str, int] | None = None,
         saves_in_flight: int = 1,
-        format: Literal["json", "npz", "safetensors"] = "json",
+        format: Literal["json", "npz", "safetensors"] | None = None,
+        compress: bool = False,
         allow_pickle: bool = False,
         lock: bool = True,
         distributed: Distributed = "auto",
@@ -143,6 +155,7 @@ class CheckpointManager(CheckpointReader):
         rules = {
             **counts,
             "keep_best": best,
+            "compress": compress,
             "lock": lock,
             "rank": rank and dataclasses.astuple(rank),
             "rank_timeout": rank_timeout,
@@ -182,11 +195,12 @@ class CheckpointManager(CheckpointReader):
         *,
         lowest: str | None = None,
         highest: str | None = None,
+        healthy: bool = False,
         **options: Unpack[RestoreOptions],
     ) -> Restored | None:
         """As for a reader, after the saves in flight. The damaged steps that it skips are set aside."""
         options.setdefault("allow_pickle", self._allows_pickle)
-        return super().restore(step, like, lowest=lowest, highest=highest, **options)
+        return super().restore(step, like, lowest=lowest, highest=highest, healthy=healthy, **options)
 
     def wait(self) -> None:
         """Returns when every save so far is durable, or raises the error of one that is not."""

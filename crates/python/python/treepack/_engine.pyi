@@ -28,9 +28,9 @@ __all__ = [
 VERSION: str
 
 _Opened: TypeAlias = tuple[Any, list[Array], bool]
-_Step: TypeAlias = tuple[int, dict[str, float], str]
-_Found: TypeAlias = tuple[_Step, _Opened, list[tuple[int, Exception, str]]]
-_Choice: TypeAlias = int | tuple[str, bool] | None
+_Step: TypeAlias = tuple[int, dict[str, float], bool]
+_Found: TypeAlias = tuple[_Step, Any, list[tuple[int, Exception, str]]]
+_Choice: TypeAlias = int | tuple[str, bool] | bool
 
 @final
 class DType:
@@ -127,7 +127,9 @@ class Loader:
 class Reader:
     def __new__(cls, folder: str) -> Reader: ...
     def steps(self) -> list[_Step]: ...
-    def open(self, choice: _Choice, loader: Loader) -> _Found | None: ...
+    def restore(
+        self, choice: _Choice, loader: Loader, decode: Callable[[_Opened, str], Any]
+    ) -> _Found | None: ...
 
 @final
 class Manager:
@@ -136,7 +138,9 @@ class Manager:
     def wait(self) -> None: ...
     def last_durable(self) -> int | None: ...
     def remove(self, step: int) -> None: ...
-    def open(self, choice: _Choice, loader: Loader) -> _Found | None: ...
+    def restore(
+        self, choice: _Choice, loader: Loader, decode: Callable[[_Opened, str], Any]
+    ) -> _Found | None: ...
     def close(self) -> None: ...
 
 @final

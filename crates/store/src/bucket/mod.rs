@@ -99,6 +99,11 @@ impl Storage for Bucket {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let (Object { store, key }, to) = (self.object(from)?, self.object(to)?.key);
+        run(async move { store.copy(&key, &to).await })
+    }
+
     fn remove_file(&self, file: &Path) -> io::Result<()> {
         let Object { store, key } = self.object(file)?;
         run(async move { store.delete(&key).await })

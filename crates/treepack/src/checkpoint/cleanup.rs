@@ -33,10 +33,10 @@ pub(super) struct Cleanup {
 }
 
 struct Known {
-    /// In order: those that may yet be removed, and those that a rule counts.
+    /// In order: those that may yet be removed, those that a rule counts, and the two newest of the others.
     steps: Vec<Step>,
-    /// An unfinished step that can be cleared once a later one is whole.
-    unfinished: Option<u64>,
+    /// The first save that is later than this scans the folder again, to clear what is unfinished.
+    scan_after: Option<u64>,
 }
 
 impl Cleanup {
@@ -44,12 +44,38 @@ impl Cleanup {
         Self { store, retention, damaged, warn, known: Mutex::default(), reported: Mutex::default() }
     }
 
-    /// Reads every manifest, and clears what a kill has left. Fails only if the folder cannot be listed.
+    /// Reads every manifest, and clears what a kill has left.
     pub fn scan(&self, occasion: Occasion) -> Result<Scan> {
         self.forget();
         let mut scan = self.store.tidy(occasion)?;
         scan.problems.drain(..).for_each(|problem| self.warn(problem.about("an old step is left as it is")));
+        let newest = scan.whole.last().map(Step::number).filter(|_| occasion == Occasion::Retention);
+        let scan_after = scan.unfinished.iter().copied().find(|&step| Some(step) > newest);
+        *lock(&self.known) = Some(Known { steps: scan.whole.clone(), scan_after });
         Ok(scan)
+    }
+
+    /// In order: the two newest that are not known to be damaged, and all that retention has yet to judge.
+    pub fn good_steps(&self) -> Result<Vec<Step>> {
+        let known = lock(&self.known).as_ref().map(|known| known.steps.clone());
+        let mut steps = known.map_or_else(|| self.scan(Occasion::Request).map(|scan| scan.whole), Ok)?;
+        self.drop_damaged(&mut steps);
+        Ok(steps)
+    }
+
+    /// The newest of `steps` that will stay once the step with this manifest is saved.
+    pub fn fallback<'s>(&self, steps: &'s [Step], manifest: &Manifest) -> Option<&'s Step> {
+        let new = Step { folder: self.store.step_folder(manifest.step), manifest: manifest.clone() };
+        let expired = self.retention.expired(&[steps, &[new]].concat());
+        steps.iter().rfind(|step| expired.binary_search(&step.number()).is_err())
+    }
+
+    /// For damage that a save has found in an earlier step.
+    pub fn note_damage(&self, step: u64, cause: Error) {
+        lock(&self.damaged).insert(step);
+        self.warn(
+            cause.about(format_args!("step {step} is damaged, so its unchanged arrays were written again")),
+        );
     }
 
     /// For when the folder has changed in any way but a save that succeeded.
@@ -71,31 +97,30 @@ impl Cleanup {
     }
 
     fn remove_expired(&self, newest: Step) -> Result<()> {
-        if self.retention.keeps_all() {
-            return Ok(());
-        }
-        let known = lock(&self.known)
-            .take()
-            .filter(|known| known.unfinished.is_none_or(|step| step > newest.number()));
-        let known = known.map(|mut known| {
+        let is_due = |known: &Known| {
+            !self.retention.keeps_all() && known.scan_after.is_some_and(|step| step < newest.number())
+        };
+        let known = lock(&self.known).take().filter(|known| !is_due(known)).map(|mut known| {
+            known.steps.retain(|step| step.number() < newest.number());
             known.steps.push(newest);
             self.drop_damaged(&mut known.steps);
             known
         });
-        let mut known = match known {
-            Some(known) if self.is_current(&known.steps) => known,
-            _ => {
-                let Scan { mut whole, unfinished, .. } = self.scan(Occasion::Retention)?;
-                let unfinished =
-                    unfinished.into_iter().find(|&step| Some(step) > whole.last().map(Step::number));
-                self.drop_damaged(&mut whole);
-                Known { steps: whole, unfinished }
+        let known = match known.filter(|known| self.is_current(&known.steps)) {
+            None if !self.retention.keeps_all() => {
+                self.scan(Occasion::Retention).map(|_| lock(&self.known).take())?
             }
+            known => known,
         };
+        let Some(mut known) = known else { return Ok(()) };
+        self.drop_damaged(&mut known.steps);
 
         let expired = self.retention.expired(&known.steps);
         let failures = Vec::from_iter(expired.iter().filter_map(|&number| self.store.remove(number).err()));
-        let counted = self.retention.counted(&known.steps, usize::MAX);
+        known.steps.retain(|step| expired.binary_search(&step.number()).is_err());
+        let mut counted = self.retention.counted(&known.steps, usize::MAX);
+        let others = known.steps.iter().rev().map(Step::number).filter(|number| !counted.contains(number));
+        counted.extend(Vec::from_iter(others.take(2)));
         known.steps.retain(|step| counted.contains(&step.number()));
         // After a failure, the next save scans the folder and tries again.
         *lock(&self.known) = failures.is_empty().then_some(known);

@@ -6,19 +6,30 @@ use std::sync::Arc;
 
 use treepack_codec::format::Document;
 use treepack_core::io::Input;
-use treepack_store::Location;
+use treepack_step::{ArrayFiles, Wanted};
+use treepack_store::{HEAD_LEN, Location};
 
 use super::files::open_checked;
-use super::names::{is_step_file, step_name, step_number};
+use super::manifest::ArrayFileEntry;
+use super::names::{is_array_file, is_step_file, is_tree_file, step_name, step_number};
 use super::sharded::Shards;
 use super::step::Step;
 use super::step_store::{self, State};
+use crate::formats::row_starting;
 use crate::load::Purpose;
 use crate::{Error, LoadOptions, Result};
 
 pub(crate) enum Contents {
     /// The tree's bytes and its path. Every byte has been checked.
     Tree(Arc<dyn Input>, PathBuf),
+    /// A tree that may refer to arrays in the files beside it. Each block of those is checked as it is read.
+    WithArrays {
+        tree: Arc<dyn Input>,
+        path: PathBuf,
+        folder: Location,
+        /// `None` if the manifest has not been read. The tree's own hashes then vouch for the arrays.
+        files: Option<Vec<ArrayFileEntry>>,
+    },
     /// The index and the shards' sizes have been checked. Each piece is checked as it is read.
     Sharded(Shards),
 }
@@ -29,7 +40,20 @@ impl Contents {
             return Shards::open(step, options).map(Self::Sharded);
         }
         let input = open_checked(&step.folder, &step.manifest.main, options, true)?;
-        Ok(Self::Tree(input, step.path().join(&step.manifest.main.name)))
+        let (path, folder) = (step.path().join(&step.manifest.main.name), step.folder.clone());
+        Ok(match step.manifest.arrays.clone() {
+            None => Self::Tree(input, path),
+            files => Self::WithArrays { tree: input, path, folder, files },
+        })
+    }
+
+    /// For a load that was given a file, if that is JSON and is named like a step's tree.
+    pub fn of_tree_file(file: &Location, tree: &Arc<dyn Input>) -> Option<Self> {
+        let (path, head) = (file.path(), &mut [0; HEAD_LEN]);
+        path.file_name()?.to_str().filter(|name| is_tree_file(name))?;
+        let folder = Location::new(file.storage().clone(), path.parent()?).absolute();
+        let is_json = row_starting(tree.head(head).ok()?).is_none();
+        is_json.then(|| Self::WithArrays { tree: tree.clone(), path: path.to_owned(), folder, files: None })
     }
 
     /// For a load that was given a folder. The folder need not be named like a step.
@@ -52,10 +76,45 @@ impl Contents {
         Err(Error::io(message, io::ErrorKind::IsADirectory.into()).in_file(Some(folder.path())))
     }
 
-    pub fn parse(self, options: &LoadOptions, purpose: Purpose, span: &tracing::Span) -> Result<Document> {
-        match self {
+    /// The tree, and those of its arrays that are in files of their own.
+    pub fn parse(
+        self,
+        options: &LoadOptions,
+        purpose: Purpose,
+        span: &tracing::Span,
+    ) -> Result<(Document, Wanted)> {
+        let settings = &options.settings;
+        let document = match self {
             Self::Tree(input, file) => options.parse(input, None, Some(&file), purpose, span),
-            Self::Sharded(shards) => shards.into_document(&options.settings),
-        }
+            Self::Sharded(shards) => shards.into_document(settings),
+            Self::WithArrays { tree, path, folder, files } => {
+                let lookup = |name: &str| match &files {
+                    Some(files) => {
+                        files.iter().find(|file| file.name == name).map(|file| Some(file.summary()))
+                    }
+                    None => is_array_file(name).then_some(None),
+                };
+                let mut arrays = ArrayFiles::new(&folder, &lookup, !settings.skip_checksums);
+                let bytes =
+                    files.iter().flatten().fold(tree.size(), |sum, file| sum.saturating_add(file.bytes));
+                let will_load = options.will_load(purpose);
+                let document =
+                    Document::parse_with(tree, None, Some(&path), settings, will_load, Some(&mut arrays))?;
+                span.record("bytes", bytes).record("array_bytes", document.array_bytes());
+                return Ok((document, arrays.into_wanted()));
+            }
+        };
+        document.map(|document| (document, Wanted::default()))
+    }
+
+    /// For a load that has no other step to go back to.
+    pub fn into_document(
+        self,
+        options: &LoadOptions,
+        purpose: Purpose,
+        span: &tracing::Span,
+    ) -> Result<Document> {
+        let (document, arrays) = self.parse(options, purpose, span)?;
+        arrays.open().map(|()| document)
     }
 }

@@ -2,18 +2,14 @@
 
 use std::io;
 use std::sync::Arc;
-use std::thread;
 
 use crc32fast::Hasher;
 use treepack_core::io::{Input, Sink};
 use treepack_core::source::{check_crc, crc_of};
-use treepack_store::{FolderEntry, Location, PendingFile, Region, WriteMode, cache_locally};
+use treepack_store::{FolderEntry, Location, PendingFile, Region, WriteMode, cache_locally, map_requests};
 
 use super::manifest::FileEntry;
 use crate::{Error, ErrorKind, LoadOptions, Result};
-
-/// How many small requests a bucket gets at once.
-const MAX_REQUESTS: usize = 16;
 
 pub(super) fn io_kind(error: &Error) -> Option<io::ErrorKind> {
     error.io_error().map(io::Error::kind)
@@ -75,27 +71,6 @@ pub(super) fn remove_files(folder: &Location, is_unwanted: impl Fn(&str) -> bool
     let mut entries = list_if_present(folder)?.unwrap_or_default();
     entries.retain(|entry| is_unwanted(&entry.name));
     map_requests(folder, &entries, |entry| folder.join(&entry.name).remove_file()).map(drop)
-}
-
-/// Maps `items` in order. If `folder` is remote, several run at once, since each mostly waits.
-pub(super) fn map_requests<T: Sync, R: Send>(
-    folder: &Location,
-    items: &[T],
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let work_on = |items: &[T]| items.iter().map(&work).collect::<Result<Vec<_>>>();
-    if !folder.is_remote() || items.len() < 2 {
-        return work_on(items);
-    }
-    thread::scope(|scope| {
-        let start = |items| (items, thread::Builder::new().spawn_scoped(scope, move || work_on(items)));
-        let started: Vec<_> = items.chunks(items.len().div_ceil(MAX_REQUESTS)).map(start).collect();
-        let results = started.into_iter().map(|(items, thread)| match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(_) => work_on(items),
-        });
-        Ok(results.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    })
 }
 
 /// Counts and checksums what passes through.

@@ -26,7 +26,7 @@ use super::sharded::{Group, Round};
 use super::step::Step;
 use super::step_store::Occasion;
 use super::writer::Writer;
-use crate::{Compression, Error, ErrorKind, Format, LoadOptions, Result, Value};
+use crate::{Error, LoadOptions, Result, Value};
 
 const LOCK_FILE: &str = ".treepack-lock";
 
@@ -61,13 +61,7 @@ impl CheckpointManager {
     }
 
     pub(super) fn start(options: CheckpointOptions, reader: CheckpointReader) -> Result<Self> {
-        options.save.check_metadata(options.save.format.unwrap_or(Format::Json))?;
-        if options.save.compression_for(None) != Compression::None {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "a step cannot be compressed, except as a deflated .npz",
-            ));
-        }
+        let layout = options.layout()?;
         let store = reader.store()?.clone();
         let (root, group) = (store.root(), Group::of(&options, &store)?);
         store.create()?;
@@ -87,8 +81,9 @@ impl CheckpointManager {
             Vec::from_iter(options.retention.best.iter().map(|(_, best)| best.metric.clone()));
         unseen_metrics.retain(|name| steps.iter().all(|step| !step.metrics().contains_key(name)));
         let highest = store.numbers()?.pop();
+        let (sharing, last_durable) = Default::default();
         let mut writer =
-            Writer { store, options: options.save.clone(), cleanup, last_durable: Arc::default() };
+            Writer { store, options: options.save.clone(), layout, cleanup, sharing, last_durable };
         writer.options.settings.refuses_shards = group.is_none();
         let background = Background::start()?;
         Ok(Self {
@@ -134,10 +129,10 @@ impl CheckpointManager {
         self.prepare(step, &metrics)?;
         if self.options.saves_in_flight == 0 {
             self.highest = Some(step);
-            return self.writer.save(step, state, metrics);
+            return self.writer.save(step, state, false, metrics);
         }
         let ((tree, memory), writer) = (self.snapshot(step, state)?, self.writer.clone());
-        self.run(step, Box::new(move || writer.save(step, &tree, metrics)), memory)
+        self.run(step, Box::new(move || writer.save(step, &tree, true, metrics)), memory)
     }
 
     /// Call this in place of a `save` when this rank could not make its state. With no [`Rank`](super::Rank), it
@@ -198,13 +193,14 @@ impl CheckpointManager {
         self.read(|reader| reader.open(pick))
     }
 
-    /// Like [`open`](Self::open), with other load options than the manager's.
-    pub fn open_with(
+    /// Like [`restore`](Self::restore), [through a function of yours](CheckpointReader::restore_with).
+    pub fn restore_with<T>(
         &mut self,
         pick: impl Into<Pick>,
         options: LoadOptions,
-    ) -> Result<Option<Restored<Value>>> {
-        self.read(|reader| CheckpointReader { options, ..reader.clone() }.open(pick))
+        read: impl FnMut(Value, &Step) -> Result<T>,
+    ) -> Result<Option<Restored<T>>> {
+        self.read(|reader| reader.restore_with(pick, options, read))
     }
 
     /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
@@ -223,6 +219,7 @@ impl CheckpointManager {
         for other in self.writer.store.numbers()?.into_iter().rev().filter(|&other| other != step) {
             if self.is_good(other)? == Some(true) {
                 self.group.iter().try_for_each(|group| group.last_round(step).announce_removal())?;
+                self.writer.cleanup.forget();
                 return self.writer.store.remove(step);
             }
         }
@@ -279,11 +276,16 @@ impl CheckpointManager {
     ) -> Result<Option<Restored<T>>> {
         self.check_process()?;
         self.collect(0);
-        let mut restored = read(&self.reader)?;
+        let known_damaged = lock(&self.reader.damaged).len();
+        let restored = read(&self.reader);
+        if lock(&self.reader.damaged).len() > known_damaged {
+            self.writer.forget();
+        }
+        let mut restored = restored?;
         for skipped in
             restored.iter_mut().filter(|_| self.is_owner()).flat_map(|restored| &mut restored.skipped)
         {
-            self.writer.cleanup.forget();
+            self.writer.forget();
             skipped.path = self.writer.store.set_aside(skipped.step)?;
         }
         Ok(restored)
@@ -348,6 +350,7 @@ impl CheckpointManager {
             }
         }
         for number in damaged {
+            self.writer.forget();
             let path = self.writer.store.set_aside(number)?;
             tracing::warn!(step = number, path = %path.display(), "set a damaged step aside");
         }

@@ -6,14 +6,19 @@ use std::time::SystemTime;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use treepack_core::text::Excerpt;
+use treepack_step::Summary;
 use treepack_store::Location;
 
+use super::health::Health;
 use super::names::is_data_file;
-use super::seal::{deserialize, hex, seal, unseal};
+use super::seal::{deserialize, hex, long_hex, seal, unseal};
 use crate::{Error, ErrorKind, Result, Value, to_value};
 
-const PLAIN_VERSION: u64 = 1;
+/// A tree in one file.
+const ONE_FILE_VERSION: u64 = 1;
 const SHARDED_VERSION: u64 = 2;
+/// A tree with its large arrays in files beside it.
+const ARRAYS_VERSION: u64 = 3;
 /// Far more than any metrics take.
 pub(super) const MAX_MANIFEST_LEN: u64 = 64 << 20;
 
@@ -40,9 +45,36 @@ pub(crate) struct Manifest {
     /// By rank. A plain step has none.
     #[serde(default)]
     pub shards: Vec<FileEntry>,
+    #[serde(default)]
+    pub arrays: Option<Vec<ArrayFileEntry>>,
+    /// `None` if its NaNs were not counted.
+    #[serde(default)]
+    pub health: Option<Health>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ArrayFileEntry {
+    #[serde(rename = "file", deserialize_with = "data_file_name")]
+    pub name: String,
+    pub bytes: u64,
+    #[serde(rename = "xxh3", with = "long_hex")]
+    pub hash: u128,
+    /// The step that wrote the bytes. It is an earlier one if the file is shared.
+    pub written_at: u64,
+}
+
+impl ArrayFileEntry {
+    pub fn summary(&self) -> Summary {
+        Summary { bytes: self.bytes, hash: self.hash }
+    }
+
+    /// Equal for the files of two steps if they may be one file.
+    pub fn identity(&self) -> (u64, u128) {
+        (self.written_at, self.hash)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FileEntry {
     #[serde(rename = "file", deserialize_with = "data_file_name")]
     pub name: String,
@@ -70,30 +102,49 @@ impl FileEntry {
 }
 
 impl Manifest {
-    pub fn now(step: u64, metrics: Metrics, main: FileEntry, shards: Vec<FileEntry>) -> Self {
-        let version = if shards.is_empty() { PLAIN_VERSION } else { SHARDED_VERSION };
-        let saved_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+    /// Its main file is for the caller to set.
+    pub fn now(step: u64, metrics: Metrics) -> Self {
         Self {
-            version,
+            version: ONE_FILE_VERSION,
             step,
-            saved_at,
+            saved_at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
             metrics: metrics.values,
             missing_metrics: metrics.missing,
-            main,
-            shards,
+            main: FileEntry::default(),
+            shards: Vec::new(),
+            arrays: None,
+            health: None,
         }
+    }
+
+    pub fn with_shards(self, main: FileEntry, shards: Vec<FileEntry>) -> Self {
+        Self { version: SHARDED_VERSION, main, shards, ..self }
+    }
+
+    pub fn with_arrays(self, main: FileEntry, arrays: Vec<ArrayFileEntry>) -> Self {
+        Self { version: ARRAYS_VERSION, main, arrays: Some(arrays), ..self }
+    }
+
+    pub fn with_tree(self, main: FileEntry) -> Self {
+        Self { main, ..self }
     }
 
     pub fn is_sharded(&self) -> bool {
         !self.shards.is_empty()
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
-        std::iter::once(&self.main).chain(&self.shards)
+    pub fn array_files(&self) -> &[ArrayFileEntry] {
+        self.arrays.as_deref().unwrap_or_default()
+    }
+
+    /// The name and the size of each file but the manifest.
+    pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
+        let whole = std::iter::once(&self.main).chain(&self.shards).map(|file| (&*file.name, file.bytes));
+        whole.chain(self.array_files().iter().map(|file| (&*file.name, file.bytes)))
     }
 
     pub fn has_file(&self, name: &str) -> bool {
-        self.files().any(|file| file.name == name)
+        self.files().any(|(own, _)| own == name)
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -104,10 +155,14 @@ impl Manifest {
             ("metrics", to_value(&self.metrics)?),
             (if self.is_sharded() { "index" } else { "tree" }, to_value(&self.main)?),
         ];
-        let shards = self.is_sharded().then_some(("shards", to_value(&self.shards)?));
-        let missing = (!self.missing_metrics.is_empty())
-            .then_some(("missing_metrics", to_value(&self.missing_metrics)?));
-        seal(Value::dict(entries.into_iter().chain(shards).chain(missing)))
+        let optional = [
+            self.is_sharded().then_some(("shards", to_value(&self.shards)?)),
+            self.arrays.is_some().then_some(("arrays", to_value(&self.arrays)?)),
+            (!self.missing_metrics.is_empty())
+                .then_some(("missing_metrics", to_value(&self.missing_metrics)?)),
+            self.health.is_some().then_some(("health", to_value(&self.health)?)),
+        ];
+        seal(Value::dict(entries.into_iter().chain(optional.into_iter().flatten())))
     }
 
     pub fn read(file: &Location) -> Result<Self> {
@@ -118,16 +173,18 @@ impl Manifest {
         let tree = unseal(text, "manifest")?;
         // A later version may have other fields, and must not pass for damage.
         if let Some(later) = tree.get("treepack_checkpoint").and_then(Value::as_u64)
-            && later > SHARDED_VERSION
+            && later > ARRAYS_VERSION
         {
             let message = format!(
-                "the step is of version {later}, and this treepack knows only up to {SHARDED_VERSION}"
+                "the step is of version {later}, and this treepack knows only up to {ARRAYS_VERSION}"
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let manifest: Self = deserialize(tree, "manifest")?;
         if manifest.is_sharded() != (manifest.version == SHARDED_VERSION) {
             return Err(Error::malformed("the manifest's version does not fit its list of shards"));
+        } else if manifest.arrays.is_some() != (manifest.version == ARRAYS_VERSION) {
+            return Err(Error::malformed("the manifest's version does not fit its list of arrays"));
         }
         Ok(manifest)
     }

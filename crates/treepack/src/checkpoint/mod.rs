@@ -1,9 +1,12 @@
 #![doc = include_str!("recipes.md")]
 
+mod arrays;
 mod background;
 mod cleanup;
 mod contents;
+mod file_jobs;
 mod files;
+mod health;
 mod manager;
 mod manifest;
 mod names;
@@ -13,6 +16,7 @@ mod retention;
 mod seal;
 mod search;
 mod sharded;
+mod sharing;
 mod step;
 mod step_store;
 mod writer;
@@ -21,6 +25,7 @@ mod writer;
 pub use treepack_codec::{PartialRestore, Report};
 
 pub(crate) use self::contents::Contents;
+pub use self::health::Nans;
 pub use self::manager::CheckpointManager;
 pub use self::options::CheckpointOptions;
 pub use self::reader::{CheckpointReader, Pick, Restored, Skipped};

@@ -46,24 +46,34 @@ impl fmt::Display for Token {
     }
 }
 
-/// The `KIND` of a file named `KIND-TOKEN[-RANK].EXTENSION` or `tree.EXTENSION`.
+/// The `KIND` of a file named `KIND-TOKEN[-NUMBER].EXTENSION`, `tree.EXTENSION` or `arrays-NUMBER.EXTENSION`.
 fn kind_of(name: &str) -> Option<&str> {
     let (stem, extension) = name.split_once('.')?;
-    let (kind, token, rank) = match stem.split('-').collect::<Vec<_>>()[..] {
+    let (kind, token, number) = match stem.split('-').collect::<Vec<_>>()[..] {
         ["tree"] => ("tree", None, ""),
+        ["arrays", number] if !number.is_empty() => ("arrays", None, number),
         [kind, token] => (kind, Some(token), ""),
-        [kind, token, rank] => (kind, Some(token), rank),
+        [kind, token, number] => (kind, Some(token), number),
         _ => return None,
     };
     let is_ours = extension.bytes().all(|byte| byte.is_ascii_alphanumeric())
         && token.is_none_or(|token| token.len() == 16 && token.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        && rank.bytes().all(|byte| byte.is_ascii_digit());
+        && number.bytes().all(|byte| byte.is_ascii_digit());
     is_ours.then_some(kind)
 }
 
 /// Whether a manifest may list it.
 pub(super) fn is_data_file(name: &str) -> bool {
-    matches!(kind_of(name), Some("tree" | "index" | "shard"))
+    matches!(kind_of(name), Some("tree" | "arrays" | "index" | "shard"))
+}
+
+pub(super) fn is_tree_file(name: &str) -> bool {
+    kind_of(name) == Some("tree") && name.ends_with(".json")
+}
+
+/// Whether a tree may refer to it.
+pub(super) fn is_array_file(name: &str) -> bool {
+    kind_of(name) == Some("arrays")
 }
 
 /// Whether it is a message between the ranks of a sharded save.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use treepack_step::Encoding;
 use treepack_store::{Location, Storage};
 
 use super::manager::CheckpointManager;
@@ -13,14 +14,15 @@ use super::reader::CheckpointReader;
 use super::retention::{Best, Retention};
 use super::sharded::Rank;
 use super::step_store;
-use crate::{Error, LoadOptions, Result, SaveOptions};
+use super::writer::Layout;
+use crate::{Compression, Dialect, Error, ErrorKind, Format, LoadOptions, Result, SaveOptions};
 
 pub(super) type Report = Arc<dyn Fn(Error) + Send + Sync>;
 
 /// How to keep a folder of checkpoints.
 ///
 /// With no `keep_` rule, every step is kept. With some, a step stays if any of them keeps it, and the
-/// newest always stays.
+/// newest always stays, and so does the newest [healthy](super::Step::is_healthy) one.
 #[derive(Clone)]
 #[must_use]
 pub struct CheckpointOptions {
@@ -33,11 +35,12 @@ pub struct CheckpointOptions {
     pub(super) warn: Report,
     pub(super) rank: Option<Rank>,
     pub(super) rank_timeout: Duration,
+    encoding: Encoding,
     storage: Option<Arc<dyn Storage>>,
 }
 
 impl CheckpointOptions {
-    /// The defaults: every step is kept, as native JSON, with one save in flight.
+    /// The defaults: every step is kept, with no compression and one save in flight.
     pub fn new() -> Self {
         let report = Arc::new(|error| drop(writeln!(io::stderr(), "treepack: {error:#}")));
         let (retention, save, load) = Default::default();
@@ -51,6 +54,7 @@ impl CheckpointOptions {
             warn: Arc::new(|problem| drop(writeln!(io::stderr(), "treepack: warning: {problem:#}"))),
             rank: None,
             rank_timeout: Duration::from_secs(600),
+            encoding: Encoding::Raw,
             storage: None,
         }
     }
@@ -86,9 +90,19 @@ impl CheckpointOptions {
         self
     }
 
-    /// How the tree is written: its format, such as safetensors, and the registry.
+    /// Whether to compress the large arrays, with no loss. Weights in bfloat16 shrink by about a third.
     ///
-    /// A step is always synced, and cannot have compression around it.
+    /// Only treepack reads such files, and the threads that write them take more of the processor.
+    #[cfg(feature = "compression")]
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.encoding = if compress { Encoding::Planes } else { Encoding::Raw };
+        self
+    }
+
+    /// How the tree is written: the registry, the limits, and perhaps a format.
+    ///
+    /// With a format, such as [`Format::Json`] for jaxns, each step has its whole tree in one file of it, and shares
+    /// nothing with other steps. A step is always synced, and cannot have gzip or zstd around it.
     pub fn save_options(mut self, options: SaveOptions) -> Self {
         self.save = options;
         self
@@ -130,8 +144,8 @@ impl CheckpointOptions {
         self
     }
 
-    /// Gets each problem that stops no save, once: an old manifest that cannot be read, or an old step that cannot
-    /// be removed. It may be called from the thread that saves.
+    /// Gets each problem that stops no save or restore: an old step that is damaged or cannot be removed, or a
+    /// restored step that is not healthy. It may be called from the thread that saves.
     ///
     /// By default they are printed on standard error.
     pub fn on_warning(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
@@ -162,6 +176,25 @@ impl CheckpointOptions {
             store: root.map(|root| step_store::open(root.absolute())),
             options: self.load.clone(),
             damaged: Arc::default(),
+            warn: self.warn.clone(),
+        }
+    }
+
+    /// Fails if the options do not go together.
+    pub(super) fn layout(&self) -> Result<Layout> {
+        let refuse = |message| Err(Error::new(ErrorKind::Unsupported, message));
+        self.save.check_metadata(self.save.format.unwrap_or(Format::Json))?;
+        let is_for_jaxns = self.save.settings.dialect == Dialect::Jaxns;
+        match (self.save.format.or(is_for_jaxns.then_some(Format::Json)), self.encoding) {
+            _ if self.save.compression_for(None) != Compression::None => {
+                refuse("a step cannot be compressed as a whole; use the manager's own option `compress`")
+            }
+            (_, Encoding::Planes) if self.rank.is_some() => {
+                refuse("a sharded step cannot be compressed; leave out `compress`")
+            }
+            (Some(_), Encoding::Planes) => refuse("`compress` is for the default step; leave out the format"),
+            (Some(format), Encoding::Raw) => Ok(Layout::OneFile(format)),
+            (None, encoding) => Ok(Layout::Arrays(encoding)),
         }
     }
 }

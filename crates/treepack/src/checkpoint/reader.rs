@@ -1,13 +1,13 @@
 //! The reader of a folder of checkpoints, and what it returns.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use treepack_codec::format::Document;
 
 use super::cleanup::Damaged;
-use super::options::CheckpointOptions;
+use super::options::{CheckpointOptions, Report};
 use super::retention::Best;
 use super::search::Search;
 use super::step::Step;
@@ -21,6 +21,8 @@ use crate::{Error, LoadOptions, Result, Value};
 pub enum Pick {
     /// The good step with the highest number.
     Latest,
+    /// The newest good step that is [healthy](Step::is_healthy), for a run that has diverged.
+    Healthy,
     /// The best of the good steps.
     Best(Best),
     /// This step, and no other if it is damaged.
@@ -66,13 +68,14 @@ pub struct Skipped {
 /// Reads a folder of checkpoints, also while its [manager](super::CheckpointManager) saves and removes steps.
 ///
 /// It takes no lock and writes nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct CheckpointReader {
     /// Making a reader cannot fail, so a bad URL is the error of each call.
     pub(super) store: Result<Arc<dyn StepStore>, Arc<Error>>,
     pub(super) options: LoadOptions,
     /// For a manager's retention.
     pub(super) damaged: Damaged,
+    pub(super) warn: Report,
 }
 
 impl CheckpointReader {
@@ -101,7 +104,7 @@ impl CheckpointReader {
         self.search()?.verify(step)
     }
 
-    /// Checks every byte of the step, and loads its tree.
+    /// Loads a step's tree, and checks each byte as it is read. With a selection, it reads and checks only that.
     ///
     /// A sharded step is chosen by its index and its files' sizes, so that all ranks choose the same. Each
     /// piece is then checked as it is read.
@@ -109,13 +112,28 @@ impl CheckpointReader {
     /// `None` only if the folder has no step at all, which is a fresh start. It is an error if every step is
     /// damaged, if the tree does not fit `T`, or if a file cannot be read for any reason but damage.
     pub fn restore<T: DeserializeOwned>(&self, pick: impl Into<Pick>) -> Result<Option<Restored<T>>> {
-        self.search()?.read(&pick.into(), Purpose::Load, Document::deserialize)
+        self.search()?.read(&pick.into(), Purpose::Load, |document, _| document.deserialize())
     }
 
-    /// Like [`restore`](Self::restore), but leaves the arrays in the file, for [`Value::restore_into`] or a
-    /// [`PartialRestore`](super::PartialRestore). On a disk, they stay readable if the step is removed.
+    /// Like [`restore`](Self::restore) with these options, where `read` gets the tree with its arrays unread.
+    ///
+    /// If the step turns out to be damaged, `read` is called again with the next one, whatever it has returned. So it
+    /// may fill buffers in place, with [`Value::restore_into`] or a [`PartialRestore`](super::PartialRestore), as
+    /// long as each call fills the same ones. What it leaves unread of the selection is checked afterwards.
+    pub fn restore_with<T>(
+        &self,
+        pick: impl Into<Pick>,
+        options: LoadOptions,
+        mut read: impl FnMut(Value, &Step) -> Result<T>,
+    ) -> Result<Option<Restored<T>>> {
+        let search = Search { options: &options, ..self.search()? };
+        search.read(&pick.into(), Purpose::Restore, |document, step| read(document.into_tree(), step))
+    }
+
+    /// Checks the step, and gives its tree with the arrays left in their files. On a disk, they stay readable if the
+    /// step is removed. To read them only once, use [`restore_with`](Self::restore_with).
     pub fn open(&self, pick: impl Into<Pick>) -> Result<Option<Restored<Value>>> {
-        self.search()?.read(&pick.into(), Purpose::Open, |document| Ok(document.into_tree()))
+        self.search()?.read(&pick.into(), Purpose::Open, |document, _| Ok(document.into_tree()))
     }
 
     pub(super) fn store(&self) -> Result<&Arc<dyn StepStore>> {
@@ -123,6 +141,20 @@ impl CheckpointReader {
     }
 
     fn search(&self) -> Result<Search<'_>> {
-        Ok(Search { store: &**self.store()?, options: &self.options, damaged: &self.damaged })
+        Ok(Search {
+            store: &**self.store()?,
+            options: &self.options,
+            damaged: &self.damaged,
+            warn: &self.warn,
+        })
+    }
+}
+
+impl fmt::Debug for CheckpointReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CheckpointReader")
+            .field("store", &self.store)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }

@@ -49,15 +49,16 @@ impl Retention {
     }
 
     /// Of `steps`, which are in order, the numbers of the newest and the best ones that the rules keep: at most
-    /// `max_count` for each rule. The newest is always among them.
+    /// `max_count` for each rule. The newest is always among them, and so is the newest healthy one.
     pub fn counted(&self, steps: &[Step], max_count: usize) -> HashSet<u64> {
         let newest = steps.iter().rev().take(self.last.unwrap_or(0).clamp(1, max_count)).map(Step::number);
         let best =
             |(count, best): &(usize, Best)| best.rank(steps.iter()).into_iter().take(max_count.min(*count));
-        newest.chain(self.best.iter().flat_map(best)).collect()
+        let healthy = steps.iter().rfind(|step| step.is_healthy()).map(Step::number);
+        newest.chain(healthy).chain(self.best.iter().flat_map(best)).collect()
     }
 
-    /// The numbers of those that no rule keeps.
+    /// The numbers of those that no rule keeps, in order.
     pub fn expired(&self, steps: &[Step]) -> Vec<u64> {
         let counted = self.counted(steps, usize::MAX);
         let is_kept = |step: &Step| {
@@ -66,7 +67,8 @@ impl Retention {
                 !step.metrics().contains_key(&best.metric)
                     && !step.manifest.missing_metrics.contains(&best.metric)
             };
-            self.best.iter().any(predates)
+            self.keeps_all()
+                || self.best.iter().any(predates)
                 || counted.contains(&step.number())
                 || self.every.is_some_and(|every| step.number().is_multiple_of(every))
         };

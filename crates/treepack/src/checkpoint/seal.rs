@@ -70,3 +70,17 @@ pub(super) mod hex {
             .ok_or_else(|| Error::custom("expected 8 hex digits"))
     }
 }
+
+/// A hash as 32 hex digits, for `#[serde(with)]`.
+pub(super) mod long_hex {
+    use serde::de::{Deserialize, Deserializer, Error};
+
+    pub fn serialize<S: serde::Serializer>(hash: &u128, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format!("{hash:032x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u128, D::Error> {
+        u128::from_str_radix(&String::deserialize(deserializer)?, 16)
+            .map_err(|_| Error::custom("expected 32 hex digits"))
+    }
+}

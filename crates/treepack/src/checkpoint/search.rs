@@ -1,14 +1,19 @@
 //! Choosing a good step while a writer may be adding and removing others. Nothing here changes the folder.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use treepack_codec::format::Document;
 use treepack_core::parallel::lock;
 use treepack_core::text::Excerpt;
+use treepack_step::ArrayFile;
+use treepack_store::map_requests;
 
 use super::cleanup::Damaged;
 use super::contents::Contents;
-use super::files::{is_damage, map_requests, open_checked};
+use super::files::{is_damage, open_checked};
+use super::names::is_array_file;
+use super::options::Report;
 use super::reader::{Pick, Restored, Skipped};
 use super::step::Step;
 use super::step_store::{State, StepStore};
@@ -22,9 +27,11 @@ pub(super) struct Search<'a> {
     pub store: &'a (dyn StepStore + 'static),
     pub options: &'a LoadOptions,
     pub damaged: &'a Damaged,
+    pub warn: &'a Report,
 }
 
-type Found = Restored<Contents>;
+/// Reads a step. The outer error may be damage to it; the inner one is the caller's, whatever its kind.
+type Attempt<'a, T> = &'a mut dyn FnMut(&Step) -> Result<Result<T>>;
 
 /// The folder changed during the search, which must start again.
 struct Changed;
@@ -52,30 +59,62 @@ impl Search<'_> {
     }
 
     pub fn verify(&self, step: u64) -> Result<bool> {
-        self.until_unchanged(|| match self.try_step(step, Depth::EveryByte)? {
-            Tried::Good(..) => Ok(Ok(true)),
-            Tried::Damaged(cause) => Err(cause),
-            Tried::Absent => Ok(Ok(false)),
-            Tried::Changed => Ok(Err(Changed)),
+        self.until_unchanged(|| {
+            match self.try_step(step, &mut |step| self.check_every_byte(step).map(Ok))? {
+                Tried::Good(..) => Ok(Ok(true)),
+                Tried::Damaged(cause) => Err(cause),
+                Tried::Absent => Ok(Ok(false)),
+                Tried::Changed => Ok(Err(Changed)),
+            }
         })
     }
 
+    fn check_every_byte(&self, step: &Step) -> Result<()> {
+        for shard in &step.manifest.shards {
+            open_checked(&step.folder, shard, self.options, false)?;
+        }
+        Contents::of(step, self.options)?;
+        step.manifest.array_files().iter().try_for_each(|file| {
+            let checks = !self.options.settings.skip_checksums;
+            ArrayFile::open(&step.folder.join(&file.name), Some(file.summary()), checks)?.verify()
+        })
+    }
+
+    /// `finish` is called again if the arrays that it has read, or the others, turn out to be damaged.
     pub fn read<T>(
         &self,
         pick: &Pick,
         purpose: Purpose,
-        finish: impl FnOnce(Document) -> Result<T>,
+        mut finish: impl FnMut(Document, &Step) -> Result<T>,
     ) -> Result<Option<Restored<T>>> {
-        let Some(Restored { tree: contents, step, skipped }) = self.until_unchanged(|| self.find(pick))?
-        else {
-            return Ok(None);
+        let mut attempt = |step: &Step| {
+            let contents = Contents::of(step, self.options)?;
+            let span = span(purpose, Some(&step.path().join(&step.manifest.main.name))).entered();
+            let (document, arrays) = match contents.parse(self.options, purpose, &span) {
+                Ok(parsed) => parsed,
+                Err(error) if error.file().is_some_and(is_array_path) => return Err(error),
+                Err(error) => return Ok(Err(error)),
+            };
+            arrays.open()?;
+            let result = finish(document, step);
+            if result.is_ok() || arrays.has_met_damage() {
+                arrays.check_unread()?;
+            }
+            Ok(result)
         };
-        let span = span(purpose, Some(&step.path().join(&step.manifest.main.name))).entered();
-        skipped.iter().for_each(
-            |Skipped { step, cause, .. }| tracing::warn!(step, cause = %format_args!("{cause:#}"), "skipped a damaged step"),
-        );
-        let tree = finish(contents.parse(self.options, purpose, &span)?)?;
-        Ok(Some(Restored { tree, step, skipped }))
+        let found = self.until_unchanged(|| self.find(pick, &mut attempt))?;
+        for Skipped { step, cause, .. } in found.iter().flat_map(|found| &found.skipped) {
+            tracing::warn!(step, cause = %format_args!("{cause:#}"), "skipped a damaged step");
+        }
+        if let Some((step, nans)) = found.as_ref().and_then(|found| Some((&found.step, found.step.nans()?))) {
+            (self.warn)(self.error(Error::invalid(format_args!(
+                "step {} is not healthy: it has {nans}; to go back to step {}, restore with `Pick::Healthy`, or \
+                 `healthy=True` in Python",
+                step.number(),
+                nans.last_healthy_step
+            ))));
+        }
+        Ok(found)
     }
 
     fn until_unchanged<T>(&self, mut search: impl FnMut() -> Result<Result<T, Changed>>) -> Result<T> {
@@ -89,12 +128,12 @@ impl Search<'_> {
         error.in_file(Some(self.store.root().path()))
     }
 
-    fn find(&self, pick: &Pick) -> Result<Result<Option<Found>, Changed>> {
+    fn find<T>(&self, pick: &Pick, attempt: Attempt<'_, T>) -> Result<Result<Option<Restored<T>>, Changed>> {
         let (listed, mut skipped, mut known) = (self.store.numbers()?, Vec::new(), Vec::new());
         let skip =
             |step, cause| Skipped { step, cause, path: self.store.step_folder(step).path().to_owned() };
         let candidates = match pick {
-            Pick::Latest => listed.iter().rev().copied().collect(),
+            Pick::Latest | Pick::Healthy => listed.iter().rev().copied().collect(),
             Pick::Step(number) => vec![*number],
             Pick::Best(best) => {
                 // One whose metrics cannot be read might have been the best.
@@ -107,7 +146,13 @@ impl Search<'_> {
             }
         };
         for number in candidates {
-            match self.try_step(number, Depth::ForLoading)? {
+            if *pick == Pick::Healthy
+                && matches!(self.store.state(number)?, State::Whole(step) if !step.is_healthy())
+            {
+                known.push(number);
+                continue;
+            }
+            match self.try_step(number, attempt)? {
                 Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step: *step, skipped }))),
                 Tried::Damaged(cause) if matches!(pick, Pick::Step(_)) => return Err(cause),
                 Tried::Damaged(cause) => skipped.push(skip(number, cause)),
@@ -138,7 +183,7 @@ impl Search<'_> {
         Ok(false)
     }
 
-    fn none_found(&self, pick: &Pick, skipped: Vec<Skipped>, has_steps: bool) -> Result<Option<Found>> {
+    fn none_found<T>(&self, pick: &Pick, skipped: Vec<Skipped>, has_steps: bool) -> Result<Option<T>> {
         let damaged: Vec<_> = skipped.iter().map(|skipped| skipped.step).collect();
         let problem = match (pick, skipped.into_iter().next(), self.store.set_aside_folders()?.first()) {
             (Pick::Step(number), ..) => Error::mismatch(format_args!("there is no step {number}")),
@@ -148,6 +193,7 @@ impl Search<'_> {
             (Pick::Best(best), ..) if has_steps => {
                 Error::mismatch(format_args!("no step has a value for the metric {}", Excerpt(&best.metric)))
             }
+            (Pick::Healthy, ..) if has_steps => Error::mismatch("no healthy step is left"),
             (.., Some(path)) => {
                 Error::malformed("no good step is left; to start afresh, remove those that were set aside")
                     .in_file(Some(path))
@@ -157,17 +203,14 @@ impl Search<'_> {
         Err(self.error(problem))
     }
 
-    fn try_step(&self, number: u64, depth: Depth) -> Result<Tried> {
+    fn try_step<T>(&self, number: u64, attempt: Attempt<'_, T>) -> Result<Tried<T>> {
         let step = match self.store.state(number)? {
             State::Whole(step) => step,
             State::Damaged(cause) => return Ok(Tried::Damaged(cause)),
             State::Absent => return Ok(Tried::Absent),
         };
-        let mut shards = step.manifest.shards.iter().filter(|_| depth == Depth::EveryByte);
-        let checked =
-            shards.try_for_each(|shard| open_checked(&step.folder, shard, self.options, false).map(drop));
-        match checked.and_then(|()| Contents::of(&step, self.options)) {
-            Ok(contents) => Ok(Tried::Good(Box::new(step), contents)),
+        match attempt(&step) {
+            Ok(result) => Ok(Tried::Good(Box::new(step), result?)),
             // The error means nothing if the step has been removed or replaced meanwhile.
             Err(error) => match self.store.state(number)? {
                 State::Whole(now) if now.manifest.main != step.manifest.main => Ok(Tried::Changed),
@@ -182,14 +225,12 @@ impl Search<'_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Depth {
-    ForLoading,
-    EveryByte,
+fn is_array_path(file: &Path) -> bool {
+    file.file_name().and_then(|name| name.to_str()).is_some_and(is_array_file)
 }
 
-enum Tried {
-    Good(Box<Step>, Contents),
+enum Tried<T> {
+    Good(Box<Step>, T),
     Damaged(Error),
     Absent,
     Changed,

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use treepack_store::Location;
 
+use super::health::Nans;
 use super::manifest::Manifest;
 
 /// A step, as its manifest describes it.
@@ -31,9 +32,19 @@ impl Step {
         &self.manifest.metrics
     }
 
-    /// The size of its tree's file, or of its shards and their index.
+    /// The size of its files but the manifest. Those that it shares with other steps count in full.
     pub fn bytes(&self) -> u64 {
-        self.manifest.files().fold(0, |total, file| total.saturating_add(file.bytes))
+        self.manifest.files().fold(0, |total, (_, bytes)| total.saturating_add(bytes))
+    }
+
+    /// What makes it unhealthy: NaNs in arrays that had none in the last healthy step.
+    pub fn nans(&self) -> Option<&Nans> {
+        self.manifest.health.as_ref()?.nans.as_ref()
+    }
+
+    /// Whether it has no such [NaNs](Self::nans). A sharded step always passes, since they are not counted there.
+    pub fn is_healthy(&self) -> bool {
+        self.nans().is_none()
     }
 
     /// When it was written, to the second, by the clock of the machine that wrote it.

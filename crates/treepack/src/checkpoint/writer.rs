@@ -3,29 +3,53 @@
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
+use treepack_codec::format::with_feed;
 use treepack_core::parallel::lock;
+use treepack_step::{Encoding, Reader};
 
+use super::arrays::Saving;
 use super::cleanup::Cleanup;
 use super::files::write_checksummed;
+use super::health::Health;
 use super::manifest::{Manifest, Metrics};
 use super::sharded::Round;
+use super::sharing::Sharing;
 use super::step_store::{Staging, StepStore};
 use crate::save::span;
 use crate::{Format, Result, SaveOptions, Value};
+
+/// How a step holds its tree.
+#[derive(Clone, Copy)]
+pub(super) enum Layout {
+    /// With the large arrays in files of their own.
+    Arrays(Encoding),
+    OneFile(Format),
+}
 
 /// Its user holds the folder's lock, and makes one call at a time.
 #[derive(Clone)]
 pub(super) struct Writer {
     pub store: Arc<dyn StepStore>,
     pub options: SaveOptions,
+    pub layout: Layout,
     pub cleanup: Arc<Cleanup>,
+    pub sharing: Arc<Mutex<Sharing>>,
     pub last_durable: Arc<Mutex<Option<u64>>>,
 }
 
 impl Writer {
-    pub fn save<T: Serialize + ?Sized>(&self, step: u64, value: &T, metrics: Metrics) -> Result<()> {
+    /// `is_snapshot` says that all of `value` is in host memory, and cannot change.
+    pub fn save<T: Serialize + ?Sized>(
+        &self,
+        step: u64,
+        value: &T,
+        is_snapshot: bool,
+        metrics: Metrics,
+    ) -> Result<()> {
         let staging = self.store.stage(step, None);
-        let saved = self.store.discard(&staging).and_then(|()| self.write(&staging, step, value, metrics));
+        let manifest = Manifest::now(step, metrics);
+        let saved =
+            self.store.discard(&staging).and_then(|()| self.write(&staging, manifest, value, is_snapshot));
         // If this fails too, the next save tries again. The first error is the one that matters.
         self.finish(step, saved.map(Some).inspect_err(|_| drop(self.store.discard(&staging))))
     }
@@ -34,28 +58,54 @@ impl Writer {
         self.finish(round.step, round.save(&self.options, tree, metrics))
     }
 
+    /// For when damage has been found. Shared files are then read back before they are shared again.
+    pub fn forget(&self) {
+        self.cleanup.forget();
+        *lock(&self.sharing) = Sharing::default();
+    }
+
     fn write<T: Serialize + ?Sized>(
         &self,
         staging: &Staging,
-        step: u64,
+        mut manifest: Manifest,
         value: &T,
-        metrics: Metrics,
+        is_snapshot: bool,
     ) -> Result<Manifest> {
-        let format = self.options.format.unwrap_or(Format::Json);
-        let name = format!("tree{}.{}", staging.suffix, format.extension());
-        let span = span(Some(self.store.step_folder(step).path())).entered();
+        let span = span(Some(self.store.step_folder(manifest.step).path())).entered();
+        // First, since it may clear the folder of leftovers.
+        let steps = self.cleanup.good_steps()?;
         staging.folder.create_folder()?;
-        let tree = write_checksummed(&staging.folder, name, |sink| {
-            self.options.write(None, format, sink, &span, |sink| self.options.encode(format, value, sink))
-        })?;
-        let manifest = Manifest::now(step, metrics, tree, Vec::new());
+        let manifest = match self.layout {
+            Layout::Arrays(encoding) => with_feed(value, &self.options.settings, |tree, feed| {
+                let reader = if is_snapshot { Reader::Fixed } else { Reader::Live(feed) };
+                let saving = Saving { writer: self, staging, steps: &steps, tree, feed, reader };
+                let manifest = saving.write(manifest.clone(), encoding, &mut lock(&self.sharing))?;
+                span.record("bytes", manifest.files().map(|(_, bytes)| bytes).sum::<u64>());
+                span.record("array_bytes", tree.array_bytes());
+                Ok(manifest)
+            })?,
+            Layout::OneFile(format) => {
+                let name = format!("tree{}.{}", staging.suffix, format.extension());
+                let tree = write_checksummed(&staging.folder, name, |sink| {
+                    self.options
+                        .write(None, format, sink, &span, |sink| self.options.encode(format, value, sink))
+                })?;
+                manifest.health = Some(with_feed(value, &self.options.settings, |tree, feed| {
+                    let mut arrays = Vec::new();
+                    tree.for_each_array(&mut |array| arrays.push(array));
+                    let digests = Reader::Live(feed).digests(&arrays)?;
+                    Ok(Health::judge(manifest.step, tree, digests.iter(), steps.last()))
+                })?);
+                manifest.with_tree(tree)
+            }
+        };
         self.store.commit(staging, &manifest).map(|()| manifest)
     }
 
     /// Old steps go only once the new one is durable. Only the rank that has committed it has the manifest.
     fn finish(&self, step: u64, saved: Result<Option<Manifest>>) -> Result<()> {
         let manifest = saved.map_err(|error| {
-            self.cleanup.forget();
+            self.forget();
             error.about(format_args!("saving step {step} failed"))
         })?;
         *lock(&self.last_durable) = Some(step);

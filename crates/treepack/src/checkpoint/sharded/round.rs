@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use treepack_codec::format::ReadSettings;
 use treepack_core::io::Sink;
-use treepack_store::Location;
+use treepack_store::{Location, map_requests};
 
 use super::group::Rank;
 use super::index::Shards;
 use super::messages::{Mailbox, Message, Receipt, poll, timed_out};
 use super::shard::split_into_tiles;
 use super::skeleton::{Skeleton, SkeletonSink};
-use crate::checkpoint::files::{io_kind, is_missing, map_requests, remove_files, write_checksummed};
+use crate::checkpoint::files::{io_kind, is_missing, remove_files, write_checksummed};
 use crate::checkpoint::manifest::{Manifest, Metrics};
 use crate::checkpoint::names::{Token, is_data_file};
 use crate::checkpoint::seal::deserialize;
@@ -171,7 +171,7 @@ impl Round {
         let (name, text) =
             (format!("index{}.json", self.mailbox.staging.suffix), crate::to_vec(&Value::List(skeletons))?);
         let index = write_checksummed(self.folder(), name, |sink| sink.write(&text))?;
-        Ok(Manifest::now(self.step, metrics, index, files))
+        Ok(Manifest::now(self.step, metrics).with_shards(index, files))
     }
 
     fn follow(&self, options: &SaveOptions, tree: Value) -> Result<()> {

@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
-use treepack_store::{Location, WriteMode};
+use treepack_store::{Location, WriteMode, map_requests};
 
 use super::{Occasion, Scan, Staging, State, StepStore};
-use crate::checkpoint::files::{list_if_present, map_requests, remove_files};
+use crate::checkpoint::files::{list_if_present, remove_files};
 use crate::checkpoint::manifest::{MAX_MANIFEST_LEN, Manifest};
 use crate::checkpoint::names::{MANIFEST, Token, is_data_file, is_message, set_aside_number, step_name};
 use crate::{Error, Result};
@@ -49,10 +49,12 @@ impl StepStore for ManifestLast {
         folder.join(MANIFEST).write(&manifest.to_bytes()?, WriteMode::InPlace)?;
         // Another writer may have taken the files for leftovers while they had no manifest.
         let names: HashSet<_> = folder.list()?.into_iter().map(|entry| entry.name).collect();
-        let Some(gone) = manifest.files().find(|file| !names.contains(&file.name)) else { return Ok(()) };
+        let Some((gone, _)) = manifest.files().find(|(name, _)| !names.contains(*name)) else {
+            return Ok(());
+        };
         folder.join(MANIFEST).remove_file()?;
         let error = Error::io("another writer has removed the file", io::ErrorKind::NotFound.into());
-        Err(error.in_file(Some(folder.join(&gone.name).path())))
+        Err(error.in_file(Some(folder.join(gone).path())))
     }
 
     fn remove_leftovers(&self, manifest: &Manifest) -> Result<()> {

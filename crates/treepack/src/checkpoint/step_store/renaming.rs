@@ -168,7 +168,7 @@ fn move_files(staging: &Location, step: &Location, manifest: &Manifest) -> Resul
     let move_in =
         |from: Location, name: &str| from.rename_to(&step.join(name)).and_then(|()| step.sync_folder());
     move_in(staging.join(MANIFEST), REMOVED_MANIFEST)?;
-    manifest.files().try_for_each(|file| move_in(staging.join(&file.name), &file.name))?;
+    manifest.files().try_for_each(|(name, _)| move_in(staging.join(name), name))?;
     move_in(step.join(REMOVED_MANIFEST), MANIFEST)?;
     clear(staging)
 }

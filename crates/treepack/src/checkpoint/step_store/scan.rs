@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use treepack_store::Location;
+use treepack_store::{Location, map_requests};
 
 use super::StepStore;
-use crate::checkpoint::files::{is_damage, list_if_present, map_requests};
+use crate::checkpoint::files::{is_damage, list_if_present};
 use crate::checkpoint::manifest::Manifest;
 use crate::checkpoint::names::{
     MANIFEST, SET_ASIDE_PREFIX, is_step_file, set_aside_number, step_name, step_number,
 };
 use crate::checkpoint::step::Step;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What is at a step's name.
 pub(crate) enum State {
@@ -92,7 +92,8 @@ impl dyn StepStore {
         }
     }
 
-    /// Finds the steps, and clears what a kill has left. Fails only if the root cannot be listed.
+    /// Finds the steps, and clears what a kill has left. Fails if the root cannot be listed, or if a
+    /// manager starts beside a step of a later version.
     pub fn tidy(&self, occasion: Occasion) -> Result<Scan> {
         let folders = self.root().list()?.into_iter().filter(|entry| entry.is_folder);
         let mut scan = Scan { names: folders.map(|entry| entry.name).collect(), ..Scan::default() };
@@ -105,6 +106,10 @@ impl dyn StepStore {
                 Ok(State::Whole(step)) => scan.whole.push(step),
                 Ok(State::Absent) => scan.unfinished.push(number),
                 Ok(State::Damaged(_)) => {}
+                // A later version may keep rules for the folder that this one would break.
+                Err(later) if later.kind() == ErrorKind::Unsupported && occasion == Occasion::Start => {
+                    return Err(later);
+                }
                 Err(problem) => scan.problems.push(problem),
             }
         }
