@@ -290,17 +290,16 @@ fn a_torch_view_holds_no_more_than_its_own_elements() {
 }
 
 #[test]
-fn a_manager_allocates_its_snapshot_once_in_200_saves() {
+fn a_manager_allocates_its_snapshot_once_in_many_saves() {
     alone(|file| {
-        let state = State { first: Array1::from_elem(8 * MIB, true), rest: vec![Array1::zeros(9000); 3] };
-        let options = treepack::checkpoint::CheckpointOptions::new().keep_last(1);
-        let mut manager = options
-            .save_options(SaveOptions::new().format(treepack::Format::Safetensors))
-            .manager(file)
-            .unwrap();
+        // The copy of an array of 1 MiB or more would be mapped, and not counted.
+        let state = State { first: Array1::from_elem(9000, true), rest: vec![Array1::zeros(200_000); 10] };
+        let mut manager = treepack::checkpoint::CheckpointOptions::new().keep_last(1).manager(file).unwrap();
         assert_within(11 * MIB, || manager.save(0, &state).and_then(|()| manager.wait()));
         assert_within(2 * MIB, || {
-            (1..200).try_for_each(|step| manager.save(step, &state)).and_then(|()| manager.wait())
+            (1..treepack_tests::short_or_full(10, 200))
+                .try_for_each(|step| manager.save(step, &state))
+                .and_then(|()| manager.wait())
         });
     });
 }

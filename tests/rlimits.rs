@@ -7,7 +7,7 @@ use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use treepack::{Array, ErrorKind, Format, Limits, LoadOptions, SaveOptions, Value};
-use treepack_tests::assert_fails;
+use treepack_tests::{assert_fails, short_or_full};
 
 const MIB: usize = 1 << 20;
 const CASE: &str = "TREEPACK_TEST_CASE";
@@ -82,8 +82,9 @@ const BOMBS: [fn() -> Vec<u8>; 13] = [
 
 #[test]
 fn a_file_that_needs_more_memory_than_is_left_is_an_error() {
-    each_alone(BOMBS.len(), on_disk(), |case| {
-        let file = BOMBS[case]();
+    let stride = short_or_full(3, 1);
+    each_alone(BOMBS.len().div_ceil(stride), on_disk(), |case| {
+        let file = BOMBS[case * stride]();
         limit(Resource::Data, 24 * MIB);
         assert_fails(treepack::from_slice::<Value>(&file).map(drop), ErrorKind::Limit, "`ulimit -d`");
     });
@@ -91,7 +92,7 @@ fn a_file_that_needs_more_memory_than_is_left_is_an_error() {
 
 #[test]
 fn so_it_is_when_address_space_runs_out_and_whatever_limit_is_chosen() {
-    each_alone(4, on_disk(), |case| {
+    each_alone(short_or_full(2, 4), on_disk(), |case| {
         let limits = if case % 2 == 0 { Limits::new() } else { Limits::new().max_bytes(1 << 40) };
         let file = BOMBS[case / 2 * 2]();
         limit(Resource::As, 100 * MIB);

@@ -2,7 +2,7 @@
 
 use treepack::Value;
 use treepack::checkpoint::CheckpointReader;
-use treepack_tests::frozen::{files, matrix, step};
+use treepack_tests::frozen::{files, matrix, step, step_with_arrays};
 
 use crate::fixture;
 
@@ -24,5 +24,18 @@ fn the_plain_and_sharded_steps_of_version_1_restore_whole() {
     for (number, tree) in (1..).zip([step(matrix()), step(matrix()), step(matrix()), matrix().into()]) {
         assert!(reader.verify(number).unwrap());
         assert_eq!(reader.restore::<Value>(number).unwrap().unwrap().tree, tree, "step {number}");
+    }
+}
+
+#[test]
+fn the_plain_and_compressed_steps_of_version_3_restore_whole() {
+    let reader = CheckpointReader::new(fixture("version-3/run"));
+    for number in [1, 2] {
+        assert!(reader.verify(number).unwrap());
+        assert_eq!(
+            reader.restore::<Value>(number).unwrap().unwrap().tree,
+            step_with_arrays(),
+            "step {number}"
+        );
     }
 }

@@ -96,7 +96,10 @@ fn a_pickle_cut_anywhere_is_truncated_and_no_changed_byte_panics() {
     let old = |protocol| std::fs::read(fixture(&format!("python2_{protocol}.pkl"))).unwrap();
     for whole in [dumps(&most_nodes()).unwrap(), old(0), old(2)] {
         // The middle of the old ones is one array's data.
-        for at in (0..whole.len()).filter(|at| *at < 700 || whole.len() - at < 700) {
+        for at in (0..whole.len())
+            .filter(|at| *at < 700 || whole.len() - at < 700)
+            .step_by(treepack_tests::short_or_full(7, 1))
+        {
             assert_eq!(loads::<Value>(&whole[..at]).unwrap_err().kind(), Truncated, "cut at {at}");
             for byte in [0, whole[at].wrapping_add(1), b'2', 0xff] {
                 let mut damaged = whole.clone();

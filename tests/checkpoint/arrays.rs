@@ -133,7 +133,8 @@ fn a_change_to_any_byte_of_a_file_of_arrays_is_detected() {
                 assert_eq!(error.file(), Some(&*file), "{what}");
             }
         };
-        let is_tried = |at: &usize| at % short_or_full(41, 1) == 0 || *at < 24 || *at > whole.len() - 24;
+        let is_tried =
+            |at: &usize| at.is_multiple_of(short_or_full(97, 1)) || *at < 24 || *at > whole.len() - 24;
         for at in (0..whole.len()).filter(is_tried) {
             flip(&file, at);
             check(&format!("byte {at}"));

@@ -54,6 +54,7 @@ def main(folder: str) -> None:
         "npz": read("*.npz", "*.pt"),
         "safetensors": map(header_and_data, read("*.safetensors")),
         "pickle": [*read("*.pkl", "before_1_6.pt"), *members(".pkl")],
+        "step_arrays": (header_and_data(file.removeprefix(b"TPLANES1")) for file in read("arrays-*")),
         "step": map(step, files("manifest.json")),
     }
     for target, inputs in seeds.items():

@@ -34,7 +34,9 @@ fn main() -> treepack::Result<()> {
         [verb, file] if verb == "write" => treepack::save(file, &state)?,
         [verb, file] if verb == "check" => assert_eq!(treepack::load::<State>(file)?, state),
         [verb, folder] if verb == "step" => {
-            let mut manager = treepack::CheckpointManager::new(folder)?;
+            let in_one_file = treepack::SaveOptions::new().format(treepack::Format::Json);
+            let mut manager =
+                treepack::checkpoint::CheckpointOptions::new().save_options(in_one_file).manager(folder)?;
             manager.save(7, &state).and_then(|()| manager.wait())?;
         }
         _ => panic!("usage: exchange write|check FILE, or exchange step FOLDER"),

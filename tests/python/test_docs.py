@@ -10,9 +10,9 @@ def examples(page, language="python"):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scale.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scale.md", "docs/checkpoints.md"])
 def test_the_examples_run(python, page):
-    assert "treepack.save" in examples(page)
+    assert "import treepack" in examples(page)
     python(examples(page), PYTHONWARNINGS="error::UserWarning")
 
 

@@ -153,8 +153,7 @@ def test_a_step_that_cannot_be_removed_is_a_warning_and_a_save_may_lack_its_metr
         manager.wait()
         (tmp_path / "step-00000001/.removed-manifest.json").mkdir()
         with pytest.warns(UserWarning, match="step-00000001.*removing old steps failed"):
-            manager.save(2, "best", metrics={"loss": 0.5})
-            manager.wait()
+            (manager.save(2, "best", metrics={"loss": 0.5}), manager.wait())
         for step in (3, 4):
             manager.save(step, "not evaluated")
     assert treepack.CheckpointReader(tmp_path).steps() == [1, 2, 4]

@@ -131,7 +131,7 @@ def test_a_framework_is_imported_only_when_a_tree_needs_it(python, tmp_path):
     (tmp_path / "a.json").write_bytes(marked(None))
     program = """
         import sys, numpy, treepack, treepack.jaxns
-        imported = lambda: [name for name in ("jax", "torch", "cupy", "cloudpickle", "ray") if name in sys.modules]
+        imported = lambda: [name for name in ("jax", "torch", "cupy", "cloudpickle", "ray", "ml_dtypes") if name in sys.modules]
         treepack.loads(treepack.dumps([numpy.ones(2), (1, b"")]))
         print(imported(), treepack.load("a.json").sum(), imported()[0])
     """

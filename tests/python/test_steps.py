@@ -42,7 +42,7 @@ def test_a_step_loads_by_its_folder_or_its_tree_with_tied_arrays_stored_once(tmp
     ):
         assert_same(tree, state(1))
         assert tree["tied"] is tree["frozen"]
-    assert_same(treepack.open(step)["frozen"][100:110, 7], state(1)["frozen"][100:110, 7])
+    assert_same(treepack.open(step)["frozen"][100:110, 7:9].read(), state(1)["frozen"][100:110, 7:9])
 
 
 def test_safetensors_opens_the_files_and_later_steps_share_the_frozen_one(tmp_path):

@@ -1,4 +1,4 @@
-//! What the files in tests/fixtures/version-1 hold. None of it may change.
+//! What the files in tests/fixtures/version-* hold. None of it may change.
 
 use treepack::{Array, Callable, Dialect, Dict, Placement, Record, SaveOptions, Value};
 
@@ -48,4 +48,14 @@ pub fn files() -> Vec<(&'static str, SaveOptions, Value)> {
 /// The tree of three steps in `run`: as JSON, as safetensors, and in two shards. The fourth has only the shards.
 pub fn step(weights: impl Into<Value>) -> Value {
     Value::dict([("weights", weights.into()), ("same", every_node())])
+}
+
+/// The tree of each step in `version-3/run`: the first is plain, and the second compressed.
+pub fn step_with_arrays() -> Value {
+    let few_values = |len: usize| Vec::from_iter(noise(len, 2).into_iter().map(|byte| byte & 0x83));
+    let arrays =
+        [("uint8", 1, 131_100), ("bfloat16", 2, 2100), ("float32", 4, 1024), ("complex128", 16, 257)];
+    step(Value::dict(
+        arrays.map(|(dtype, size, len)| (dtype, array_of(dtype, &[len], few_values(size * len)))),
+    ))
 }

@@ -25,7 +25,7 @@ pub struct ArrayFile {
     input: Arc<dyn Input>,
     pub(crate) arrays: Vec<Stored>,
     indices: HashMap<String, usize>,
-    checks: bool,
+    pub(crate) checks: bool,
 }
 
 pub(crate) struct Stored {

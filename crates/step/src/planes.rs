@@ -1,6 +1,7 @@
 //! Compressing a block as byte planes: the first bytes of all its numbers, then the second bytes, and so on.
 //!
 //! A float's exponent takes few values, so its plane shrinks. The other planes are mostly noise, and stay as they are.
+//! Each number is first rotated left by a bit, which takes the sign out of the exponent's byte.
 //!
 //! A stored block is one byte for the number of planes, and then each plane's stored size in four bytes and its
 //! data. That is a zstd frame if it is smaller than the plane.
@@ -47,9 +48,9 @@ impl Encoder {
         let width = if matches!(width, 2 | 4 | 8) && block.len().is_multiple_of(width) { width } else { 1 };
         let planes = &mut self.planes[..block.len()];
         match width {
-            2 => split::<2>(block, planes),
-            4 => split::<4>(block, planes),
-            8 => split::<8>(block, planes),
+            2 => split_2(block, planes),
+            4 => split_4(block, planes),
+            8 => split_8(block, planes),
             _ => planes.copy_from_slice(block),
         }
         self.stored.clear();
@@ -98,37 +99,47 @@ pub(crate) fn decode(stored: &[u8], block: &mut [u8]) -> Option<()> {
             }
         }
         match width {
-            2 => join::<2>(planes, block),
-            4 => join::<4>(planes, block),
-            8 => join::<8>(planes, block),
+            2 => join_2(planes, block),
+            4 => join_4(planes, block),
+            8 => join_8(planes, block),
             _ => block.copy_from_slice(planes),
         }
         rest.is_empty().then_some(())
     })
 }
 
-/// As one word, so that the compiler makes vector shifts of the loops.
-fn split<const WIDTH: usize>(block: &[u8], planes: &mut [u8]) {
-    let numbers = block.as_chunks::<WIDTH>().0;
-    for (index, plane) in planes.chunks_exact_mut(numbers.len()).enumerate() {
-        for (byte, number) in plane.iter_mut().zip(numbers) {
-            *byte = match number[..] {
-                [a, b] => (u16::from_le_bytes([a, b]) >> (8 * index)) as u8,
-                [a, b, c, d] => (u32::from_le_bytes([a, b, c, d]) >> (8 * index)) as u8,
-                _ => number[index],
-            };
+/// Each width has loops of its own, with fixed shifts, of which the compiler makes vector code.
+macro_rules! transposes {
+    ($split:ident, $join:ident, $word:ty) => {
+        fn $split(block: &[u8], planes: &mut [u8]) {
+            let numbers = block.as_chunks::<{ size_of::<$word>() }>().0;
+            let mut planes = planes.chunks_exact_mut(numbers.len());
+            let mut planes =
+                [(); size_of::<$word>()].map(|()| &mut planes.next().unwrap_or_default()[..numbers.len()]);
+            for (at, &number) in numbers.iter().enumerate() {
+                let word = <$word>::from_le_bytes(number).rotate_left(1);
+                for (index, plane) in planes.iter_mut().enumerate() {
+                    plane[at] = (word >> (8 * index)) as u8;
+                }
+            }
         }
-    }
+
+        fn $join(planes: &[u8], block: &mut [u8]) {
+            let numbers = block.as_chunks_mut::<{ size_of::<$word>() }>().0;
+            let len = numbers.len();
+            let planes: [_; size_of::<$word>()] = std::array::from_fn(|index| &planes[index * len..][..len]);
+            for (at, number) in numbers.iter_mut().enumerate() {
+                let bytes =
+                    planes.iter().enumerate().map(|(index, plane)| <$word>::from(plane[at]) << (8 * index));
+                *number = bytes.fold(0, |word: $word, byte| word | byte).rotate_right(1).to_le_bytes();
+            }
+        }
+    };
 }
 
-fn join<const WIDTH: usize>(planes: &[u8], block: &mut [u8]) {
-    let numbers = block.as_chunks_mut::<WIDTH>().0;
-    let len = numbers.len();
-    let planes: [&[u8]; WIDTH] = std::array::from_fn(|index| &planes[index * len..][..len]);
-    for at in 0..len {
-        numbers[at] = std::array::from_fn(|index| planes[index][at]);
-    }
-}
+transposes!(split_2, join_2, u16);
+transposes!(split_4, join_4, u32);
+transposes!(split_8, join_8, u64);
 
 #[cfg(test)]
 mod tests {

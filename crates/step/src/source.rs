@@ -38,7 +38,7 @@ impl LazyFile {
 
 impl From<ArrayFile> for LazyFile {
     fn from(file: ArrayFile) -> Self {
-        Self { location: file.location.clone(), expected: None, checks: true, opened: file.into() }
+        Self { location: file.location.clone(), expected: None, checks: file.checks, opened: file.into() }
     }
 }
 

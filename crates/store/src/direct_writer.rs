@@ -150,3 +150,36 @@ impl std::fmt::Debug for DirectWriter {
         f.debug_struct("DirectWriter").field("offset", &self.offset).finish_non_exhaustive()
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn pattern(len: usize) -> PageBuffer {
+        let (mut bytes, unit) =
+            (PageBuffer::new(len).unwrap(), Vec::from_iter((0..251 * 64).map(|at| (at % 251) as u8)));
+        bytes.chunks_mut(unit.len()).for_each(|chunk| chunk.copy_from_slice(&unit[..chunk.len()]));
+        bytes
+    }
+
+    #[test]
+    fn any_mix_of_aligned_and_other_writes_gives_the_same_file() {
+        let (bytes, file) = (pattern(13 << 20), tempfile::NamedTempFile::new().unwrap());
+        let Some(mut writer) = DirectWriter::start(file.as_file()) else {
+            return eprintln!("SKIPPED: the temporary folder has no direct I/O");
+        };
+        // Straight from memory; the same after a part of a page; more than all the buffers hold; nothing; a tail.
+        let writes = [0..1 << 20, 0..100, 100..600_000, 1..13 << 20, 0..0, 0..3 << 20, 7..5000];
+        writes.iter().for_each(|range| writer.write(&bytes[range.clone()]).unwrap());
+        writer.finish().unwrap();
+        assert!(std::fs::read(file).unwrap() == writes.map(|range| &bytes[range]).concat());
+    }
+
+    #[test]
+    fn a_write_that_the_file_system_refuses_goes_through_the_cache() {
+        let (bytes, file) = (pattern(1 << 20), tempfile::NamedTempFile::new().unwrap());
+        let _ = set_direct(file.as_file(), true);
+        write_all_at(file.as_file(), &bytes[1..1000], 0).unwrap();
+        assert_eq!(std::fs::read(file).unwrap(), bytes[1..1000]);
+    }
+}

@@ -39,7 +39,7 @@ fn the_nodes_of_the_format_load() {
     for node in nodes {
         match treepack::from_slice::<Value>(node.as_bytes()) {
             Ok(tree) => assert!(tree.get("type").is_none(), "{node}"),
-            Err(error) => assert!(error.to_string().contains("that this text belongs to"), "{error}"),
+            Err(error) => assert!(error.to_string().contains("the array is not in this text"), "{error}"),
         }
     }
 }

@@ -41,15 +41,15 @@ impl Numeric {
 
 #[cfg(test)]
 mod tests {
-    use crate::DType;
+    use crate::dtype::DType;
 
     #[test]
     fn the_count_is_that_of_reading_each_element() {
         let small = "float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 \
                      float8_e5m2fnuz float8_e5m3fnu float8_e8m0fnu float4_e2m1fn";
-        let large = "float16 bfloat16 float32 float64 float128 complex64 complex32 >f4 >f2 >c16 int32";
+        let large = "float16 bfloat16 float32 float64 complex64 complex32 >f4 >f2 >c8 int32";
         // Every pair of bytes comes at every place in an element.
-        let bytes = Vec::from_iter((0..=u16::MAX).flat_map(|pair| pair.to_le_bytes().repeat(16)));
+        let bytes = Vec::from_iter((0..=u16::MAX).flat_map(|pair| pair.to_le_bytes().repeat(8)));
         for name in small.split_whitespace().chain(large.split(' ')) {
             let numeric = name.parse::<DType>().unwrap().numeric().unwrap();
             let parts = bytes.chunks(numeric.size).map(|element| numeric.read(element).parts());

@@ -5,7 +5,6 @@ import json
 import re
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ._engine import DType
@@ -70,5 +69,11 @@ def _build(described: Any) -> AnyDType:
         return built
     if subarray := re.fullmatch(r"\(([\d,]*)\)(.+)", described):
         return _build({"base": subarray[2], "shape": [int(n) for n in subarray[1].split(",") if n]})
+    if described in np.sctypeDict or not described.isidentifier():
+        plain: AnyDType = np.dtype(described)
+        return plain
+    # Only now, since it can take seconds to import.
+    import ml_dtypes
+
     special = vars(ml_dtypes).get(described)
     return np.dtype(special if isinstance(special, type) and issubclass(special, np.generic) else described)

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use treepack::cuda::cudarc::driver::{CudaContext, result};
 use treepack::cuda::{Device, release_buffers};
 use treepack::{DeviceArray, ErrorKind, LoadOptions, Result, SaveOptions, Targets, Value};
-use treepack_tests::{assert_mentions, noise};
+use treepack_tests::{assert_mentions, noise, short_or_full};
 
 use crate::choosing::host_and_device;
 use crate::harness::*;
@@ -52,7 +52,7 @@ fn fail_each_call<T>(mode: Settings, mut work: impl FnMut() -> Result<T>, check:
 
 /// With no check for leaks at the end, since `fail_each_call` makes its own.
 fn sweeping(test: impl Fn(Settings) + Sync) {
-    for is_eager in [false, true] {
+    for is_eager in [false, true].into_iter().take(short_or_full(1, 2)) {
         let mode = Settings { is_eager, ..Settings::default() };
         alone(|| {
             configure(mode);

@@ -14,6 +14,7 @@ use crate::checkpoint::step::Step;
 use crate::{Error, ErrorKind, Result};
 
 /// What is at a step's name.
+#[allow(clippy::large_enum_variant, reason = "nearly every one is a whole step")]
 pub(crate) enum State {
     Whole(Step),
     Damaged(Error),
