@@ -1,6 +1,5 @@
-//! The checkpoint manager, against a plain copy of the state and a plain durable save.
+//! The checkpoint manager's pause, against a plain copy of the state, and its costs in a long run.
 
-use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::Path;
 
@@ -9,33 +8,21 @@ use treepack::checkpoint::CheckpointOptions;
 use treepack::{Array, CheckpointManager};
 
 use crate::Result;
-use crate::large::{ROUNDS, timed};
+use crate::large::ROUNDS;
 use crate::measure::{Contender, bytes_read, duration, medians, resident, time};
 use crate::workloads::{Weights, small_arrays};
 
-/// Both sides replace their last save, so that both pay for freeing it.
-pub fn compare(state: &impl Serialize, bytes: u64, copy: (&str, Contender<'_>), folder: &Path) -> Result<()> {
-    let (file, run) = (folder.join("plain.json"), folder.join("run"));
-    let (manager, steps) = (RefCell::new(CheckpointOptions::new().keep_last(1).manager(&run)?), Cell::new(0));
-    let save = || manager.borrow_mut().save(steps.replace(steps.get() + 1), state);
-    let wait = || manager.borrow_mut().wait();
-    let [copied, paused, plain, step] = medians(
-        ROUNDS,
-        [
-            copy.1,
-            &mut || time(save).and_then(|seconds| Ok(wait().map(|()| seconds)?)),
-            &mut || timed(bytes, || treepack::save(&file, state)),
-            &mut || timed(bytes, || save().and_then(|()| wait())),
-        ],
-    )?;
-    println!("| Work | Time | Its peer | Time | Ratio of times |\n|---|---|---|---|---|");
-    for (work, ours, peer, theirs) in
-        [("The pause in `save`", paused, copy.0, copied), ("A whole step", step, "A durable `save`", plain)]
-    {
-        println!("| {work} | {} | {peer} | {} | {:.2}x |", duration(ours), duration(theirs), ours / theirs);
-    }
+pub fn compare(state: &impl Serialize, (peer, copy): (&str, Contender<'_>), folder: &Path) -> Result<()> {
+    let run = folder.join("run");
+    let (mut manager, mut steps) = (CheckpointOptions::new().keep_last(1).manager(&run)?, 0..);
+    let mut pause = || {
+        let seconds = time(|| manager.save(steps.next().unwrap_or_default(), state))?;
+        Ok(manager.wait().map(|()| seconds)?)
+    };
+    let [copied, paused] = medians(ROUNDS, [copy, &mut pause])?;
+    println!("The pause in `save` is {}. {peer} takes {}.", duration(paused), duration(copied));
     drop(manager);
-    Ok(fs::remove_file(file).and_then(|()| fs::remove_dir_all(run))?)
+    Ok(fs::remove_dir_all(run)?)
 }
 
 pub fn run(title: &str, weights: &Weights, folder: &Path) -> Result<()> {
@@ -51,7 +38,7 @@ pub fn run(title: &str, weights: &Weights, folder: &Path) -> Result<()> {
             Result::Ok(())
         })
     };
-    compare(weights, weights.bytes(), ("A copy to memory in use", &mut copy), folder)?;
+    compare(weights, ("A copy to memory in use", &mut copy), folder)?;
     memory_over_200_saves(&folder.join("long"))?;
     many_steps(&folder.join("many"))
 }
@@ -79,6 +66,6 @@ fn many_steps(folder: &Path) -> Result<()> {
     let [seconds] = medians(5, [&mut || time(|| CheckpointManager::new(folder))])?;
     let read = bytes_read(|| CheckpointManager::new(folder))?
         .map_or("an unknown number of".to_owned(), |bytes| (bytes / 10_000).to_string());
-    println!("Opening 10,000 steps of 67 KB takes {}, and reads {read} bytes of each.", duration(seconds));
+    println!("Opening 10,000 steps takes {}, and reads {read} bytes of each.", duration(seconds));
     Ok(fs::remove_dir_all(folder)?)
 }

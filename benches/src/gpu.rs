@@ -86,12 +86,12 @@ pub fn run(title: &str, weights: Weights, folder: &Path) -> Result<()> {
         let [saving, loading] = [saving, loading].map(|extra| extra.div_ceil(1 << 20));
         println!("\nRise in resident host memory: save {saving} MiB, load {loading} MiB.");
     }
-    checkpoints(&on_gpu, bytes, folder)?;
+    checkpoints(&on_gpu, folder)?;
     Ok([file, scratch].iter().try_for_each(fs::remove_file)?)
 }
 
 #[allow(unsafe_code)]
-fn checkpoints(on_gpu: &OnGpu, bytes: u64, folder: &Path) -> Result<()> {
+fn checkpoints(on_gpu: &OnGpu, folder: &Path) -> Result<()> {
     println!();
     let slices = || on_gpu.values().map(DeviceArray::as_slice);
     // SAFETY: the memory is only ever written.
@@ -106,5 +106,5 @@ fn checkpoints(on_gpu: &OnGpu, bytes: u64, folder: &Path) -> Result<()> {
             slices().take(1).try_for_each(|slice| slice.stream().synchronize())
         })
     };
-    crate::checkpoint::compare(on_gpu, bytes, ("A copy to pinned memory", &mut copy), folder)
+    crate::checkpoint::compare(on_gpu, ("A copy to pinned memory", &mut copy), folder)
 }

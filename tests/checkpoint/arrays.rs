@@ -144,15 +144,16 @@ fn a_change_to_any_byte_of_a_file_of_arrays_is_detected() {
             fs::write(&file, &[&whole[..], &[0]].concat()[..len]).unwrap();
             check(&format!("{len} bytes"));
         }
+        fs::remove_file(&file).unwrap();
+        check("no file");
         fs::copy(file_of(folder.path(), 1), &file).unwrap();
         check("the file of another step");
+        fs::remove_file(file.with_file_name("manifest.json")).unwrap();
         assert_fails(
             treepack::load::<Value>(file.with_file_name("tree.json")),
             Checksum,
             "may be from another step",
         );
-        fs::remove_file(&file).unwrap();
-        check("no file");
     }
 }
 
@@ -177,6 +178,16 @@ fn a_selection_or_a_slice_reads_and_vouches_for_only_its_blocks() {
         assert_eq!(slice(&opened, &window).unwrap(), slice(&state(2), &window).unwrap());
     }
     assert_fails(slice(&opened, &[4..5, 0..1]), Checksum, "block 2 of the array \"b\"");
+}
+
+#[test]
+fn a_file_of_a_step_that_is_loaded_alone_is_checked_too() {
+    let (folder, state) = with_a_damaged_end();
+    assert_fails(treepack::load::<Value>(file_of(folder.path(), 2)), Checksum, "at /b: the data is damaged");
+    assert_eq!(treepack::load::<Value>(file_of(folder.path(), 1)).unwrap(), state(1));
+    let tree = folder.path().join("step-00000001/tree.json");
+    fs::write(&tree, fs::read_to_string(&tree).unwrap().replace("\"a\":", "\"c\":")).unwrap();
+    assert_fails(treepack::load::<Value>(&tree), Checksum, "tree.json");
 }
 
 #[test]
@@ -222,6 +233,7 @@ fn a_tree_cannot_name_a_file_that_is_not_beside_it() {
     let tree = folder.path().join("step-00000002/tree.json");
     fs::write(&tree, fs::read_to_string(&tree).unwrap().replace("arrays-", "../step-00000001/arrays-"))
         .unwrap();
+    fs::remove_file(tree.with_file_name("manifest.json")).unwrap();
     assert_fails(treepack::load::<Value>(&tree), Malformed, "a step has no file named");
     fs::copy(folder.path().join("step-00000001/tree.json"), folder.path().join("tree.json")).unwrap();
     assert_fails(treepack::load::<Value>(folder.path().join("tree.json")), Io, "arrays-00000.safetensors");

@@ -80,3 +80,14 @@ fn a_step_whose_nans_were_not_counted_is_read_to_find_them() {
         assert_eq!(numbers(&folder).len(), 1 + usize::from(diverges));
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn a_run_that_starts_from_a_link_is_judged_by_that_step() {
+    let ([other, folder], options) =
+        ([(); 2].map(|()| tempfile::tempdir().unwrap()), CheckpointOptions::new());
+    let start = save(&options, other.path(), 1, &state(false, false));
+    std::os::unix::fs::symlink(start.path(), folder.path().join("step-00000001")).unwrap();
+    assert!(!save(&options, folder.path(), 2, &state(true, false)).is_healthy());
+    assert_eq!(options.reader(&folder).open(Pick::Healthy).unwrap().unwrap().step.number(), 1);
+}

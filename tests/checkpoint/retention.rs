@@ -192,6 +192,12 @@ fn what_cannot_be_read_or_removed_is_reported_once_and_stops_nothing() {
     );
     assert!(reported[1].contains("step-00000002/manifest.json: removing old steps failed"), "{reported:?}");
 
+    let listed = options.reader(&folder).all_steps().unwrap();
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|(number, step)| (*number, step.is_ok()))),
+        [(1, false), (2, true), (6, true)]
+    );
+
     fs::remove_dir(obstacle).unwrap();
     save_all(&mut manager, [7]);
     assert_eq!(names(&folder), "step-00000001 step-00000007");

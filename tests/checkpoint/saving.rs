@@ -94,7 +94,7 @@ fn a_wait_with_a_timeout_gives_up_and_keeps_the_errors() {
     let (mut manager, gate) =
         (options(&model).saves_in_flight(2).manager(FOLDER).unwrap(), model.gate.lock());
     let next = model.log().operations;
-    model.log().failing = Some((next + 2..next + 3, io::ErrorKind::StorageFull));
+    model.log().failing = Some((next + 3..next + 4, io::ErrorKind::StorageFull));
     manager.save(1, &0).and_then(|()| manager.save(2, &0)).unwrap();
     assert!(!manager.wait_for_in_flight(1, Duration::from_millis(10)).unwrap());
     assert!(manager.wait_for_in_flight(2, Duration::ZERO).unwrap());

@@ -174,3 +174,85 @@ fn where_there_are_no_links_everything_is_written() {
     assert!(model.log().bytes_written > 6 * FROZEN);
     assert_eq!(options.reader(FOLDER).restore::<Value>(Pick::Latest).unwrap().unwrap().tree, state(6));
 }
+
+fn with_warnings(options: CheckpointOptions) -> (CheckpointOptions, mpsc::Receiver<String>) {
+    let (warn, warnings) = mpsc::channel();
+    (options.on_warning(move |problem| warn.send(problem.to_string()).unwrap()), warnings)
+}
+
+#[test]
+fn no_good_step_goes_because_of_one_that_shares_a_damaged_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (options, warnings) =
+        with_warnings(CheckpointOptions::new().keep_last(2).keep_best(1, Best::lowest("loss")));
+    let mut manager = options.saves_in_flight(0).manager(&folder).unwrap();
+    for (step, loss) in (1..).zip([9, 9, 9, 1, 9, 9, 9, 9, 9, 9, 2, 9, 9]) {
+        if step == 10 {
+            flip(&frozen_file(folder.path(), 4), FROZEN);
+        }
+        manager.save_with_metrics(step, &state(step), [("loss", loss)]).unwrap();
+    }
+    assert!(
+        warnings.try_recv().unwrap().contains("step 8 is damaged, in a file that the steps [4, 8] share")
+    );
+    assert_eq!(manager.restore::<Value>(Best::lowest("loss")).unwrap().unwrap().tree, state(11));
+}
+
+#[test]
+fn a_save_that_meets_damage_in_the_last_step_keeps_the_one_before() {
+    for damage in [|file: PathBuf| fs::write(file, ""), fs::remove_file] {
+        let folder = tempfile::tempdir().unwrap();
+        let (options, warnings) = with_warnings(CheckpointOptions::new().keep_last(2));
+        save(&options, &folder, 1..3);
+        damage(frozen_file(folder.path(), 2)).unwrap();
+        save(&options, &folder, 3..4);
+        assert!(warnings.try_recv().unwrap().contains("step 2 is damaged"));
+        assert_eq!(numbers(&folder), [1, 2, 3]);
+    }
+}
+
+#[test]
+fn the_two_newest_share_nothing_after_a_later_step_is_removed_or_moved_away() {
+    let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut manager = CheckpointOptions::new().saves_in_flight(0).manager(&folder).unwrap();
+    let check = |manager: &treepack::CheckpointManager, expected: [u64; 2]| {
+        let steps = manager.steps().unwrap();
+        let [.., before, newest] = &steps[..] else { panic!("{steps:?}") };
+        assert_eq!([before.number(), newest.number()], expected);
+        assert!(inodes(before).is_disjoint(&inodes(newest)));
+        assert_eq!(treepack::load::<Value>(newest.path()).unwrap(), state(newest.number()));
+    };
+    (1..8).try_for_each(|step| manager.save(step, &state(step))).unwrap();
+    fs::rename(folder.path().join("step-00000007"), elsewhere.path().join("7")).unwrap();
+    manager.save(8, &state(8)).unwrap();
+    check(&manager, [6, 8]);
+    manager.remove(5).and_then(|()| manager.remove(8)).unwrap();
+    check(&manager, [4, 6]);
+}
+
+#[test]
+fn arrays_that_change_in_turns_do_not_spoil_the_frozen_ones() {
+    for (period, restarts) in [(2, false), (2, true), (5, false)] {
+        let state = |step: u64| {
+            let heads =
+                (0..period).map(|head| Array::from(noise(4096, 1000 * head + (step + head) / period)));
+            Value::list(heads.chain([Array::from(noise(FROZEN, 1))]))
+        };
+        let model = Model::new();
+        let options = CheckpointOptions::new().keep_last(2).saves_in_flight(0).storage(model.clone());
+        let mut manager = options.manager(FOLDER).unwrap();
+        for step in 1..20 {
+            if step == 3 * period {
+                model.log().bytes_written = 0;
+            } else if restarts {
+                manager = options.manager(FOLDER).unwrap();
+            }
+            manager.save(step, &state(step)).unwrap();
+        }
+        let written = model.log().bytes_written;
+        assert!(
+            written < (20 - 3 * period as usize) * FROZEN / 4,
+            "{written} bytes, with a period of {period}"
+        );
+    }
+}

@@ -18,7 +18,7 @@ pub fn list(args: &Ls, out: &mut impl Write) -> Outcome {
     if args.json {
         let describe = |(number, step): &(u64, treepack::Result<Step>)| match step {
             Ok(step) => step_as_json(step),
-            Err(cause) => json!({"step": number, "damaged": format!("{cause:#}")}),
+            Err(cause) => json!({"step": number, verdict(cause): format!("{cause:#}")}),
         };
         let set_aside: Vec<_> = set_aside.iter().map(|path| path.to_string_lossy()).collect();
         writeln!(
@@ -30,12 +30,18 @@ pub fn list(args: &Ls, out: &mut impl Write) -> Outcome {
     }
     writeln!(out, "{:>10}  {:>11}  {:16}  METRICS", "STEP", "SIZE", "SAVED")?;
     for (number, step) in &steps {
-        let cells = step.as_ref().map_or_else(|cause| format!("damaged: {cause:#}"), cells);
+        let cells = step.as_ref().map_or_else(|cause| format!("{}: {cause:#}", verdict(cause)), cells);
         writeln!(out, "{number:>10}  {}", cells.trim_end())?;
     }
     set_aside.iter().try_for_each(|path| writeln!(out, "{}", about_file(path, "set aside")))?;
     writeln!(out, "{}", counted(steps.len(), "step"))?;
     Ok(SUCCESS)
+}
+
+/// For a manifest that cannot be read.
+fn verdict(cause: &treepack::Error) -> &'static str {
+    let is_refused = cause.io_error().is_some_and(|cause| cause.kind() != std::io::ErrorKind::NotFound);
+    if is_refused || cause.kind() == treepack::ErrorKind::Unsupported { "unreadable" } else { "damaged" }
 }
 
 fn cells(step: &Step) -> String {

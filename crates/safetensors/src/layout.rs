@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use treepack_codec::{Array, Result};
+use treepack_codec::{Array, Error, Result};
 
 use crate::header::{Header, LENGTH_SIZE, push_entry};
 use crate::{Metadata, dtypes};
@@ -12,11 +12,19 @@ pub const HASHES_KEY: &str = "__treepack_xxh3__";
 /// No array can have this name.
 pub const RESERVED_NAME: &str = crate::header::METADATA_KEY;
 
+/// A program that changes the tensors may copy the metadata, whose hashes are then stale. No JSON writer keeps the
+/// space before this colon, so it says that the header is still our own.
+const OPENING: &[u8] = br#"{"__metadata__" :"#;
+
+/// Whether a file that starts with `head` has a header from [`write_header`].
+pub fn has_own_header(head: &[u8]) -> bool {
+    head.get(LENGTH_SIZE..).is_some_and(|text| text.starts_with(OPENING))
+}
+
 /// The start of a file that has these arrays end to end. Spaces pad it to a multiple of `alignment`.
 pub fn write_header(arrays: &[(&str, &Array)], metadata: &Metadata, alignment: usize) -> Result<Vec<u8>> {
-    let (mut bytes, mut end) = (vec![0; LENGTH_SIZE], 0);
-    push_entry(RESERVED_NAME, metadata, &mut bytes)?;
-    bytes[LENGTH_SIZE] = b'{';
+    let (mut bytes, mut end) = ([&[0; LENGTH_SIZE], OPENING].concat(), 0);
+    serde_json::to_writer(&mut bytes, metadata).map_err(Error::invalid)?;
     for (name, array) in arrays {
         push_entry(name, &dtypes::info(array, end), &mut bytes)?;
         end += array.byte_len();

@@ -25,7 +25,7 @@ mod read;
 mod write;
 
 pub use crate::dtypes::has_dtype;
-pub use crate::read::{read, read_metadata};
+pub use crate::read::{read, read_metadata, read_with};
 pub use crate::write::write;
 
 /// The entries of a file's `__metadata__`, without those in which treepack keeps checksums and a tree's structure.

@@ -21,9 +21,19 @@ pub fn read(
     file: Option<&Path>,
     settings: &ReadSettings,
 ) -> Result<(Document, Metadata)> {
+    read_with(input, file, settings, Vec::new())
+}
+
+/// Like [`read`], for a caller that has a source for each array, in the header's order.
+pub fn read_with(
+    input: Arc<dyn Input>,
+    file: Option<&Path>,
+    settings: &ReadSettings,
+    sources: Vec<Arc<dyn Source>>,
+) -> Result<(Document, Metadata)> {
     let (mut header, data_start) = Header::read(&*input, settings)?;
     let metadata = std::mem::take(&mut header.metadata);
-    Ok((Document::of_container(&Tensors { header, input, data_start }, file, settings)?, metadata))
+    Ok((Document::of_container(&Tensors { header, input, data_start, sources }, file, settings)?, metadata))
 }
 
 /// Like [`read`], for the metadata alone.
@@ -35,6 +45,7 @@ struct Tensors {
     header: Header,
     input: Arc<dyn Input>,
     data_start: u64,
+    sources: Vec<Arc<dyn Source>>,
 }
 
 impl Container for Tensors {
@@ -47,6 +58,9 @@ impl Container for Tensors {
         let region =
             Region { input: self.input.clone(), start: self.data_start + start as u64, len: end - start };
         let stored = match (dtypes::ours(dtype), self.header.crcs.get(index)) {
+            (Some(dtype), _) if index < self.sources.len() => {
+                Array::from_source(dtype, shape, self.sources[index].clone())
+            }
             (Some(dtype), Some(&crc)) => {
                 Array::from_source(dtype, shape, Arc::new(Checked::new(region, crc)))
             }

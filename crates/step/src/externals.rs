@@ -1,6 +1,6 @@
 //! The arrays that a step's tree refers to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -37,7 +37,10 @@ impl<'a> ArrayFiles<'a> {
 
     /// The arrays that the parsed tree still has, after its selection.
     pub fn into_wanted(self) -> Wanted {
-        Wanted(self.sources.iter().filter_map(Weak::upgrade).collect())
+        Wanted {
+            folder: Some(self.folder.clone()),
+            sources: self.sources.iter().filter_map(Weak::upgrade).collect(),
+        }
     }
 
     fn file(&mut self, name: &str) -> Result<Arc<LazyFile>> {
@@ -76,29 +79,32 @@ impl Externals for ArrayFiles<'_> {
 
 /// The stored arrays of a tree that is being read.
 #[derive(Default)]
-pub struct Wanted(Vec<Arc<Blocks>>);
+pub struct Wanted {
+    folder: Option<Location>,
+    sources: Vec<Arc<Blocks>>,
+}
 
 impl Wanted {
     /// Opens their files and checks the headers. On a disk, the arrays then stay readable if the step is removed.
     pub fn open(&self) -> Result<()> {
-        let mut files = Vec::from_iter(self.0.iter().map(|source| &source.file));
-        files.sort_by_key(|file| file.location.path());
-        files.dedup_by_key(|file| file.location.path());
-        if let Some(first) = files.first() {
-            map_requests(&first.location, &files, |file| file.get().map(drop))?;
+        let mut seen = HashSet::new();
+        let files =
+            self.sources.iter().map(|source| &source.file).filter(|file| seen.insert(Arc::as_ptr(file)));
+        if let Some(folder) = &self.folder {
+            map_requests(folder, &Vec::from_iter(files), |file| file.get().map(drop))?;
         }
-        self.0.iter().try_for_each(|source| source.open())
+        self.sources.iter().try_for_each(|source| source.open())
     }
 
     /// Whether a read of any of them has met damage.
     pub fn has_met_damage(&self) -> bool {
-        self.0.iter().any(|source| source.is_damaged.load(Relaxed))
+        self.sources.iter().any(|source| source.is_damaged.load(Relaxed))
     }
 
     /// Checks the blocks that no read has checked.
     pub fn check_unread(&self) -> Result<()> {
         let (damaged, others) =
-            self.0.iter().partition::<Vec<_>, _>(|source| source.is_damaged.load(Relaxed));
+            self.sources.iter().partition::<Vec<_>, _>(|source| source.is_damaged.load(Relaxed));
         let mut runs = Vec::new();
         for source in damaged.into_iter().chain(others) {
             runs.extend(

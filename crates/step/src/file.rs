@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use treepack_core::io::{Input, ReadPlan};
@@ -9,7 +10,7 @@ use treepack_core::limits::Headroom;
 use treepack_core::source::{Source, verify_all};
 use treepack_core::text::Excerpt;
 use treepack_core::{Error, ErrorKind, Limits, Result};
-use treepack_safetensors::layout::parse_header;
+use treepack_safetensors::layout::{has_own_header, parse_header};
 use treepack_store::Location;
 
 use crate::blocks::{BLOCK, damaged, hash, hash_of_blocks};
@@ -21,7 +22,7 @@ const MAX_HEADER_LEN: u64 = 100_000_000;
 
 /// A file whose header has been read.
 pub struct ArrayFile {
-    pub(crate) location: Location,
+    path: Option<PathBuf>,
     input: Arc<dyn Input>,
     pub(crate) arrays: Vec<Stored>,
     indices: HashMap<String, usize>,
@@ -52,21 +53,37 @@ pub(crate) fn needs_compression() -> Error {
 impl ArrayFile {
     /// Reads the header. With `checks`, it fails unless the file has the `expected` size and hash.
     pub fn open(location: &Location, expected: Option<Summary>, checks: bool) -> Result<Self> {
-        let open = || {
-            let (input, expected) = (location.open(None)?, expected.filter(|_| checks));
+        let is_raw = location.path().extension().is_none_or(|found| found != Encoding::Planes.extension());
+        let encoding = if is_raw { Encoding::Raw } else { Encoding::Planes };
+        Self::of(location.open(None)?, Some(location.path()), encoding, expected.filter(|_| checks), checks)
+    }
+
+    /// The checked arrays of a safetensors file, in its order, if it is a step's. Any other gives none.
+    pub fn sources_in(input: Arc<dyn Input>, path: Option<&Path>) -> Result<Vec<Arc<dyn Source>>> {
+        if !has_own_header(input.head(&mut [0; 32])?) {
+            return Ok(Vec::new());
+        }
+        Ok(Self::of(input, path, Encoding::Raw, None, true)?.into_sources())
+    }
+
+    fn of(
+        input: Arc<dyn Input>,
+        path: Option<&Path>,
+        encoding: Encoding,
+        expected: Option<Summary>,
+        checks: bool,
+    ) -> Result<Self> {
+        let read = || {
             expected.map_or(Ok(()), |expected| check_size(input.size(), expected.bytes))?;
-            let is_raw =
-                location.path().extension().is_none_or(|found| found != Encoding::Planes.extension());
-            let encoding = if is_raw { Encoding::Raw } else { Encoding::Planes };
             let header = read_header(&*input, encoding)?;
             if expected.is_some_and(|expected| expected.hash != hash(&header)) {
                 return Err(damaged("the header"));
             }
-            let arrays = arrays_of(&header, &*input, encoding, checks)?;
-            let indices = arrays.iter().map(|array| array.name.clone()).zip(0..).collect();
-            Ok(Self { location: location.clone(), input, arrays, indices, checks })
+            arrays_of(&header, &*input, encoding, checks)
         };
-        open().map_err(|error: Error| error.in_file(Some(location.path())))
+        let arrays = read().map_err(|error| error.in_file(path))?;
+        let indices = arrays.iter().map(|array| array.name.clone()).zip(0..).collect();
+        Ok(Self { path: path.map(Path::to_owned), input, arrays, indices, checks })
     }
 
     /// Each array's name and hash, in the file's order.
@@ -83,17 +100,21 @@ impl ArrayFile {
 
     /// Reads and checks every block.
     pub fn verify(self) -> Result<()> {
+        verify_all(&Vec::from_iter(self.into_sources().iter().map(|source| &**source)))
+    }
+
+    fn into_sources(self) -> Vec<Arc<dyn Source>> {
         let arrays = Vec::from_iter(self.hashes().into_iter().zip(self.arrays.iter().map(|array| array.len)));
         let file = Arc::new(LazyFile::from(self));
-        let sources =
-            arrays.into_iter().map(|((name, hash), len)| Blocks::new(file.clone(), name, len, hash));
-        let sources = Vec::from_iter(sources);
-        verify_all(&Vec::from_iter(sources.iter().map(|source| source as &dyn Source)))
+        arrays
+            .into_iter()
+            .map(|((name, hash), len)| Arc::new(Blocks::new(file.clone(), name, len, hash)) as _)
+            .collect()
     }
 
     pub(crate) fn index_of(&self, name: &str) -> Result<usize> {
         let lacking = || Error::malformed(format_args!("the file has no array {}", Excerpt(name)));
-        self.indices.get(name).copied().ok_or_else(|| lacking().in_file(Some(self.location.path())))
+        self.indices.get(name).copied().ok_or_else(|| lacking().in_file(self.path.as_deref()))
     }
 
     /// Fails unless the array is the one that the tree was saved with.
@@ -103,7 +124,7 @@ impl ArrayFile {
             return Ok(());
         }
         let error = damaged(format_args!("the array {}", Excerpt(&array.name)));
-        Err(error.with_advice("the file may be from another step").in_file(Some(self.location.path())))
+        Err(error.with_advice("the file may be from another step").in_file(self.path.as_deref()))
     }
 
     /// Where these blocks of an array are stored. There is at least one.
@@ -147,7 +168,7 @@ impl ArrayFile {
                 |(block, number): &(&[u8], usize)| self.checks && hash(block) != array.hashes[*number];
             out.chunks(BLOCK).zip(first..).find(is_bad).map_or(Ok(()), |(_, number)| Err(bad_block(number)))
         };
-        read().map_err(|error: Error| error.in_file(Some(self.location.path())))
+        read().map_err(|error: Error| error.in_file(self.path.as_deref()))
     }
 
     /// Some changes to a zstd frame leave its content as it is, so the stored bytes have a checksum too.

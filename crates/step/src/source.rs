@@ -16,29 +16,28 @@ use crate::header::Summary;
 
 /// A file that is opened when it is first needed, so that a selection does not depend on the others.
 pub(crate) struct LazyFile {
-    pub location: Location,
-    expected: Option<Summary>,
-    pub checks: bool,
+    /// `None` if it is open from the start.
+    closed: Option<(Location, Option<Summary>)>,
+    checks: bool,
     opened: OnceLock<ArrayFile>,
 }
 
 impl LazyFile {
     pub fn new(location: Location, expected: Option<Summary>, checks: bool) -> Self {
-        Self { location, expected, checks, opened: OnceLock::new() }
+        Self { closed: Some((location, expected)), checks, opened: OnceLock::new() }
     }
 
     pub fn get(&self) -> Result<&ArrayFile> {
-        if let Some(file) = self.opened.get() {
-            return Ok(file);
+        if let Some((location, expected)) = self.closed.as_ref().filter(|_| self.opened.get().is_none()) {
+            let _ = self.opened.set(ArrayFile::open(location, *expected, self.checks)?);
         }
-        let file = ArrayFile::open(&self.location, self.expected, self.checks)?;
-        Ok(self.opened.get_or_init(|| file))
+        Ok(self.opened.wait())
     }
 }
 
 impl From<ArrayFile> for LazyFile {
     fn from(file: ArrayFile) -> Self {
-        Self { location: file.location.clone(), expected: None, checks: file.checks, opened: file.into() }
+        Self { closed: None, checks: file.checks, opened: file.into() }
     }
 }
 

@@ -334,9 +334,9 @@ impl LoadOptions {
         if is_folder(&location, &opened) {
             return finish(Contents::of_folder(&location, self)?.into_document(self, purpose, &span)?);
         } else if let Some(step) =
-            opened.as_ref().ok().and_then(|input| Contents::of_tree_file(&location, input))
+            opened.as_ref().ok().and_then(|input| Contents::of_tree_file(&location, input, self))
         {
-            return finish(step.into_document(self, purpose, &span)?);
+            return finish(step?.into_document(self, purpose, &span)?);
         }
         finish(self.parse(opened?, None, Some(path), purpose, &span)?)
     }

@@ -3,6 +3,7 @@
 //! One thread hashes the arrays in order, and hands each file of changed ones to the writers as soon as it is full.
 //! The unchanged ones wait for the end, when the step's health says which steps will be kept and so may be shared.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -95,6 +96,8 @@ pub(super) struct Saving<'a> {
     pub staging: &'a Staging,
     /// The newest steps in the folder, in order.
     pub steps: &'a [Step],
+    /// What the step's health is judged by.
+    pub previous: Option<&'a Step>,
     pub tree: &'a Value,
     pub feed: Feed<'a>,
     pub reader: Reader<'a>,
@@ -112,8 +115,7 @@ impl Saving<'_> {
         let total = leaves.iter().fold(0usize, |total, leaf| total.saturating_add(leaf.array.byte_len()));
         let meter = self.writer.options.settings.progress.clone().map(Meter::new);
         meter.iter().for_each(|meter| meter.start(0, total as u64));
-        sharing.keep_only(self.steps);
-        let (is_unchanged, step) = (sharing.unchanged_since(self.steps.last()), manifest.step);
+        let (age_of, step) = (sharing.ages(self.steps), manifest.step);
 
         let (tree, done) =
             with_file_jobs(self.staging, step, encoding, self.reader, meter.as_ref(), |jobs| {
@@ -129,29 +131,38 @@ impl Saving<'_> {
                     let first =
                         *firsts.entry((family, digest.hash, array.dtype(), array.shape())).or_insert(name);
                     stored.push((*array, first, digest.hash));
-                    match (Entry { name, array, digest }) {
-                        _ if first != name => {}
-                        entry if is_unchanged(&entry) => unchanged.push(entry),
-                        entry => grouper.add(entry, jobs),
+                    let entry = Entry { name, array, digest };
+                    if first == name {
+                        let age = age_of(&entry);
+                        sharing.note_age(&entry, age);
+                        if age > 0 { unchanged.push(entry) } else { grouper.add(entry, jobs) }
                     }
                 }
                 grouper.close(jobs);
 
                 let digests = digests.iter().map(|digest| &**digest);
-                manifest.health = Some(Health::judge(step, self.tree, digests, self.steps.last()));
-                let fallback = self.writer.cleanup.fallback(self.steps, &manifest);
-                for (link, entries) in sharing.links(&mut unchanged, encoding, self.steps, fallback) {
-                    jobs.start(entries, Some(link));
+                manifest.health = Some(Health::judge(step, self.tree, digests, self.previous));
+                let (cleanup, steps) = (&self.writer.cleanup, self.steps);
+                let fallback = cleanup.fallback(steps, &manifest);
+                if !unchanged.is_empty() && fallback.is_none_or(|step| cleanup.is_still_there(step)) {
+                    for (link, entries) in sharing.links(&mut unchanged, encoding, steps, fallback) {
+                        jobs.start(entries, Some(link));
+                    }
                 }
-                unchanged.into_iter().for_each(|entry| grouper.add(entry, jobs));
-                grouper.close(jobs);
+                // An array that only rests between changes must not spoil a file of frozen ones.
+                let class = |entry: &Entry<'_>| Reverse(age_of(entry).ilog2());
+                unchanged.sort_by_cached_key(class);
+                for alike in unchanged.chunk_by(|a, b| class(a) == class(b)) {
+                    alike.iter().for_each(|entry| grouper.add(entry.clone(), jobs));
+                    grouper.close(jobs);
+                }
                 self.write_tree(&stored, jobs)
             })?;
 
         let mut files = Vec::new();
         for Done { file, entries, was_read, damage } in done {
             sharing.note(step, &file, &entries, was_read);
-            damage.into_iter().for_each(|(step, cause)| self.writer.cleanup.note_damage(step, cause));
+            damage.into_iter().for_each(|(step, cause)| self.writer.cleanup.note_damage(&step, cause));
             files.push(file);
         }
         meter.iter().for_each(Meter::finish);

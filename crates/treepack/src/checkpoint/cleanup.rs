@@ -3,11 +3,12 @@
 //! The folder is scanned once, and again only after something has gone wrong. A failure here loses nothing, so it
 //! is a warning and never stops a save.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use treepack_core::parallel::lock;
 
+use super::damaged::{Damaged, SharedDamaged};
 use super::manifest::Manifest;
 use super::options::Report;
 use super::retention::Retention;
@@ -18,18 +19,17 @@ use crate::{Error, Result};
 /// How many of the steps that each rule keeps have their manifests read again before another step is removed.
 const MAX_RECHECKED: usize = 8;
 
-/// The numbers of the steps that have been found damaged.
-pub(super) type Damaged = Arc<Mutex<BTreeSet<u64>>>;
-
 pub(super) struct Cleanup {
     store: Arc<dyn StepStore>,
     retention: Retention,
-    damaged: Damaged,
+    damaged: SharedDamaged,
     warn: Report,
     /// `None` until the next scan.
     known: Mutex<Option<Known>>,
     /// So that a lasting problem is reported once.
     reported: Mutex<HashSet<String>>,
+    /// The steps whose removal has failed before.
+    stuck: Mutex<HashSet<u64>>,
 }
 
 struct Known {
@@ -40,8 +40,14 @@ struct Known {
 }
 
 impl Cleanup {
-    pub fn new(store: Arc<dyn StepStore>, retention: Retention, damaged: Damaged, warn: Report) -> Self {
-        Self { store, retention, damaged, warn, known: Mutex::default(), reported: Mutex::default() }
+    pub fn new(
+        store: Arc<dyn StepStore>,
+        retention: Retention,
+        damaged: SharedDamaged,
+        warn: Report,
+    ) -> Self {
+        let (known, reported, stuck) = Default::default();
+        Self { store, retention, damaged, warn, known, reported, stuck }
     }
 
     /// Reads every manifest, and clears what a kill has left.
@@ -65,17 +71,41 @@ impl Cleanup {
 
     /// The newest of `steps` that will stay once the step with this manifest is saved.
     pub fn fallback<'s>(&self, steps: &'s [Step], manifest: &Manifest) -> Option<&'s Step> {
-        let new = Step { folder: self.store.step_folder(manifest.step), manifest: manifest.clone() };
+        let new = Step { folder: self.store.step_folder(manifest.step), manifest: manifest.clone().into() };
         let expired = self.retention.expired(&[steps, &[new]].concat());
         steps.iter().rfind(|step| expired.binary_search(&step.number()).is_err())
     }
 
-    /// For damage that a save has found in an earlier step.
-    pub fn note_damage(&self, step: u64, cause: Error) {
-        lock(&self.damaged).insert(step);
-        self.warn(
-            cause.about(format_args!("step {step} is damaged, so its unchanged arrays were written again")),
-        );
+    /// Whether a step is as it was. If someone has moved or removed it, the folder is scanned again.
+    pub fn is_still_there(&self, step: &Step) -> bool {
+        let is_there = self
+            .store
+            .state(step.number())
+            .map_err(|error| self.warn(error.about("an old step is left as it is")));
+        let is_there = matches!(is_there, Ok(State::Whole(now)) if now.manifest.main == step.manifest.main);
+        if !is_there {
+            self.forget();
+        }
+        is_there
+    }
+
+    /// For damage that a save has found in a file of an earlier step.
+    pub fn note_damage(&self, step: &Step, cause: Error) {
+        if !self.is_still_there(step) {
+            return;
+        }
+        let mut found = Damaged::default();
+        found.insert(step, &cause);
+        lock(&self.damaged).insert(step, &cause);
+        let is_hit = |number: &u64| matches!(self.store.state(*number), Ok(State::Whole(other)) if found.contains(&other));
+        self.warn(cause.about(
+            match Vec::from_iter(self.store.numbers().into_iter().flatten().filter(is_hit)) {
+                all if all.len() > 1 => {
+                    format!("step {} is damaged, in a file that the steps {all:?} share", step.number())
+                }
+                _ => format!("step {} is damaged", step.number()),
+            },
+        ));
     }
 
     /// For when the folder has changed in any way but a save that succeeded.
@@ -86,11 +116,11 @@ impl Cleanup {
     /// Call it once the step is durable.
     pub fn after_commit(&self, manifest: Manifest) {
         let number = manifest.step;
-        lock(&self.damaged).remove(&number);
+        lock(&self.damaged).remove(number);
         if let Err(error) = self.store.remove_leftovers(&manifest) {
             self.warn(error.about("removing leftover files failed"));
         }
-        let step = Step { folder: self.store.step_folder(number), manifest };
+        let step = Step { folder: self.store.step_folder(number), manifest: manifest.into() };
         if let Err(error) = self.remove_expired(step) {
             self.warn(error.about("removing old steps failed"));
         }
@@ -116,22 +146,33 @@ impl Cleanup {
         self.drop_damaged(&mut known.steps);
 
         let expired = self.retention.expired(&known.steps);
-        let failures = Vec::from_iter(expired.iter().filter_map(|&number| self.store.remove(number).err()));
-        known.steps.retain(|step| expired.binary_search(&step.number()).is_err());
-        let mut counted = self.retention.counted(&known.steps, usize::MAX);
-        let others = known.steps.iter().rev().map(Step::number).filter(|number| !counted.contains(number));
-        counted.extend(Vec::from_iter(others.take(2)));
-        known.steps.retain(|step| counted.contains(&step.number()));
-        // After a failure, the next save scans the folder and tries again.
-        *lock(&self.known) = failures.is_empty().then_some(known);
-        failures.into_iter().for_each(|error| self.warn(error.about("removing old steps failed")));
+        let failure = |&number: &u64| self.store.remove(number).err().map(|error| (number, error));
+        let failures = Vec::from_iter(expired.iter().filter_map(failure));
+        known.steps.retain(|step| {
+            expired.binary_search(&step.number()).is_err()
+                || failures.iter().any(|(number, _)| *number == step.number())
+        });
+        let mut wanted = self.retention.counted(&known.steps, usize::MAX);
+        wanted.extend(failures.iter().map(|(number, _)| number));
+        let others = known.steps.iter().rev().map(Step::number).filter(|number| !wanted.contains(number));
+        wanted.extend(Vec::from_iter(others.take(2)));
+        known.steps.retain(|step| wanted.contains(&step.number()));
+        // A new failure may have left a step half removed, which the next save's scan finishes.
+        let mut known = Some(known);
+        for (number, error) in failures {
+            if lock(&self.stuck).insert(number) {
+                known = None;
+            }
+            self.warn(error.about("removing old steps failed"));
+        }
+        *lock(&self.known) = known;
         Ok(())
     }
 
     /// A damaged step must not take the place of a good one, and may hold data to salvage.
     fn drop_damaged(&self, steps: &mut Vec<Step>) {
         let damaged = lock(&self.damaged);
-        steps.retain(|step| !damaged.contains(&step.number()));
+        steps.retain(|step| !damaged.contains(step));
     }
 
     /// Whether the steps that would be removed, and the first of those that stay in their place, are still there.
@@ -140,17 +181,11 @@ impl Cleanup {
         if !numbers.is_empty() {
             numbers.extend(self.retention.counted(steps, MAX_RECHECKED));
         }
-        numbers.into_iter().all(|number| match self.store.state(number) {
-            Ok(State::Whole(now)) => steps.iter().any(|step| step.manifest.main == now.manifest.main),
-            Ok(_) => false,
-            Err(error) => {
-                self.warn(error.about("an old step is left as it is"));
-                false
-            }
-        })
+        let numbers = HashSet::<_>::from_iter(numbers);
+        steps.iter().filter(|step| numbers.contains(&step.number())).all(|step| self.is_still_there(step))
     }
 
-    fn warn(&self, problem: Error) {
+    pub fn warn(&self, problem: Error) {
         let text = format!("{problem:#}");
         if lock(&self.reported).insert(text.clone()) {
             tracing::warn!(problem = text, "cleaning up the folder failed");

@@ -10,8 +10,8 @@ use treepack_step::{ArrayFiles, Wanted};
 use treepack_store::{HEAD_LEN, Location};
 
 use super::files::open_checked;
-use super::manifest::ArrayFileEntry;
-use super::names::{is_array_file, is_step_file, is_tree_file, step_name, step_number};
+use super::manifest::{ArrayFileEntry, Manifest};
+use super::names::{MANIFEST, is_array_file, is_step_file, is_tree_file, step_name, step_number};
 use super::sharded::Shards;
 use super::step::Step;
 use super::step_store::{self, State};
@@ -27,7 +27,7 @@ pub(crate) enum Contents {
         tree: Arc<dyn Input>,
         path: PathBuf,
         folder: Location,
-        /// `None` if the manifest has not been read. The tree's own hashes then vouch for the arrays.
+        /// `None` if there is no manifest to read. The tree's own hashes then vouch for the arrays.
         files: Option<Vec<ArrayFileEntry>>,
     },
     /// The index and the shards' sizes have been checked. Each piece is checked as it is read.
@@ -48,12 +48,25 @@ impl Contents {
     }
 
     /// For a load that was given a file, if that is JSON and is named like a step's tree.
-    pub fn of_tree_file(file: &Location, tree: &Arc<dyn Input>) -> Option<Self> {
+    ///
+    /// A manifest that lists it with files of arrays vouches for it. A tree in one file is an ordinary document.
+    pub fn of_tree_file(
+        file: &Location,
+        tree: &Arc<dyn Input>,
+        options: &LoadOptions,
+    ) -> Option<Result<Self>> {
         let (path, head) = (file.path(), &mut [0; HEAD_LEN]);
-        path.file_name()?.to_str().filter(|name| is_tree_file(name))?;
-        let folder = Location::new(file.storage().clone(), path.parent()?).absolute();
-        let is_json = row_starting(tree.head(head).ok()?).is_none();
-        is_json.then(|| Self::WithArrays { tree: tree.clone(), path: path.to_owned(), folder, files: None })
+        let name = path.file_name()?.to_str().filter(|name| is_tree_file(name))?;
+        if row_starting(tree.head(head).ok()?).is_some() {
+            return None;
+        }
+        let folder = Location::new(file.storage().clone(), path.parent()?);
+        let manifest =
+            (!options.settings.skip_checksums).then(|| Manifest::read(&folder.join(MANIFEST)).ok()).flatten();
+        Some(match manifest.filter(|manifest| manifest.arrays.is_some() && manifest.main.name == name) {
+            Some(manifest) => Self::of(&Step { folder, manifest: manifest.into() }, options),
+            None => Ok(Self::WithArrays { tree: tree.clone(), path: path.to_owned(), folder, files: None }),
+        })
     }
 
     /// For a load that was given a folder. The folder need not be named like a step.

@@ -13,6 +13,7 @@ use treepack_store::Location;
 use super::files::is_damage;
 use super::manifest::ArrayFileEntry;
 use super::sharing::Link;
+use super::step::Step;
 use super::step_store::Staging;
 use crate::{Error, Result};
 
@@ -31,7 +32,7 @@ pub(super) struct Done<'a> {
     /// Whether it was read back.
     pub was_read: bool,
     /// The step whose file turned out to be damaged, and was not shared.
-    pub damage: Option<(u64, Error)>,
+    pub damage: Option<(Step, Error)>,
 }
 
 /// What the threads share.
@@ -143,9 +144,14 @@ impl<'a> Work<'_, 'a> {
     fn run(&self, Job { name, entries, link }: Job<'a>, reader: Reader<'_>) -> Result<Done<'a>> {
         let (location, mut shared, mut damage) = (self.staging.folder.join(&name), None, None);
         if let Some(link) = link {
-            match link.from.link_to(&location).map(|()| check_link(&location, &link)) {
+            let checked = link.source().link_to(&location).map(|()| check_link(&location, &link));
+            match checked {
                 Ok(Ok(())) => shared = Some(link),
-                Ok(Err(cause)) if is_damage(&cause) => damage = Some((link.step, blame(&link, &cause))),
+                Ok(Err(cause)) if is_damage(&cause) => {
+                    let cause = Error::new(cause.kind(), cause.message()).in_file(Some(link.source().path()));
+                    damage = Some((link.donor, cause));
+                }
+                Err(cause) if is_damage(&cause) => damage = Some((link.donor, cause)),
                 Ok(Err(cause)) | Err(cause) => {
                     tracing::debug!(cause = %format_args!("{cause:#}"), "a file is written, since it cannot be shared");
                 }
@@ -169,8 +175,4 @@ impl<'a> Work<'_, 'a> {
 fn check_link(location: &Location, link: &Link) -> Result<()> {
     let file = ArrayFile::open(location, Some(link.file.summary()), true)?;
     if link.reads_back { file.verify_past_cache() } else { Ok(()) }
-}
-
-fn blame(link: &Link, cause: &Error) -> Error {
-    Error::new(cause.kind(), cause.message()).in_file(Some(link.from.path()))
 }

@@ -219,8 +219,7 @@ impl CheckpointManager {
         for other in self.writer.store.numbers()?.into_iter().rev().filter(|&other| other != step) {
             if self.is_good(other)? == Some(true) {
                 self.group.iter().try_for_each(|group| group.last_round(step).announce_removal())?;
-                self.writer.cleanup.forget();
-                return self.writer.store.remove(step);
+                return self.writer.remove(step);
             }
         }
         Err(self.in_folder(Error::invalid(format_args!("no good step would be left without step {step}"))))
@@ -276,9 +275,9 @@ impl CheckpointManager {
     ) -> Result<Option<Restored<T>>> {
         self.check_process()?;
         self.collect(0);
-        let known_damaged = lock(&self.reader.damaged).len();
+        let known_damaged = lock(&self.reader.damaged).count;
         let restored = read(&self.reader);
-        if lock(&self.reader.damaged).len() > known_damaged {
+        if lock(&self.reader.damaged).count > known_damaged {
             self.writer.forget();
         }
         let mut restored = restored?;

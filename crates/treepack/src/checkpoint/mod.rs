@@ -4,6 +4,7 @@ mod arrays;
 mod background;
 mod cleanup;
 mod contents;
+mod damaged;
 mod file_jobs;
 mod files;
 mod health;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::cleanup::Damaged;
+use super::damaged::SharedDamaged;
 use super::options::{CheckpointOptions, Report};
 use super::retention::Best;
 use super::search::Search;
@@ -74,7 +74,7 @@ pub struct CheckpointReader {
     pub(super) store: Result<Arc<dyn StepStore>, Arc<Error>>,
     pub(super) options: LoadOptions,
     /// For a manager's retention.
-    pub(super) damaged: Damaged,
+    pub(super) damaged: SharedDamaged,
     pub(super) warn: Report,
 }
 
@@ -85,11 +85,13 @@ impl CheckpointReader {
     }
 
     /// The steps in order, without those whose manifests are damaged. It reads no tree.
+    ///
+    /// It fails if a manifest is out of reach, since that step may be a good one.
     pub fn steps(&self) -> Result<Vec<Step>> {
-        Ok(self.all_steps()?.into_iter().filter_map(|(_, step)| step.ok()).collect())
+        Ok(self.search()?.readable_steps()?.into_iter().filter_map(|(_, step)| step.ok()).collect())
     }
 
-    /// Every step's number in order, with the step or with what is wrong with its manifest. It reads no tree.
+    /// Every step's number in order, with the step or with why its manifest cannot be read. It reads no tree.
     pub fn all_steps(&self) -> Result<Vec<(u64, Result<Step>)>> {
         self.search()?.all_steps()
     }

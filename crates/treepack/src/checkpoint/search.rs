@@ -9,8 +9,8 @@ use treepack_core::text::Excerpt;
 use treepack_step::ArrayFile;
 use treepack_store::map_requests;
 
-use super::cleanup::Damaged;
 use super::contents::Contents;
+use super::damaged::SharedDamaged;
 use super::files::{is_damage, open_checked};
 use super::names::is_array_file;
 use super::options::Report;
@@ -26,7 +26,7 @@ const MAX_TRIES: usize = 1000;
 pub(super) struct Search<'a> {
     pub store: &'a (dyn StepStore + 'static),
     pub options: &'a LoadOptions,
-    pub damaged: &'a Damaged,
+    pub damaged: &'a SharedDamaged,
     pub warn: &'a Report,
 }
 
@@ -45,17 +45,26 @@ impl Search<'_> {
             steps.retain(|number, _| listed.binary_search(number).is_ok());
             let unread: Vec<_> =
                 listed.iter().copied().filter(|number| !steps.contains_key(number)).collect();
-            let states = map_requests(self.store.root(), &unread, |&number| self.store.state(number))?;
+            let states = map_requests(self.store.root(), &unread, |&number| Ok(self.store.state(number)))?;
             for (number, state) in unread.into_iter().zip(states) {
                 match state {
-                    State::Whole(step) => _ = steps.insert(number, Ok(step)),
-                    State::Damaged(cause) => _ = steps.insert(number, Err(cause)),
-                    State::Absent => has_missed = true,
+                    Ok(State::Whole(step)) => _ = steps.insert(number, Ok(step)),
+                    Ok(State::Damaged(cause)) | Err(cause) => _ = steps.insert(number, Err(cause)),
+                    Ok(State::Absent) => has_missed = true,
                 }
             }
             Ok(if has_missed && self.store.numbers()? != listed { Err(Changed) } else { Ok(()) })
         })?;
         Ok(steps.into_iter().collect())
+    }
+
+    /// Like [`all_steps`](Self::all_steps), and fails if a manifest cannot be read for any reason but damage.
+    pub fn readable_steps(&self) -> Result<Vec<(u64, Result<Step>)>> {
+        let check = |(number, step)| match step {
+            Err(error) if !is_damage(&error) => Err(error),
+            step => Ok((number, step)),
+        };
+        self.all_steps()?.into_iter().map(check).collect()
     }
 
     pub fn verify(&self, step: u64) -> Result<bool> {
@@ -137,7 +146,7 @@ impl Search<'_> {
             Pick::Step(number) => vec![*number],
             Pick::Best(best) => {
                 // One whose metrics cannot be read might have been the best.
-                let steps = self.all_steps()?.into_iter().filter_map(|(number, step)| {
+                let steps = self.readable_steps()?.into_iter().filter_map(|(number, step)| {
                     step.map_err(|cause| skipped.push(skip(number, cause))).ok()
                 });
                 let steps: Vec<_> = steps.collect();
@@ -153,7 +162,7 @@ impl Search<'_> {
                 continue;
             }
             match self.try_step(number, attempt)? {
-                Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step: *step, skipped }))),
+                Tried::Good(step, tree) => return Ok(Ok(Some(Restored { tree, step, skipped }))),
                 Tried::Damaged(cause) if matches!(pick, Pick::Step(_)) => return Err(cause),
                 Tried::Damaged(cause) => skipped.push(skip(number, cause)),
                 // A step is removed only after a later one has come.
@@ -210,12 +219,12 @@ impl Search<'_> {
             State::Absent => return Ok(Tried::Absent),
         };
         match attempt(&step) {
-            Ok(result) => Ok(Tried::Good(Box::new(step), result?)),
+            Ok(result) => Ok(Tried::Good(step, result?)),
             // The error means nothing if the step has been removed or replaced meanwhile.
             Err(error) => match self.store.state(number)? {
                 State::Whole(now) if now.manifest.main != step.manifest.main => Ok(Tried::Changed),
                 State::Whole(_) if is_damage(&error) => {
-                    lock(self.damaged).insert(number);
+                    lock(self.damaged).insert(&step, &error);
                     Ok(Tried::Damaged(error))
                 }
                 State::Whole(_) => Err(error),
@@ -230,7 +239,7 @@ fn is_array_path(file: &Path) -> bool {
 }
 
 enum Tried<T> {
-    Good(Box<Step>, T),
+    Good(Step, T),
     Damaged(Error),
     Absent,
     Changed,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use treepack_store::Location;
@@ -13,7 +14,7 @@ use super::manifest::Manifest;
 #[derive(Clone, Debug)]
 pub struct Step {
     pub(super) folder: Location,
-    pub(super) manifest: Manifest,
+    pub(super) manifest: Arc<Manifest>,
 }
 
 impl Step {

@@ -13,8 +13,9 @@ use super::files::write_checksummed;
 use super::health::Health;
 use super::manifest::{Manifest, Metrics};
 use super::sharded::Round;
-use super::sharing::Sharing;
-use super::step_store::{Staging, StepStore};
+use super::sharing::{Sharing, separate};
+use super::step::Step;
+use super::step_store::{Staging, State, StepStore};
 use crate::save::span;
 use crate::{Format, Result, SaveOptions, Value};
 
@@ -64,6 +65,42 @@ impl Writer {
         *lock(&self.sharing) = Sharing::default();
     }
 
+    /// The two newest steps that are left may share files, so those are then copied.
+    pub fn remove(&self, step: u64) -> Result<()> {
+        let mut steps = self.cleanup.good_steps()?;
+        self.cleanup.forget();
+        self.store.remove(step)?;
+        steps.retain(|other| other.number() != step);
+        if let [.., fallback, newest] = &steps[..]
+            && step > fallback.number()
+            && !self.store.root().is_remote()
+            && let Err(error) = separate(newest, fallback)
+        {
+            self.cleanup.warn(error.about("the two newest steps share a file until the next save"));
+        }
+        Ok(())
+    }
+
+    /// The newest good steps in order, without those in whose headers it now finds damage.
+    fn earlier_steps(&self) -> Result<Vec<Step>> {
+        let steps = self.cleanup.good_steps()?;
+        let damage = match self.layout {
+            Layout::Arrays(_) => lock(&self.sharing).prepare(&steps),
+            Layout::OneFile(_) => Vec::new(),
+        };
+        if damage.is_empty() {
+            return Ok(steps);
+        }
+        damage.into_iter().for_each(|(step, cause)| self.cleanup.note_damage(step, cause));
+        self.cleanup.good_steps()
+    }
+
+    /// For a folder with no step of its own: a run may start from a symlink to another's.
+    fn linked_step(&self) -> Result<Option<Step>> {
+        let state = self.store.numbers()?.pop().and_then(|number| self.store.state(number).ok());
+        Ok(if let Some(State::Whole(step)) = state { Some(step) } else { None })
+    }
+
     fn write<T: Serialize + ?Sized>(
         &self,
         staging: &Staging,
@@ -73,12 +110,14 @@ impl Writer {
     ) -> Result<Manifest> {
         let span = span(Some(self.store.step_folder(manifest.step).path())).entered();
         // First, since it may clear the folder of leftovers.
-        let steps = self.cleanup.good_steps()?;
+        let steps = self.earlier_steps()?;
+        let previous = steps.last().cloned().map_or_else(|| self.linked_step(), |step| Ok(Some(step)))?;
+        let previous = previous.as_ref();
         staging.folder.create_folder()?;
         let manifest = match self.layout {
             Layout::Arrays(encoding) => with_feed(value, &self.options.settings, |tree, feed| {
                 let reader = if is_snapshot { Reader::Fixed } else { Reader::Live(feed) };
-                let saving = Saving { writer: self, staging, steps: &steps, tree, feed, reader };
+                let saving = Saving { writer: self, staging, steps: &steps, previous, tree, feed, reader };
                 let manifest = saving.write(manifest.clone(), encoding, &mut lock(&self.sharing))?;
                 span.record("bytes", manifest.files().map(|(_, bytes)| bytes).sum::<u64>());
                 span.record("array_bytes", tree.array_bytes());
@@ -94,7 +133,7 @@ impl Writer {
                     let mut arrays = Vec::new();
                     tree.for_each_array(&mut |array| arrays.push(array));
                     let digests = Reader::Live(feed).digests(&arrays)?;
-                    Ok(Health::judge(manifest.step, tree, digests.iter(), steps.last()))
+                    Ok(Health::judge(manifest.step, tree, digests.iter(), previous))
                 })?);
                 manifest.with_tree(tree)
             }

@@ -14,7 +14,6 @@ use crate::checkpoint::step::Step;
 use crate::{Error, ErrorKind, Result};
 
 /// What is at a step's name.
-#[allow(clippy::large_enum_variant, reason = "nearly every one is a whole step")]
 pub(crate) enum State {
     Whole(Step),
     Damaged(Error),
@@ -84,7 +83,7 @@ impl dyn StepStore {
 
     pub fn state_at(&self, folder: &Location) -> Result<State> {
         match Manifest::read(&folder.join(MANIFEST)) {
-            Ok(manifest) => Ok(State::Whole(Step { folder: folder.clone(), manifest })),
+            Ok(manifest) => Ok(State::Whole(Step { folder: folder.clone(), manifest: manifest.into() })),
             Err(error) if !is_damage(&error) => Err(error),
             Err(error) if error.io_error().is_none() || self.has_lost_manifest(folder)? => {
                 Ok(State::Damaged(error))
