@@ -169,7 +169,7 @@ def main(parent: str, chart_file: str, weights_file: str, large: str | None = No
         names = [BASE, "treepack, NumPy", LIMIT]
         print_table({name: measure([name], weights, copies, 3, folder)[name] for name in names})
     else:
-        print_table(figures := measure(list(CONTENDERS), weights, copies, 9, folder))
+        print_table(figures := measure(list(CONTENDERS), weights, copies, 7, folder))
         shown = list(figures)[: list(figures).index(LIMIT) + 1]
         speeds = {name: [megabytes / 1e3 / figures[name][at] for at in (0, 2)] for name in shown}
         heading = f"A checkpoint of {megabytes:.0f} MB from Python: default settings, {os.cpu_count()} cores"

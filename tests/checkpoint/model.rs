@@ -4,11 +4,11 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use treepack::{Error, Result};
 use treepack_core::io::Sink;
-use treepack_store::{FolderEntry, Mapping, Opened, PendingFile, Storage, WriteMode};
+use treepack_store::{FolderEntry, Mapping, Opened, PendingFile, Storage, Unsynced, WriteMode};
 use treepack_tests::short_or_full;
 
 type Names = BTreeMap<String, usize>;
@@ -43,6 +43,7 @@ pub struct Log {
 
 #[derive(Debug)]
 pub struct Model {
+    itself: Weak<Self>,
     image: Mutex<Image>,
     log: Mutex<Log>,
     /// Whoever holds it keeps every write waiting.
@@ -159,7 +160,12 @@ impl Model {
     }
 
     pub fn of(image: Image) -> Arc<Self> {
-        Arc::new(Self { image: Mutex::new(image), log: Mutex::default(), gate: Mutex::default() })
+        Arc::new_cyclic(|itself| Self {
+            itself: itself.clone(),
+            image: Mutex::new(image),
+            log: Mutex::default(),
+            gate: Mutex::default(),
+        })
     }
 
     pub fn log(&self) -> MutexGuard<'_, Log> {
@@ -218,6 +224,11 @@ impl Sink for OpenFile<'_> {
 impl PendingFile for OpenFile<'_> {
     fn commit(self: Box<Self>) -> Result<()> {
         self.0.on_file(self.1, |_, is_synced| *is_synced = true)
+    }
+
+    fn commit_unsynced(self: Box<Self>) -> Result<Unsynced> {
+        let (model, file) = (self.0.itself.upgrade().unwrap(), self.1);
+        Ok(Unsynced::new(move || Box::new(OpenFile(&model, file)).commit()))
     }
 }
 

@@ -11,7 +11,8 @@
 //! let (array, file) = (Array::from(vec![0.5f32; 50_000]), Location::parse(temporary.path())?.join("a"));
 //! let digest = Reader::Fixed.digests(&[&array])?.remove(0);
 //! let entries = [Entry { name: "weights", array: &array, digest: digest.into() }];
-//! let summary = write_file(&file, &entries, Encoding::Raw, Reader::Fixed)?;
+//! let (summary, written) = write_file(&file, &entries, Encoding::Raw, Reader::Fixed)?;
+//! written.sync()?;
 //!
 //! ArrayFile::open(&file, Some(summary), true)?.verify()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())

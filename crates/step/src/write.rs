@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use treepack_core::io::Sink;
 use treepack_core::{Error, Result};
-use treepack_store::{Location, WriteMode};
+use treepack_store::{Location, Unsynced, WriteMode};
 
 use crate::blocks::{Splitter, hash};
 use crate::header::{Encoding, Entry, PAGE, Summary, header};
@@ -19,13 +19,13 @@ pub fn sort_for_writing(entries: &mut [Entry<'_>]) {
     });
 }
 
-/// Writes a new file, and syncs its content. Fails if an array no longer has its digest.
+/// Writes a new file, which the caller must sync. Fails if an array no longer has its digest.
 pub fn write_file(
     file: &Location,
     entries: &[Entry<'_>],
     encoding: Encoding,
     reader: Reader<'_>,
-) -> Result<Summary> {
+) -> Result<(Summary, Unsynced)> {
     let write = || {
         let (header, mut pending) = (header(entries, encoding)?, file.create(WriteMode::InPlace)?);
         let bytes = match encoding {
@@ -35,7 +35,7 @@ pub fn write_file(
             #[cfg(not(feature = "compression"))]
             Encoding::Planes => Err(crate::file::needs_compression()),
         }?;
-        pending.commit().map(|()| Summary { bytes, hash: hash(&header) })
+        Ok((Summary { bytes, hash: hash(&header) }, pending.commit_unsynced()?))
     };
     write().map_err(|error: Error| error.in_file(Some(file.path())))
 }

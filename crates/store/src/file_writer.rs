@@ -9,7 +9,7 @@ use treepack_core::{Error, Result};
 
 use crate::direct_writer::DirectWriter;
 use crate::staged::{Staged, system};
-use crate::storage::{PendingFile, WriteMode};
+use crate::storage::{PendingFile, Unsynced, WriteMode};
 
 /// Writes end at multiples of this, which lets the kernel cache the file in large pages.
 const ALIGNMENT: u64 = 256 << 10;
@@ -64,7 +64,6 @@ impl FileWriter {
     /// Finishes the file, as its [`WriteMode`] says.
     pub fn commit(mut self) -> Result<()> {
         self.flush().map_err(cannot_write)?;
-        let cannot_finish = |cause| Error::io("cannot finish writing", cause);
         match self.target {
             Target::Replace { staged, destination, sync, overwrite, folder } => {
                 staged.rename_to(&destination, sync, overwrite).map_err(cannot_finish)?;
@@ -87,6 +86,14 @@ impl FileWriter {
 impl PendingFile for FileWriter {
     fn commit(self: Box<Self>) -> Result<()> {
         FileWriter::commit(*self)
+    }
+
+    fn commit_unsynced(mut self: Box<Self>) -> Result<Unsynced> {
+        self.flush().map_err(cannot_write)?;
+        match self.target {
+            Target::InPlace(file) => Ok(Unsynced::new(move || file.sync_all().map_err(cannot_finish))),
+            _ => self.commit().map(|()| Unsynced::new(|| Ok(()))),
+        }
     }
 }
 
@@ -147,6 +154,10 @@ fn follow_links(mut path: PathBuf) -> io::Result<Option<PathBuf>> {
         path.push(target);
     }
     Err(io::Error::other("too many levels of symbolic links"))
+}
+
+fn cannot_finish(cause: io::Error) -> Error {
+    Error::io("cannot finish writing", cause)
 }
 
 fn cannot_write(cause: io::Error) -> Error {

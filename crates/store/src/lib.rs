@@ -60,4 +60,4 @@ pub use crate::location::Location;
 pub use crate::region::Region;
 pub use crate::requests::map_requests;
 pub use crate::spool::{Validator, cache_locally};
-pub use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};
+pub use crate::storage::{FolderEntry, Opened, PendingFile, Storage, Unsynced, WriteMode};

@@ -102,4 +102,28 @@ pub enum WriteMode {
 pub trait PendingFile: Sink + Send {
     /// Finishes the file, as its [`WriteMode`] says.
     fn commit(self: Box<Self>) -> Result<()>;
+
+    /// Like [`commit`](Self::commit), but it may leave the sync for later.
+    ///
+    /// A sync can stall a disk's other writes, so many files are best synced after the last is written.
+    fn commit_unsynced(self: Box<Self>) -> Result<Unsynced> {
+        self.commit().map(|()| Unsynced::new(|| Ok(())))
+    }
+}
+
+/// A whole file that may not be durable yet.
+#[must_use]
+#[allow(missing_debug_implementations)]
+pub struct Unsynced(Box<dyn FnOnce() -> Result<()> + Send>);
+
+impl Unsynced {
+    /// With what makes it durable.
+    pub fn new(sync: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+        Self(Box::new(sync))
+    }
+
+    /// Makes its content durable.
+    pub fn sync(self) -> Result<()> {
+        self.0()
+    }
 }

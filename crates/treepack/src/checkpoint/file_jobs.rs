@@ -8,7 +8,7 @@ use std::thread;
 use treepack_core::parallel::{lock, work_alone};
 use treepack_core::progress::Meter;
 use treepack_step::{ArrayFile, Encoding, Entry, Reader, Summary, write_file};
-use treepack_store::Location;
+use treepack_store::{Location, Unsynced};
 
 use super::files::is_damage;
 use super::manifest::ArrayFileEntry;
@@ -45,6 +45,7 @@ struct Work<'w, 'a> {
     /// `None` after a failure, which stops the jobs that have not begun.
     done: Mutex<Option<Vec<Done<'a>>>>,
     failure: Mutex<Option<Error>>,
+    unsynced: Mutex<Vec<(Location, Unsynced)>>,
 }
 
 pub(super) struct FileJobs<'j, 'a> {
@@ -56,7 +57,7 @@ pub(super) struct FileJobs<'j, 'a> {
     numbers: HashMap<&'a str, usize>,
 }
 
-/// Runs `plan`, which starts the jobs, and waits for them. They come back in the order of their files' names.
+/// Runs `plan`, which starts the jobs, waits for them, and syncs their files. They come back in the order of their files' names.
 pub(super) fn with_file_jobs<'a, R>(
     staging: &Staging,
     step: u64,
@@ -66,8 +67,16 @@ pub(super) fn with_file_jobs<'a, R>(
     plan: impl FnOnce(&mut FileJobs<'_, 'a>) -> Result<R>,
 ) -> Result<(R, Vec<Done<'a>>)> {
     let ((sender, queue), done) = (channel(), Mutex::new(Some(Vec::new())));
-    let work =
-        Work { staging, step, encoding, meter, queue: Mutex::new(queue), done, failure: Mutex::default() };
+    let work = Work {
+        staging,
+        step,
+        encoding,
+        meter,
+        queue: Mutex::new(queue),
+        done,
+        failure: Mutex::default(),
+        unsynced: Mutex::default(),
+    };
     let max_threads = match reader {
         Reader::Live(_) => 0,
         Reader::Fixed if staging.folder.is_remote() => THREADS / 2,
@@ -95,6 +104,9 @@ pub(super) fn with_file_jobs<'a, R>(
     });
     let outcome = planned.ok().zip(lock(&work.done).take());
     let (planned, mut done) = outcome.ok_or_else(|| lock(&work.failure).take().unwrap_or_else(stopped))?;
+    for (location, written) in lock(&work.unsynced).drain(..) {
+        written.sync().map_err(|error| error.in_file(Some(location.path())))?;
+    }
     done.sort_by(|a, b| a.file.name.cmp(&b.file.name));
     Ok((planned, done))
 }
@@ -161,7 +173,9 @@ impl<'a> Work<'_, 'a> {
         let (file, was_read) = match shared {
             Some(link) => (ArrayFileEntry { name, ..link.file }, link.reads_back),
             None => {
-                let Summary { bytes, hash } = write_file(&location, &entries, self.encoding, reader)?;
+                let (Summary { bytes, hash }, written) =
+                    write_file(&location, &entries, self.encoding, reader)?;
+                lock(&self.unsynced).push((location, written));
                 (ArrayFileEntry { name, bytes, hash, written_at: self.step }, false)
             }
         };
