@@ -84,13 +84,18 @@ def from_proc(file: str, key: str) -> int:
 def pause(weights: Path, folder: str) -> str:
     tree = safetensors.numpy.load_file(weights)
     copies = {name: array.copy() for name, array in tree.items()}
+
+    def copy() -> None:
+        for name, array in tree.items():
+            np.copyto(copies[name], array)
+
     with treepack.CheckpointManager(folder, keep_last=1) as manager:
 
         def both() -> tuple[float, ...]:
             change(tree)
             paused = seconds(lambda: manager.save((manager.last_durable or 0) + 1, tree))
             manager.wait()
-            return paused, seconds(lambda: [np.copyto(copies[name], array) for name, array in tree.items()])
+            return paused, seconds(copy)
 
         paused, copied = medians({"": both}, 11)[""]
     return f"The pause in `save` is {paused * 1e3:.0f} ms, and a copy to memory in use takes {copied * 1e3:.0f} ms."
