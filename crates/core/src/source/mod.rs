@@ -123,7 +123,7 @@ impl dyn Source + '_ {
         if let Access::Remote(remote) = self.access() { Some(remote) } else { None }
     }
 
-    /// Whether whoever reads it all must compute its CRC-32, for [`check`](Self::check).
+    /// Whether whoever reads it all must compute its CRC-32, for `check`.
     #[inline]
     pub fn needs_crc(&self) -> bool {
         matches!(self.integrity(), Integrity::Checksum(_))
