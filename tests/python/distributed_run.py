@@ -106,6 +106,10 @@ def torch_saves_and_restores():
     with treepack.CheckpointManager(folder, distributed="torch") as manager:
         manager.save(1, state(whole, Shard(0)))
         found = manager.restore(like=state(whole * 0, Shard(1))).tree
+        live = state(whole * 0, Shard(1))
+        assert manager.restore(into=live).tree["split"] is live["split"]
+    assert torch.equal(live["split"].full_tensor(), whole) and torch.equal(live["copied"].to_local(), whole)
+    assert live["seed"].pieces[0].tolist() == [5 * rank]
     assert found["split"].placements == (Shard(1),)
     assert torch.equal(found["split"].full_tensor(), whole) and torch.equal(found["copied"].to_local(), whole)
     assert found["seed"].pieces[0].tolist() == [5 * rank]

@@ -220,3 +220,30 @@ def test_a_flax_run_resumes_to_the_bit(python):
     resumed = python(program, "broken", 12)
     assert (unbroken.split()[0], resumed.split()[0]) == ("0", "6")
     assert resumed.split()[1] == unbroken.split()[1]
+
+
+@pytest.mark.parametrize("spec", [jax.P("all"), jax.P(None, "all"), jax.P()])
+def test_a_load_sends_each_batch_on_before_it_reads_the_next(tmp_path, monkeypatch, spec):
+    from treepack import _arrays
+    from treepack._frameworks import jax as adapter
+
+    sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), ["all"]), spec)
+    hosts = [np.arange(rows << 18, dtype="i4").reshape(rows, -1) + rows for rows in (4, 4, 4, 16)]
+    tree = jax.device_put(hosts, sharding)
+    with treepack.CheckpointManager(tmp_path) as manager:
+        manager.save(1, tree)
+    events, fill, put = [], _arrays.fill, adapter._put
+    for module in (_arrays, adapter):
+        monkeypatch.setattr(module, "BATCH", 8 << 20)
+    monkeypatch.setattr(
+        _arrays,
+        "fill",
+        lambda arrays, *rest: events.append(sum(each.nbytes for each in arrays) >> 20) or fill(arrays, *rest),
+    )
+    monkeypatch.setattr(adapter, "_put", lambda *arguments: events.append("put") or put(*arguments))
+    found = treepack.load(tmp_path / "step-00000001", like=tree)
+    assert_same(found, tree)
+    assert all(array.sharding == sharding for array in found)
+    # Only rows can be read a shard at a time with no waste.
+    last = [8, "put", "put", 8, "put", "put", 4, "put"] if spec == jax.P("all") else [4, "put", 16, "put"]
+    assert events == [8, "put", "put", *last]

@@ -103,7 +103,7 @@ def test_parameters_that_like_ties_must_be_equal_in_the_file():
     weight = nn.Parameter(torch.zeros(2))
     found = again([torch.ones(2), torch.ones(2)], like=[weight, weight])
     assert found[0] is found[1] and found[0].tolist() == [1, 1]
-    with pytest.raises(treepack.Error, match="/1: expected the same as at /0, since `like` ties them"):
+    with pytest.raises(treepack.Error, match="/1: expected the same as at /0, since they are tied"):
         again([torch.ones(2), torch.zeros(2)], like=[weight, weight])
 
 
@@ -146,7 +146,7 @@ def test_fresh_observers_take_the_saved_lengths(way, tmp_path):
 def test_no_other_tensor_takes_another_length():
     saved = {"cache": torch.ones(3), "scale": torch.ones(3), "min_val": torch.ones(3)}
     like = {"cache": torch.ones(0), "scale": torch.ones(1), "min_val": torch.ones(2)}
-    with pytest.raises(treepack.Error, match=r"in 3 places:\n  /cache: .*put `...` in `like`"):
+    with pytest.raises(treepack.Error, match=r"in 3 places:\n  /cache: .*put `...` in its place"):
         again(saved, like=like)
     assert_same(again(saved, like=dict.fromkeys(like, ...)), saved)
 
@@ -298,7 +298,7 @@ def test_any_other_dict_still_needs_the_same_keys():
 def test_a_module_is_refused_with_what_to_write(format):
     with pytest.raises(treepack.Error, match=r"at /model: cannot save .*; save its `state_dict\(\)`"):
         treepack.dumps({"model": start()[0]}, format=format)
-    with pytest.raises(treepack.Error, match=r"put its `state_dict\(\)` in `like`"):
+    with pytest.raises(treepack.Error, match=r"put its `state_dict\(\)` in its place"):
         again({"model": start()[0].state_dict()}, like={"model": start()[0]})
 
 

@@ -33,15 +33,18 @@ impl SaveArrays<Candle> for Tensor {
 fn lend<R>(tensor: &Tensor, take: impl FnOnce(ArrayRef<'_>) -> R) -> Result<R> {
     let (dtype, shape) = (dtype_of(tensor.dtype())?, tensor.dims());
     let placement = if tensor.device().is_cpu() { Placement::Host } else { Placement::Device };
-    let contiguous = || tensor.detach().contiguous().map_err(from_candle);
     if tensor.elem_count() == 0 {
         return Ok(take(ArrayRef::new(dtype, shape, &[])?.with_placement(placement)));
     }
     #[cfg(feature = "cuda")]
     if tensor.device().is_cuda() {
-        return ArrayRef::remote(dtype, shape, &crate::cuda::CudaTensor(contiguous()?)).map(take);
+        return ArrayRef::remote(dtype, shape, &crate::cuda::CudaTensor::new(tensor.clone())).map(take);
     }
-    let on_host = contiguous()?.to_device(&Device::Cpu).map_err(from_candle)?;
+    let on_host = tensor
+        .detach()
+        .contiguous()
+        .and_then(|tensor| tensor.to_device(&Device::Cpu))
+        .map_err(from_candle)?;
     let (storage, layout) = on_host.storage_and_layout();
     let Storage::Cpu(storage) = &*storage else { unreachable!("it has just been moved to the CPU") };
     Ok(take(

@@ -51,7 +51,7 @@
 #[doc(inline)]
 pub use treepack_core::path::{Segment, Trail, child_path};
 #[doc(inline)]
-pub use treepack_core::remote::{Frozen, Remote, RemoteMut, Slot};
+pub use treepack_core::remote::{Frozen, Remote, RemoteDevice, RemoteMut, Slot};
 
 pub use crate::de::{Receiver, receive};
 pub use crate::field::{LoadArrays, SaveArrays};

@@ -23,12 +23,12 @@
 //! # Ok::<(), treepack_codec::Error>(())
 //! ```
 
-pub use crate::array::{Tile, View, byte_array, join_tiles, joined, read_streamed, transposed};
+pub use crate::array::{Tile, View, byte_array, in_pieces, join_tiles, joined, read_streamed, transposed};
 pub use crate::document::{Document, LeftOut, ReadSettings};
 pub use crate::read::{Container, Entry, Externals, Reference, StoredArray};
 pub use crate::registry::Context;
 pub use crate::restore::fill_targets;
 pub use crate::select::{is_selected, nothing_matches};
-pub use crate::ser::{SnapshotMemory, WriteSettings, with_feed, write_document};
+pub use crate::ser::{SnapshotMemory, SnapshotPlan, WriteSettings, with_feed, write_document};
 pub use crate::tree::{DICT_CLASS, KeyId, Marks, ORDERED_DICT_CLASS, SHARD_CLASS, Tie};
 pub use crate::write::{Feed, Flat, Framing, Naming, flat_name, key_text, write_json, write_with_references};

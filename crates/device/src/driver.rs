@@ -9,12 +9,34 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use libloading::Library;
 use treepack_codec::{Error, ErrorKind, Result};
 
-/// cudarc panics on any call if it finds no driver, so this looks first. It keeps the library loaded.
-static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| {
-    let names: &[_] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
-    // SAFETY: it is the library that cudarc is about to load itself.
-    names.iter().find_map(|name| unsafe { Library::new(*name) }.ok())
+/// cudarc panics on any call if it finds no driver, so this looks first. It keeps the libraries loaded.
+static DRIVER: LazyLock<Libraries> = LazyLock::new(|| {
+    // SAFETY: they are the libraries that cudarc and the frameworks load themselves.
+    let load = |name| unsafe { Library::new(name) }.ok();
+    // The installed one first. The toolkit's stub has its name inside, and would be taken for it from then on.
+    let installed = load(if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" });
+    Libraries { installed, preferred: if cfg!(windows) { None } else { load("libcuda.so") } }
 });
+
+struct Libraries {
+    installed: Option<Library>,
+    /// What cudarc takes if it is there. Usually it is a link to the installed one.
+    preferred: Option<Library>,
+}
+
+/// Fails if the driver that cudarc takes is not the installed one, which other libraries use.
+pub(crate) fn check_is_shared() -> Result<()> {
+    // SAFETY: the symbol is only looked for, never called.
+    let address =
+        |library: &Library| unsafe { library.get::<*const ()>("cuInit") }.ok().map(|symbol| *symbol);
+    match (&DRIVER.installed, &DRIVER.preferred) {
+        (Some(installed), Some(preferred)) if address(installed) != address(preferred) => Err(device_error(
+            "the libcuda.so on the library path is not the installed driver, libcuda.so.1; take its folder, which is \
+             usually the toolkit's `stubs`, out of LD_LIBRARY_PATH",
+        )),
+        _ => Ok(()),
+    }
+}
 
 pub(crate) fn device_error(message: impl Display) -> Error {
     Error::new(ErrorKind::Device, message)
@@ -40,14 +62,18 @@ fn describe(error: DriverError) -> String {
 
 /// The number of GPUs, or why there are none. A driver that is there but broken is an error.
 pub(crate) fn count_gpus() -> Result<Result<usize, String>> {
-    let Some(driver) = &*DRIVER else { return Ok(Err("no CUDA driver is installed".to_owned())) };
+    let Some(driver) = DRIVER.preferred.as_ref().or(DRIVER.installed.as_ref()) else {
+        return Ok(Err("no CUDA driver is installed".to_owned()));
+    };
     // SAFETY: the symbol is only looked for, never called.
     if unsafe { driver.get::<*const ()>("cuMemAllocAsync") }.is_err() {
+        check_is_shared()?;
         return Err(device_error("the CUDA driver is too old: treepack needs one for CUDA 11.2 or later"));
     }
     match CudaContext::device_count() {
-        Err(error @ DriverError(CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
-            Ok(Err(describe(error)))
+        Err(error @ DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => Ok(Err(describe(error))),
+        Err(error @ DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            check_is_shared().map(|()| Err(describe(error)))
         }
         count => Ok(Ok(count.or_cannot("start the CUDA driver")?.try_into().unwrap_or(0))),
     }

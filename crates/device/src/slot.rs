@@ -3,69 +3,29 @@
 
 use std::any::Any;
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags};
+use cudarc::driver::sys::{CUevent, CUevent_flags};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use treepack_codec::Result;
 use treepack_codec::ext::{Frozen, Slot};
+use treepack_core::parallel::lock;
 
 use crate::driver::{OrFail, device_error, drop_in_context, in_context};
+use crate::pinned::Block;
 
 /// The threads meet at the end of each slot, so it holds many of their jobs.
 const SLOT_BYTES: usize = 16 << 20;
-/// A ring, and one more for an array that goes from a GPU to a GPU. Pinning is too slow to do per save.
-const MAX_KEPT: usize = 4;
+/// The driver holds its lock while it pins a block, and the caller's other calls wait for that.
+const MAX_BLOCK_BYTES: usize = 256 << 20;
+/// The largest ring. Pinning is too slow to do for each save.
+const MAX_KEPT: usize = 5;
 
-static POOL: Mutex<Vec<Pinned>> = Mutex::new(Vec::new());
-
-fn pool() -> MutexGuard<'static, Vec<Pinned>> {
-    POOL.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// Blocks of one slot.
+static POOL: Mutex<Vec<Arc<Block>>> = Mutex::new(Vec::new());
 
 pub(crate) fn release_pool() {
-    pool().clear();
-}
-
-struct Pinned {
-    start: NonNull<u8>,
-    /// The driver does not initialise the memory. It has been from here to its end.
-    initialised_from: usize,
-    /// The memory lasts only as long as the context that it was pinned in.
-    context: ManuallyDrop<Arc<CudaContext>>,
-}
-
-// SAFETY: it owns its memory, which any thread may use or free.
-unsafe impl Send for Pinned {}
-
-impl Pinned {
-    fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        in_context(context, || {
-            // Portable, to serve every GPU; not write-combined, which the CPU reads very slowly.
-            // SAFETY: no byte is lent until `room` has cleared it or a copy has filled it.
-            let start = unsafe { result::malloc_host(SLOT_BYTES, CU_MEMHOSTALLOC_PORTABLE) }
-                .or_cannot(format_args!("pin {SLOT_BYTES} bytes of host memory"))?;
-            let start =
-                NonNull::new(start.cast()).ok_or_else(|| device_error("the driver pinned no memory"))?;
-            Ok(Self { start, initialised_from: SLOT_BYTES, context: ManuallyDrop::new(context.clone()) })
-        })
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        struct Free(NonNull<u8>);
-        impl Drop for Free {
-            fn drop(&mut self) {
-                // SAFETY: a slot lets go of its memory only when no copy is using it.
-                let _ = unsafe { result::free_host(self.0.as_ptr().cast()) };
-            }
-        }
-        // SAFETY: the field is not used again.
-        let context = unsafe { ManuallyDrop::take(&mut self.context) };
-        drop_in_context(context.cu_ctx(), (Free(self.start), context));
-    }
+    lock(&POOL).clear();
 }
 
 /// A stream that has copies for a slot.
@@ -122,8 +82,9 @@ impl User {
 }
 
 pub(crate) struct PinnedSlot {
-    memory: ManuallyDrop<Pinned>,
-    /// How much of it has been given to copies.
+    block: ManuallyDrop<Arc<Block>>,
+    /// Inside the block. No other slot has any of its bytes.
+    start: *mut u8,
     used: usize,
     /// A copy was given a part that it may not have filled.
     has_gap: bool,
@@ -131,46 +92,35 @@ pub(crate) struct PinnedSlot {
 }
 
 impl PinnedSlot {
-    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        let kept = pool().pop();
-        let memory = ManuallyDrop::new(kept.map_or_else(|| Pinned::new(context), Ok)?);
-        Ok(Self { memory, used: 0, has_gap: false, users: Vec::new() })
+    pub fn from_pool(context: &Arc<CudaContext>) -> Result<Self> {
+        let kept = lock(&POOL).pop();
+        Ok(Self::at(kept.map_or_else(|| Block::new(SLOT_BYTES, context).map(Arc::new), Ok)?, 0))
+    }
+
+    pub fn in_one_block(bytes: usize, context: &Arc<CudaContext>) -> Result<impl Iterator<Item = Self>> {
+        let len = bytes.clamp(1, MAX_BLOCK_BYTES).next_multiple_of(SLOT_BYTES);
+        let block = Arc::new(Block::new(len, context)?);
+        Ok((0..len).step_by(SLOT_BYTES).map(move |offset| Self::at(block.clone(), offset)))
+    }
+
+    fn at(block: Arc<Block>, offset: usize) -> Self {
+        let start = block.start().wrapping_add(offset);
+        Self { block: ManuallyDrop::new(block), start, used: 0, has_gap: false, users: Vec::new() }
     }
 
     pub fn of(slot: &mut dyn Slot) -> Result<&mut Self> {
         (slot as &mut dyn Any).downcast_mut().ok_or_else(|| device_error("the slot is not a CUDA one"))
     }
 
-    /// Has `start` put a copy on `stream` that fills the front of the room.
-    pub fn fill(
-        &mut self,
-        len: usize,
-        stream: &Arc<CudaStream>,
-        start: impl FnOnce(*mut u8) -> Result<()>,
-    ) -> Result<()> {
-        let (part, had_gap) = (self.give(len, stream)?, std::mem::replace(&mut self.has_gap, true));
-        start(part).map(|()| self.has_gap = had_gap)
-    }
-
-    /// Has `start` put a copy on `stream` that reads the front of the room.
-    pub fn drain(
-        &mut self,
-        len: usize,
-        stream: &Arc<CudaStream>,
-        start: impl FnOnce(*const u8) -> Result<()>,
-    ) -> Result<()> {
-        self.initialise_room();
-        start(self.give(len, stream)?)
-    }
-
-    /// Only the first load into this memory pays for it. A save has its copies fill the memory.
-    fn initialise_room(&mut self) {
-        let Pinned { start, initialised_from, .. } = &mut *self.memory;
-        if self.used < *initialised_from {
-            // SAFETY: it is inside the allocation, and no copy has been given any of it.
-            unsafe { start.add(self.used).write_bytes(0, *initialised_from - self.used) };
-            *initialised_from = self.used;
+    /// Gives the front of the room to `start`, which puts copies on streams to fill or drain it.
+    pub fn give(&mut self, len: usize, start: impl FnOnce(&mut Given<'_>) -> Result<()>) -> Result<()> {
+        if len > SLOT_BYTES - self.used {
+            return Err(device_error("a copy is larger than the room in its slot"));
         }
+        let mut given = Given { start: self.start.wrapping_add(self.used), users: &mut self.users };
+        let had_gap = std::mem::replace(&mut self.has_gap, true);
+        self.used += len;
+        start(&mut given).map(|()| self.has_gap = had_gap)
     }
 
     fn wait_for_users(&mut self) -> Result<()> {
@@ -178,30 +128,36 @@ impl PinnedSlot {
         self.users.drain(..).for_each(User::leave);
         Ok(())
     }
+}
 
-    fn give(&mut self, len: usize, stream: &Arc<CudaStream>) -> Result<*mut u8> {
-        if len > SLOT_BYTES - self.used {
-            return Err(device_error("a copy is larger than the room in its slot"));
-        }
+/// A part of a slot.
+pub(crate) struct Given<'a> {
+    start: *mut u8,
+    users: &'a mut Vec<User>,
+}
+
+impl Given<'_> {
+    /// Its address, for a copy on `stream`. The slot then leaves it alone until that copy has ended.
+    pub fn for_copy_on(&mut self, stream: &Arc<CudaStream>) -> *mut u8 {
         if !self.users.iter().any(|user| user.event.is_none() && user.stream == *stream) {
             self.users.push(User { stream: stream.clone(), event: None });
         }
-        self.used += len;
-        Ok(self.memory.start.as_ptr().wrapping_add(self.used - len))
+        self.start
     }
 }
 
 impl Slot for PinnedSlot {
-    fn room_len(&self) -> usize {
-        SLOT_BYTES - self.used
+    fn used_len(&self) -> usize {
+        self.used
+    }
+
+    fn skip(&mut self, len: usize) {
+        self.used = SLOT_BYTES.min(self.used.saturating_add(len));
     }
 
     fn room(&mut self) -> &mut [u8] {
-        self.initialise_room();
-        // SAFETY: it is inside the allocation, it is initialised, and no copy has been given any of it.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.memory.start.as_ptr().add(self.used), SLOT_BYTES - self.used)
-        }
+        // SAFETY: it is inside the block, which starts as zeros, and no copy has been given any of it.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(self.used), SLOT_BYTES - self.used) }
     }
 
     fn close(&mut self) -> Result<()> {
@@ -211,11 +167,10 @@ impl Slot for PinnedSlot {
     fn wait(&mut self) -> Result<&[u8]> {
         self.wait_for_users()?;
         if self.has_gap {
-            return Err(device_error("a copy from the GPU could not be started"));
+            return Err(device_error("a copy could not be started"));
         }
-        // SAFETY: it is inside the allocation, every copy has ended, and each has filled its part or found it
-        // initialised.
-        Ok(unsafe { std::slice::from_raw_parts(self.memory.start.as_ptr(), self.used) })
+        // SAFETY: it is inside the block, and every copy has ended.
+        Ok(unsafe { std::slice::from_raw_parts(self.start, self.used) })
     }
 
     fn reopen(&mut self) -> Result<()> {
@@ -241,7 +196,11 @@ unsafe impl Sync for Idle {}
 impl Frozen for Idle {
     fn bytes(&self) -> &[u8] {
         // SAFETY: `freeze` has had these same bytes from `wait`.
-        unsafe { std::slice::from_raw_parts(self.0.memory.start.as_ptr(), self.0.used) }
+        unsafe { std::slice::from_raw_parts(self.0.start, self.0.used) }
+    }
+
+    fn capacity(&self) -> usize {
+        SLOT_BYTES
     }
 
     fn thaw(mut self: Box<Self>) -> Box<dyn Slot> {
@@ -260,9 +219,9 @@ impl Drop for PinnedSlot {
         // Memory that a copy may still write to can be neither used again nor freed.
         if is_idle {
             // SAFETY: the field is not used again.
-            let (memory, mut pool) = (unsafe { ManuallyDrop::take(&mut self.memory) }, pool());
-            if pool.len() < MAX_KEPT {
-                pool.push(memory);
+            let (block, mut pool) = (unsafe { ManuallyDrop::take(&mut self.block) }, lock(&POOL));
+            if pool.len() < MAX_KEPT && block.len() == SLOT_BYTES {
+                pool.push(block);
             }
         }
     }

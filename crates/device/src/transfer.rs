@@ -2,16 +2,21 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
+use cudarc::driver::sys::{self, CUdeviceptr, CUmemorytype, CUresult};
 use cudarc::driver::{
     CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop,
 };
 use treepack_codec::Result;
-use treepack_codec::ext::{Remote, RemoteMut, Slot};
+use treepack_codec::ext::{Remote, RemoteDevice, RemoteMut, Slot};
+use treepack_core::view::Rows;
 
 use crate::driver::{OrFail, copy_stream, device_error, in_context};
-use crate::slot::PinnedSlot;
+use crate::gpu::Gpu;
+use crate::slot::{Given, PinnedSlot};
+use crate::usage::{FROM_GPU, TO_GPU};
 
 /// Device memory, seen as bytes.
 pub trait CudaBytes: Send + Sync {
@@ -63,21 +68,53 @@ impl<B: CudaBytes> Remote for CudaMemory<B> {
         self.0.bytes().len()
     }
 
-    fn new_slot(&self) -> Result<Box<dyn Slot>> {
-        Ok(Box::new(PinnedSlot::new(self.0.bytes().stream().context())?))
+    fn devices(&self) -> Result<Vec<Arc<dyn RemoteDevice>>> {
+        Ok(vec![Gpu::of(self.0.bytes().stream().context().clone())])
     }
 
     fn start_read(&self, range: Range<usize>, slot: &mut dyn Slot) -> Result<()> {
-        let all = self.0.bytes();
-        let (part, stream) = (all.try_slice(range).ok_or_else(out_of_bounds)?, &copy_stream(all.stream()));
-        PinnedSlot::of(slot)?.fill(part.len(), stream, |host| {
-            // SAFETY: both ranges have this length, and the slot leaves its own alone until the copy ends.
-            let copy = |device| unsafe {
-                sys::cuMemcpyDtoHAsync_v2(host.cast(), device, part.len(), stream.cu_stream())
-            };
-            enqueue(stream, "from", || part.device_ptr(stream), copy)
-        })
+        let (from, width) = (range.start, range.len());
+        let row = Rows { from, to: 0, width, count: 1, from_pitch: width, to_pitch: width };
+        // SAFETY: the row is all of the given part.
+        PinnedSlot::of(slot)?.give(width, |given| unsafe { start_reading(&self.0.bytes(), row, given) })
     }
+}
+
+/// # Safety
+///
+/// The rows must go inside the given part of the slot.
+pub(crate) unsafe fn start_reading(all: &CudaView<'_, u8>, rows: Rows, given: &mut Given<'_>) -> Result<()> {
+    let Rows { from, to, width, count, from_pitch, to_pitch } = rows;
+    let part = all.try_slice(from..from + (count - 1) * from_pitch + width).ok_or_else(out_of_bounds)?;
+    let stream = &copy_stream(all.stream());
+    let host = given.for_copy_on(stream).wrapping_add(to).cast();
+    let rectangle = |device| sys::CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+        srcHost: std::ptr::null(),
+        srcDevice: device,
+        srcArray: std::ptr::null_mut(),
+        srcPitch: from_pitch,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+        dstHost: host,
+        dstDevice: 0,
+        dstArray: std::ptr::null_mut(),
+        dstPitch: to_pitch,
+        WidthInBytes: width,
+        Height: count,
+    };
+    // SAFETY: the rows are inside `part`, and the caller has vouched for the other side.
+    let copy = |device| unsafe {
+        match count {
+            1 => sys::cuMemcpyDtoHAsync_v2(host, device, width, stream.cu_stream()),
+            _ => sys::cuMemcpy2DAsync_v2(&rectangle(device), stream.cu_stream()),
+        }
+    };
+    FROM_GPU.fetch_add(width * count, Relaxed);
+    enqueue(stream, "from", || part.device_ptr(stream), copy)
 }
 
 impl<B: CudaBytesMut> RemoteMut for CudaMemory<B> {
@@ -85,10 +122,12 @@ impl<B: CudaBytesMut> RemoteMut for CudaMemory<B> {
         let mut all = self.0.bytes_mut();
         let (stream, len) = (copy_stream(all.stream()), range.len());
         let mut part = all.try_slice_mut(range).ok_or_else(out_of_bounds)?;
-        PinnedSlot::of(slot)?.drain(len, &stream, |host| {
-            // SAFETY: as for reading.
+        PinnedSlot::of(slot)?.give(len, |given| {
+            let host = given.for_copy_on(&stream);
+            // SAFETY: both ranges have this length.
             let copy =
                 |device| unsafe { sys::cuMemcpyHtoDAsync_v2(device, host.cast(), len, stream.cu_stream()) };
+            TO_GPU.fetch_add(len, Relaxed);
             enqueue(&stream, "to", || part.device_ptr_mut(&stream), copy)
         })
     }

@@ -1,21 +1,19 @@
 //! Arrays on their way to a file or from one.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict, PyTuple};
-use treepack::cuda::{DynDeviceArray, byte_target};
-use treepack::{Placement, Target, Value};
-use treepack_codec::format::{Tie, fill_targets, transposed};
-use treepack_core::memory::advise_huge_pages;
+use pyo3::types::PyTuple;
+use treepack::cuda::DynDeviceArray;
+use treepack::{Placement, Value};
+use treepack_codec::format::{Tie, Tile, in_pieces, transposed};
 use treepack_core::source::Source;
+use treepack_core::view::needs_sweep;
 
-use crate::buffer::{Buffer, Viewed, Writable};
+use crate::buffer::{Buffer, Viewed};
 use crate::call::{OrRaise, released};
 use crate::dlpack::device_array;
-use crate::memory::check_buffers;
+use crate::slabs::SlabReader;
 use crate::tree::{attributes_of, with_attributes};
 
 /// Up to this size, a copy costs less than keeping the buffer.
@@ -80,6 +78,50 @@ impl Array {
         Ok(device_array(capsule, &dtype.0, &shape, nbytes)?.map(|array| treepack::Array::from(array).into()))
     }
 
+    /// An array on the GPU of `neighbour`. `export` gives one of any box of it, in C order.
+    #[staticmethod]
+    fn of_slabs(
+        export: Bound<'_, PyAny>,
+        dtype: &DType,
+        shape: Vec<usize>,
+        item_size: usize,
+        neighbour: &Self,
+    ) -> PyResult<Self> {
+        let (py, neighbour) = (export.py(), neighbour.0.clone());
+        let reader = SlabReader { shape: shape.clone(), item_size, neighbour, export: export.unbind() };
+        treepack::Array::from_source(dtype.0.clone(), &shape, Arc::new(reader)).map(Self::from).or_raise(py)
+    }
+
+    /// The whole that the pieces make up, each with the index of its first element. Nothing is copied.
+    #[staticmethod]
+    fn of_pieces(
+        py: Python<'_>,
+        shape: Vec<usize>,
+        pieces: Vec<(Vec<usize>, Bound<'_, Self>)>,
+    ) -> PyResult<Self> {
+        let tiles = Vec::from_iter(
+            pieces.into_iter().map(|(offset, piece)| Tile { offset, array: piece.get().0.clone() }),
+        );
+        let on_gpu =
+            |tile: &Tile| Some((tile.offset.clone(), DynDeviceArray::try_from(tile.array.clone()).ok()?));
+        match tiles.iter().map(on_gpu).collect::<Option<Vec<_>>>() {
+            Some(pieces) => treepack::cuda::join(&shape, pieces),
+            None => in_pieces(&shape, tiles, |piece| Ok(piece.shared_source()))
+                .and_then(|(dtype, pieces)| treepack::Array::from_source(dtype, &shape, Arc::new(pieces))),
+        }
+        .map(Self::from)
+        .or_raise(py)
+    }
+
+    /// Whether the dtype, the shape and every byte are the same, whatever the hints and the marks.
+    fn has_data_of(&self, py: Python<'_>, other: &Self) -> PyResult<bool> {
+        let bare = |Self(array, _): &Self| {
+            treepack::Array::from_source(array.dtype().clone(), array.shape(), array.shared_source())
+                .map(Value::Array)
+        };
+        released(py, || Ok(bare(self)?.compare(&bare(other)?)?.is_same()))
+    }
+
     fn marked(&self, py: Python<'_>, is_on_device: bool, hint: Option<&str>) -> PyResult<Self> {
         let array =
             self.0.clone().with_placement(if is_on_device { Placement::Device } else { Placement::Host });
@@ -124,6 +166,12 @@ impl Array {
         self.0.is_tiled()
     }
 
+    /// Whether a run of its bytes can be read, and checked, without the rest.
+    #[getter]
+    fn is_seekable(&self) -> bool {
+        !needs_sweep(self.0.source())
+    }
+
     #[getter]
     fn dtype(&self) -> String {
         self.0.dtype().to_string()
@@ -152,96 +200,4 @@ impl Array {
     fn __repr__(&self) -> String {
         format!("{:?}", self.0)
     }
-}
-
-enum Place {
-    Host(Writable),
-    Device(DynDeviceArray),
-}
-
-impl Place {
-    fn of(array: &treepack::Array, place: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if !place.is_instance_of::<PyCapsule>() {
-            return Buffer::writable(place).map(Self::Host);
-        }
-        let memory = device_array(place, array.dtype(), array.shape(), array.byte_len())?;
-        memory.map(Self::Device).ok_or_else(|| PyBufferError::new_err("a new array is not plain CUDA memory"))
-    }
-
-    fn target(&mut self, array: &treepack::Array) -> treepack::Result<Target<'_>> {
-        let (dtype, shape) = (array.dtype().clone(), array.shape());
-        match self {
-            Self::Host(buffer) => {
-                advise_huge_pages(buffer.bytes_mut());
-                Target::from_bytes(dtype, shape, buffer.bytes_mut())
-            }
-            Self::Device(memory) => {
-                let bytes =
-                    memory.as_bytes_mut().ok_or_else(|| treepack::Error::invalid("the memory is shared"))?;
-                byte_target(dtype, shape, bytes)
-            }
-        }
-    }
-}
-
-/// Reads each array into its place: a new buffer of its size, or the DLPack capsule of one.
-///
-/// With `checks_memory` it first checks that the host has memory for the buffers, whatever device they are for.
-#[pyfunction]
-pub fn fill(
-    py: Python<'_>,
-    arrays: Vec<Bound<'_, Array>>,
-    places: Vec<Bound<'_, PyAny>>,
-    checks_memory: bool,
-) -> PyResult<()> {
-    let pair = |(array, place): (_, _)| Ok((Place::of(array, place)?, array));
-    let mut pairs =
-        arrays.iter().map(|array| &array.get().0).zip(&places).map(pair).collect::<PyResult<Vec<_>>>()?;
-    if checks_memory {
-        // `bytes` are a copy of their buffer.
-        let copies =
-            |array: &treepack::Array| if matches!(array.hint(), Some("bytes" | "pickle")) { 2 } else { 1 };
-        let on_host = pairs.iter().filter(|(place, _)| matches!(place, Place::Host(_)));
-        check_buffers(on_host.map(|(_, array)| copies(array) * array.byte_len() as u64).sum())
-            .or_raise(py)?;
-    }
-    released(py, || {
-        let targets = pairs.iter_mut().map(|(place, array)| Ok((place.target(array)?, *array)));
-        fill_targets(targets.collect::<treepack::Result<_>>()?)
-    })
-}
-
-/// Reads the arrays of up to `most` bytes that are plain NumPy ones, which is too slow to arrange in Python.
-///
-/// They are put in `values`, and the rest are returned. `numpy_dtype` gives `None` for an unknown spelling.
-#[pyfunction]
-pub fn read_small<'py>(
-    arrays: Vec<Bound<'py, Array>>,
-    most: usize,
-    numpy_dtype: &Bound<'py, PyAny>,
-    values: &Bound<'py, PyDict>,
-    checks_memory: bool,
-) -> PyResult<Vec<Bound<'py, Array>>> {
-    let py = values.py();
-    let (ndarray, mut dtypes) = (py.import("numpy")?.getattr("ndarray")?, HashMap::new());
-    let (mut small, mut places, mut rest) = (Vec::new(), Vec::new(), Vec::new());
-    for object in arrays {
-        let array = &object.get().0;
-        if !dtypes.contains_key(array.dtype()) {
-            dtypes.insert(array.dtype().clone(), numpy_dtype.call1((array.dtype().to_string(),))?);
-        }
-        let dtype = &dtypes[array.dtype()];
-        let is_plain = array.placement() == Placement::Host && array.hint().is_none() && !dtype.is_none();
-        // Whatever NumPy refuses is left for the general way to explain.
-        let make = || ndarray.call1((PyTuple::new(py, array.shape()).ok()?, dtype)).ok();
-        match (is_plain && array.byte_len() <= most).then(make).flatten() {
-            Some(made) => {
-                values.set_item(&object, &made)?;
-                small.push(object);
-                places.push(made);
-            }
-            None => rest.push(object),
-        }
-    }
-    fill(py, small, places, checks_memory).map(|()| rest)
 }

@@ -143,12 +143,12 @@ impl Source for Viewed {
     }
 }
 
-/// An array that the package has just made, and has shown to nobody.
+/// An array that the package has just made, or that its owner has handed over to be filled.
 pub struct Writable(Buffer);
 
 impl Writable {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the object has agreed to writes, and nothing else uses it yet.
+        // SAFETY: the object has agreed to writes, and nothing else may use it until it is filled.
         unsafe { std::slice::from_raw_parts_mut(self.0.start(), self.0.len()) }
     }
 }

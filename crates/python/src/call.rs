@@ -1,6 +1,7 @@
 //! Calling the library with the GIL released, and raising its errors.
 
 use std::cell::Cell;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
@@ -22,6 +23,20 @@ pub fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> treepack::Result
     LAST_CHECK.set(Some(Instant::now()));
     let result = py.detach(|| with_interrupt(check_signals, work));
     RAISED.take().map_or_else(|| result.or_raise(py), Err)
+}
+
+/// Like [`released`], on a thread of its own. No signal handler runs meanwhile, even if `work` calls Python.
+pub fn uninterrupted<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> treepack::Result<T> + Send,
+) -> PyResult<T> {
+    let (result, raised) = py.detach(|| {
+        thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, || (work(), RAISED.take())) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(cause) => (Err(Error::io("cannot start a thread", cause)), None),
+        })
+    });
+    raised.map_or_else(|| result.or_raise(py), Err)
 }
 
 fn check_signals() -> treepack::Result<()> {

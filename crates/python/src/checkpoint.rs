@@ -12,7 +12,7 @@ use treepack::checkpoint::{
     Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Rank, Restored, Step,
 };
 
-use crate::call::{OrRaise, SIGNAL_INTERVAL, exception, released};
+use crate::call::{OrRaise, SIGNAL_INTERVAL, exception, released, uninterrupted};
 use crate::files::{Loader, Saver};
 use crate::process::Exclusive;
 use crate::tree::{from_value, to_value};
@@ -189,8 +189,13 @@ impl Manager {
         let (value, metrics) = prepare().inspect_err(|cause| self.abandon_save(py, step, cause))?;
         let save = || self.manager.with(|manager| manager.save_with_metrics(step, &value, metrics));
         // No signal handler runs during the snapshot, so one that saves finds the manager free.
-        if self.saves_in_flight > 0 { py.detach(save).or_raise(py) } else { released(py, save) }?;
+        if self.saves_in_flight > 0 { uninterrupted(py, save) } else { released(py, save) }?;
         self.warnings.show(py)
+    }
+
+    fn prepare(&self, tree: &Bound<'_, PyAny>) -> PyResult<()> {
+        let value = to_value(tree)?;
+        released(tree.py(), || self.manager.with(|manager| manager.prepare(&value)))
     }
 
     fn wait(&self, py: Python<'_>) -> PyResult<()> {

@@ -50,7 +50,7 @@ pub struct Saver(pub SaveOptions);
 #[pymethods]
 impl Saver {
     #[new]
-    #[pyo3(signature = (*, dialect="native", sync=true, format=None, compression=None, deflate=false, metadata=None))]
+    #[pyo3(signature = (*, dialect="native", sync=true, format=None, compression=None, deflate=false, metadata=None, wait_for_gpu=true))]
     fn new(
         dialect: &str,
         sync: bool,
@@ -58,12 +58,14 @@ impl Saver {
         compression: Option<&str>,
         deflate: bool,
         metadata: Option<BTreeMap<String, String>>,
+        wait_for_gpu: bool,
     ) -> PyResult<Self> {
         let dialect = choose("dialect", dialect, &[("native", Dialect::Native), ("jaxns", Dialect::Jaxns)])?;
         let mut options = SaveOptions::new()
             .dialect(dialect)
             .sync(sync)
             .deflate(deflate)
+            .wait_for_gpu(wait_for_gpu)
             .metadata(metadata.unwrap_or_default());
         if let Some(name) = format {
             options = options.format(choose(

@@ -11,8 +11,11 @@ mod dataset;
 mod dlpack;
 mod exit;
 mod files;
+mod fill;
+mod gpu;
 mod memory;
 mod process;
+mod slabs;
 mod stream;
 mod tree;
 
@@ -25,7 +28,7 @@ mod _engine {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::array::{Array, DType, fill, read_small};
+    use crate::array::{Array, DType};
     #[pymodule_export]
     use crate::checkpoint::{Manager, Reader};
     #[pymodule_export]
@@ -34,6 +37,10 @@ mod _engine {
     use crate::exit::fail_at_exit;
     #[pymodule_export]
     use crate::files::{Loader, Saver, absolute, check_path, format_of, is_selected};
+    #[pymodule_export]
+    use crate::fill::{fill, read_small};
+    #[pymodule_export]
+    use crate::gpu::{gpu_usage, note_upload, why_no_gpu};
     #[pymodule_export]
     use crate::tree::{Node, is_same, tie};
 

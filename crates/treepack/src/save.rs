@@ -115,6 +115,16 @@ impl SaveOptions {
         self
     }
 
+    /// Whether to wait, once, for all the work on each GPU that the save reads. That is the default.
+    ///
+    /// Without it a copy waits only for its array's own stream, and work on another can tear the array, with
+    /// valid checksums. Turn it off if some stream never goes idle, and order the streams yourself.
+    #[cfg(feature = "cuda")]
+    pub fn wait_for_gpu(mut self, wait: bool) -> Self {
+        self.settings.skips_device_wait = !wait;
+        self
+    }
+
     /// Refuses a tree that a load with these limits would refuse for its depth or dimensions.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.settings.limits = limits;

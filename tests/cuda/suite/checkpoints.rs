@@ -41,7 +41,7 @@ fn stand_in_a_later_snapshot_pins_no_memory_and_waits_once_for_each_slot() {
                 counting(mode, || manager.save(step, &arrays).and_then(|()| manager.wait()).unwrap());
             (counts.pinned_allocations, counts.host_waits, counts.device_waits, counts.calling_threads)
         });
-        assert_eq!(costs, [(2, 2, 0, 1), (0, 2, 0, 1)]);
+        assert_eq!(costs, [(2, 2, 1, 1), (0, 2, 1, 1)]);
     });
 }
 

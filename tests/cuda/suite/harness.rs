@@ -15,8 +15,17 @@ pub use self::control::{Counts, Report, Settings};
 /// The size of a pinned slot, which the tests' arrays straddle.
 pub const SLOT: usize = 16 << 20;
 
+/// Whether the driver is the one that the system has. In a rehearsal, that is the stand-in too.
 pub fn is_real() -> bool {
     std::env::var_os("TREEPACK_TEST_GPU").is_some()
+}
+
+/// A context on GPU 0 in which cudarc orders no stream after another.
+pub fn untracked_context() -> Arc<CudaContext> {
+    let context = CudaContext::new(0).unwrap();
+    // SAFETY: the tests wait for their streams before they free anything.
+    unsafe { context.disable_event_tracking() };
+    context
 }
 
 static STAND_IN: LazyLock<Library> = LazyLock::new(|| {

@@ -6,6 +6,7 @@ mod arrays;
 mod checkpoints;
 mod choosing;
 mod harness;
+mod joined;
 mod memory;
 mod ordering;
 mod restoring;

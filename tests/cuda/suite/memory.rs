@@ -28,10 +28,10 @@ fn host_memory_stays_under_128_mib_and_one_thread_calls_the_driver() {
                 peak_during(work).1
             } else {
                 let (heap, counts) = counting(Settings::default(), || peak_during(work).1);
-                assert!(counts.peak_pinned_bytes <= 3 * SLOT && counts.calling_threads == 1, "{counts:?}");
+                assert!(counts.peak_pinned_bytes <= 5 * SLOT && counts.calling_threads == 1, "{counts:?}");
                 heap
             };
-            assert!(heap + 3 * SLOT < 128 << 20, "{heap} bytes");
+            assert!(heap + 5 * SLOT < 128 << 20, "{heap} bytes");
         };
         check(&mut || SaveOptions::new().sync(false).save(&file, &state).unwrap());
         check(&mut || drop(treepack::load::<State>(&file).unwrap()));

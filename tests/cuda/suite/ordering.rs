@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
+use treepack::checkpoint::PartialRestore;
 use treepack::cuda::Device;
 use treepack::cuda::cudarc::driver::sys::CUresult;
 use treepack::cuda::cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DriverError, result,
 };
-use treepack::{DeviceArray, LoadOptions, Targets, Value};
+use treepack::{Array, CheckpointManager, DeviceArray, LoadOptions, SaveOptions, Targets, Value};
 use treepack_tests::noise;
 
 use crate::harness::*;
 
 const LEN: usize = 1 << 20;
 
-/// Queues some tens of milliseconds of work on a GPU.
+/// Queues at least 200 ms of work on a GPU whose memory takes up to 5 TB/s.
 fn keep_busy(stream: &Arc<CudaStream>) -> CudaSlice<u8> {
     let takes_time = is_real() && std::env::var_os("TREEPACK_TEST_REHEARSAL").is_none();
-    let mut scratch = stream.alloc_zeros::<u8>(if takes_time { 1 << 30 } else { 1 }).unwrap();
-    (0..100).for_each(|_| stream.memset_zeros(&mut scratch).unwrap());
+    let mut scratch = stream.alloc_zeros::<u8>(if takes_time { 1 << 32 } else { 1 }).unwrap();
+    // Many more would fill the driver's queue, and the last launch would wait for the first.
+    (0..250).for_each(|_| stream.memset_zeros(&mut scratch).unwrap());
     scratch
 }
 
@@ -32,11 +34,16 @@ fn write_late(stream: &Arc<CudaStream>, byte: u8, to: &mut impl DevicePtrMut<u8>
     [source, scratch]
 }
 
+fn saved_without_the_wait(array: &DeviceArray<u8>) -> Vec<u8> {
+    let text = SaveOptions::new().wait_for_gpu(false).to_vec(array).unwrap();
+    treepack::from_slice::<Array>(&text).unwrap().into_vec().unwrap()
+}
+
 pub fn save_after_work_on_the_arrays_stream() {
     for stream in every_stream() {
         let mut array = upload(&stream, &vec![0u8; LEN]);
         let _kept = write_late(&stream, 7, &mut array.as_view_mut());
-        assert_saves_as(&array, &marked(vec![7u8; LEN]));
+        assert!(saved_without_the_wait(&array) == vec![7; LEN]);
     }
 }
 
@@ -51,13 +58,66 @@ pub fn save_after_work_on_another_stream() {
     let loaded = treepack::from_slice(&treepack::to_vec(&marked(vec![0u8; LEN])).unwrap()).unwrap();
     for mut array in [upload(&own, &vec![0u8; LEN]), loaded] {
         let _kept = write_late(&other, 7, &mut array.as_view_mut());
-        assert_saves_as(&array, &marked(vec![7u8; LEN]));
+        assert!(saved_without_the_wait(&array) == vec![7; LEN]);
     }
 }
 
 #[test]
 fn a_save_waits_for_what_cudarc_tracked_on_another_stream() {
     on_every_driver(save_after_work_on_another_stream);
+}
+
+/// Gives `work` an array of zeros, which a stream that nothing orders is about to fill with sevens.
+fn beside_a_side_stream<T>(work: impl FnOnce(&mut DeviceArray<u8>) -> T) -> (T, Vec<u8>) {
+    let context = untracked_context();
+    let [own, side] = [(); 2].map(|()| context.new_stream().unwrap());
+    let mut array = upload(&own, &vec![0u8; LEN]);
+    // Pinning may wait for the GPU, so that is done first.
+    assert!(saved_without_the_wait(&array) == vec![0; LEN]);
+    let _kept = write_late(&side, 7, &mut array.as_view_mut());
+    let result = work(&mut array);
+    side.synchronize().unwrap();
+    (result, download(&array))
+}
+
+pub fn save_after_work_on_a_side_stream() {
+    let save = |array: &mut DeviceArray<u8>| treepack::from_slice(&treepack::to_vec(array).unwrap()).unwrap();
+    let snapshot = |array: &mut DeviceArray<u8>| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut manager = CheckpointManager::new(&folder).unwrap();
+        manager.save(1, array).and_then(|()| manager.restore(1)).unwrap().unwrap().tree
+    };
+    let saved: [Vec<u8>; 3] = [
+        beside_a_side_stream(save).0,
+        beside_a_side_stream(snapshot).0,
+        beside_a_side_stream(|array| array.to_vec().unwrap()).0,
+    ];
+    assert!(saved.iter().all(|saved| *saved == vec![7; LEN]));
+}
+
+#[test]
+fn a_save_waits_for_a_side_stream() {
+    on_every_driver(save_after_work_on_a_side_stream);
+}
+
+#[test]
+fn without_that_wait_it_gets_the_old_data() {
+    let control = || assert!(beside_a_side_stream(|array| saved_without_the_wait(array)).0 == vec![0; LEN]);
+    if is_real() { alone(control) } else { on_stand_in(Settings::default(), control) }
+}
+
+pub fn restore_after_work_on_a_side_stream() {
+    let saved = Value::dict([("w", marked(vec![8u8; LEN]))]);
+    let whole = |array: &mut DeviceArray<u8>| saved.restore_into(Targets::new().with("w", array)).unwrap();
+    let partial = |array: &mut DeviceArray<u8>| {
+        PartialRestore::new().restore_into(&saved, Targets::new().with("w", array)).unwrap()
+    };
+    assert!(beside_a_side_stream(whole).1 == vec![8; LEN] && beside_a_side_stream(partial).1 == vec![8; LEN]);
+}
+
+#[test]
+fn a_restore_waits_for_a_side_stream() {
+    on_every_driver(restore_after_work_on_a_side_stream);
 }
 
 /// By the array's address, so that cudarc's tracking cannot help.
@@ -95,7 +155,9 @@ fn another_thread_waits_for_the_per_thread_stream_that_did_the_work() {
         let stream = CudaContext::new(0).unwrap().per_thread_stream();
         let mut array = upload(&stream, &vec![0u8; LEN]);
         let _kept = write_late(&stream, 7, &mut array.as_view_mut());
-        std::thread::scope(|scope| drop(scope.spawn(|| assert_saves_as(&array, &marked(vec![7u8; LEN])))));
+        std::thread::scope(|scope| {
+            drop(scope.spawn(|| assert!(saved_without_the_wait(&array) == vec![7; LEN])))
+        });
 
         let _kept = write_late(&stream, 9, &mut array.as_view_mut());
         let restore =

@@ -1,136 +1,100 @@
-"""Test equipment: the little of CuPy that treepack uses, as a DLPack producer on the stand-in CUDA driver.
+"""The little of CuPy that treepack uses, on the stand-in driver. Its memory is NumPy's.
 
-Each array is written on a stream of its own and is not waited for, so a consumer that does not give its
-stream to `__dlpack__` reads poison.
+Only `fill` is left queued. Anything else waits for the current stream, and for no other, and then runs at once.
 """
 
-import ctypes as c
-import os
 import types
+import weakref
 
+import driver
 import numpy as np
 
-driver = c.CDLL(os.environ["TREEPACK_STAND_IN"])
-EXPORTED = {}
+EXPORTED = weakref.WeakValueDictionary()
 HOST_COPIES = []
-current = [0]
-
-
-def call(name, *arguments):
-    assert getattr(driver, name)(*(c.c_size_t(a) if isinstance(a, int) else a for a in arguments)) == 0, name
-
-
-def made(name, *arguments):
-    result = c.c_size_t()
-    call(name, c.byref(result), *arguments)
-    return result.value
-
-
-def violations():
-    class Report(c.Structure):
-        _fields_ = [("words", c.c_size_t * 18)]
-
-    driver.stand_in_report.restype = Report
-    return driver.stand_in_report(True).words[7]
+MEMORY = {"now": 0, "peak": 0}
+_current = [0]
 
 
 class Device:
     def __init__(self, ordinal=None):
-        self.id = current[-1] if ordinal is None else ordinal
+        self.id = _current[-1] if ordinal is None else ordinal
 
     def __enter__(self):
-        current.append(self.id)
-        call("cuCtxSetCurrent", CONTEXTS[self.id])
+        _current.append(self.id)
 
     def __exit__(self, *_):
-        current.pop()
-        call("cuCtxSetCurrent", CONTEXTS[current[-1]])
+        _current.pop()
+
+    def synchronize(self):
+        driver.on(self.id, "cuCtxSynchronize")
 
 
-call("cuInit", 0)
-CONTEXTS = [made("cuDevicePrimaryCtxRetain", ordinal) for ordinal in range(2)]
-cuda = types.SimpleNamespace(Device=Device, is_available=lambda: True)
-DELETER = c.CFUNCTYPE(None, c.c_void_p)
+cuda = types.SimpleNamespace(Device=Device, Stream=driver.Stream, is_available=lambda: True)
 
 
-class Managed(c.Structure):
-    _fields_ = [
-        ("data", c.c_size_t),
-        ("device", c.c_int32 * 2),
-        ("ndim", c.c_int32),
-        ("dtype", c.c_uint8 * 4),
-        ("shape", c.POINTER(c.c_int64)),
-        ("strides", c.POINTER(c.c_int64)),
-        ("byte_offset", c.c_uint64),
-        ("context", c.c_void_p),
-        ("deleter", DELETER),
-    ]
-
-
-release = DELETER(lambda address: EXPORTED.pop(address) and None)
-new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(("PyCapsule_New", c.pythonapi))
-NAME = b"dltensor"
+def _count(nbytes):
+    MEMORY["now"] += nbytes
+    MEMORY["peak"] = max(MEMORY["peak"], MEMORY["now"])
 
 
 class ndarray:
-    # What a subclass of the real thing could do to its capsule.
-    stride, device_type = 1, 2
+    device_type = driver.CUDA
 
-    def __init__(self, shape, dtype):
-        self.shape, self.dtype, self.device = tuple(shape), np.dtype(dtype), Device()
-        self.nbytes = int(np.prod(shape)) * self.dtype.itemsize
-        with self.device:
-            self.pointer, self.stream = made("cuMemAlloc_v2", self.nbytes + 8), made("cuStreamCreate", 1)
+    def __init__(self, memory, device):
+        self._memory, self.device = memory, device
+        self.data = types.SimpleNamespace(ptr=memory.ctypes.data)
+        for name in ("shape", "dtype", "nbytes", "itemsize", "strides", "flags"):
+            setattr(self, name, getattr(memory, name))
 
-    def reshape(self, _):
-        return self
+    def _settled(self):
+        driver.on(0, "cuStreamSynchronize", driver.Stream.current)
+        return self._memory
 
-    view = reshape
+    def __getitem__(self, index):
+        return ndarray(self._memory[index], self.device)
 
-    def _pinned(self):
-        address = made("cuMemHostAlloc", self.nbytes + 1, 1)
-        return address, np.ndarray(
-            self.shape, self.dtype, (c.c_char * (self.nbytes + 1)).from_address(address)
-        )
+    def __setitem__(self, index, other):
+        self._settled()[index] = other._memory
 
-    def set(self, host):
-        with self.device:
-            address, pinned = self._pinned()
-            pinned[...] = host
-            if self.nbytes:
-                call("cuMemcpyHtoDAsync_v2", self.pointer + 8, address, self.nbytes, self.stream)
+    def reshape(self, shape):
+        return ndarray(self._memory.reshape(shape), self.device)
+
+    def view(self, dtype):
+        return ndarray(self._memory.view(dtype), self.device)
+
+    def transpose(self):
+        return ndarray(self._memory.T, self.device)
+
+    def fill(self, byte):
+        assert self.dtype == np.uint8 and (self.flags.c_contiguous or self.flags.f_contiguous)
+        driver.queue_fill(self.data.ptr, byte, self.nbytes)
 
     def get(self):
         HOST_COPIES.append(self.nbytes)
-        with self.device:
-            address, pinned = self._pinned()
-            if self.nbytes:
-                call("cuMemcpyDtoHAsync_v2", address, self.pointer + 8, self.nbytes, self.stream)
-            call("cuStreamSynchronize", self.stream)
-        return pinned
+        return self._settled().copy()
 
     def __dlpack_device__(self):
         return self.device_type, self.device.id
 
     def __dlpack__(self, *, stream=None):
-        if stream is not None:
-            event = made("cuEventCreate", 0)
-            call("cuEventRecord", event, self.stream)
-            call("cuStreamWaitEvent", stream, event, 0)
-        shape, strides = (c.c_int64 * 1)(self.nbytes), (c.c_int64 * 1)(self.stride)
-        tensor = Managed(self.pointer, (2, self.device.id), 1, (1, 8, 1, 0), shape, strides, 8, None, release)
-        EXPORTED[c.addressof(tensor)] = tensor
-        return new_capsule(c.addressof(tensor), NAME, None)
+        view = self._memory.view()
+        EXPORTED[id(view)] = view
+        return driver.as_on_gpu(view.__dlpack__(), self.device.id, stream)
 
 
-empty = ndarray
-
-
-def ascontiguousarray(array):
-    return array
+def empty(shape, dtype):
+    memory = np.empty(shape, dtype)
+    memory.reshape(-1).view("uint8")[:] = 0xA5
+    _count(memory.nbytes)
+    weakref.finalize(memory, _count, -memory.nbytes)
+    return ndarray(memory, Device())
 
 
 def asarray(host):
-    array = ndarray(host.shape, host.dtype)
-    array.set(host)
+    array = empty(host.shape, host.dtype)
+    array._memory[...] = host
     return array
+
+
+def ascontiguousarray(array):
+    return array if array.flags.c_contiguous else asarray(array._settled())

@@ -9,5 +9,5 @@ mod views;
 
 pub use self::stats::Stats;
 pub use self::streamed::read_streamed;
-pub use self::tiles::{Tile, join_tiles};
+pub use self::tiles::{Tile, in_pieces, join_tiles};
 pub use self::views::{View, byte_array, joined, transposed};

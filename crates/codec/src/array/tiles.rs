@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use treepack_core::shape::byte_len;
-use treepack_core::{Error, ErrorKind, Result, view};
+use treepack_core::view::Pieces;
+use treepack_core::{DType, Error, ErrorKind, Result, view};
 
 use super::grid::grid;
 use crate::tree::Array;
@@ -83,6 +84,17 @@ pub fn join_tiles(shape: &[usize], mut tiles: Vec<Tile>) -> Result<Array> {
     byte_len(shape, item_size)?;
     let source = view::tiled(boxes.collect(), shape.iter().map(|&len| 0..len).collect(), item_size);
     Ok(Array::from_source(first.dtype().clone(), shape, source)?.marked_like(&first))
+}
+
+/// Like [`join_tiles`], for tiles in memory, each of which `hold` takes. It gives their dtype too.
+pub fn in_pieces<T>(
+    shape: &[usize],
+    tiles: Vec<Tile>,
+    hold: impl Fn(Array) -> Result<T>,
+) -> Result<(DType, Pieces<T>)> {
+    let whole = join_tiles(shape, tiles.clone())?;
+    let pieces = tiles.into_iter().map(|tile| Ok((tile.extent().collect(), hold(tile.array)?)));
+    Ok((whole.dtype().clone(), Pieces::new(shape, whole.item_size(), pieces.collect::<Result<_>>()?)))
 }
 
 /// Each box adds one at its first corner, and takes it back at its other corners with alternating signs. Boxes

@@ -135,7 +135,7 @@ impl PartialRestore {
         let (places, leaves): (Vec<_>, Vec<_>) = on_host.into_iter().unzip();
         let mut leaves = Value::List(leaves);
         leaves.load()?;
-        let mut uploader = Uploader::default();
+        let mut uploader = Uploader::in_place();
         uploader.send(&mut uploads).and_then(|()| uploader.finish())?;
         places
             .into_iter()

@@ -67,6 +67,8 @@ impl Value {
     /// hold a mix of old and new data and must not be used; call [`verify`](Self::verify) first if the
     /// old data has to survive a damaged file.
     ///
+    /// Before it writes to a GPU, it waits for all the work there, on every stream.
+    ///
     /// Having no buffers at all is an error too.
     pub fn restore_into(&self, targets: Targets<'_>) -> Result<()> {
         let (targets, mut arrays, mut mismatches) = (targets.into_buffers()?, Vec::new(), Vec::new());

@@ -179,8 +179,10 @@ impl fmt::Debug for Target<'_> {
 }
 
 /// Fills each target from its array, on all threads. Fails first if a pair differs in dtype or shape.
+///
+/// Before it writes to a device, it waits for all the work there.
 pub fn fill_targets(pairs: Vec<(Target<'_>, &Array)>) -> Result<()> {
-    let mut uploader = Uploader::default();
+    let mut uploader = Uploader::in_place();
     fill_with(pairs, &mut uploader).and_then(|()| uploader.finish())
 }
 

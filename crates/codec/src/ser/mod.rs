@@ -14,7 +14,7 @@ use treepack_core::{Error, Limits, Result};
 
 use self::collect::Collector;
 pub use self::outline::{WriteSettings, with_feed};
-pub use self::snapshot::SnapshotMemory;
+pub use self::snapshot::{SnapshotMemory, SnapshotPlan};
 use crate::registry::Registry;
 use crate::tree::Value;
 use crate::write::write_json;

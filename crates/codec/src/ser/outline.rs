@@ -10,6 +10,7 @@ use serde::Serialize;
 use treepack_core::memory::Buffer;
 use treepack_core::path::Trail;
 use treepack_core::progress::ProgressFn;
+use treepack_core::remote::Barrier;
 use treepack_core::{DType, Error, Limits, Result};
 
 use super::collect::Collector;
@@ -40,6 +41,8 @@ pub struct WriteSettings {
     pub refuses_shards: bool,
     /// Whether the format loses the hints that it has no type for.
     pub drops_hints: bool,
+    /// Whether a device's arrays are copied with no wait for the work on its other streams.
+    pub skips_device_wait: bool,
 }
 
 /// Decides which arrays are copied.
@@ -78,11 +81,12 @@ pub fn with_feed<T: Serialize + ?Sized, R>(
     settings: &WriteSettings,
     mut write: impl FnMut(&Value, Feed<'_>) -> Result<R>,
 ) -> Result<R> {
+    let barrier = &Barrier::new(settings.skips_device_wait);
     let mut write = |tree: &Value, replay: Option<Replay<'_>>| {
         settings.refuses_shards.then(|| tree.visit(check_no_shard)).transpose()?;
         let drops_hints = settings.drops_hints || settings.dialect == Dialect::Jaxns;
         let with_lists = if drops_hints { with_sequences_as_lists(tree)? } else { None };
-        let feed = Feed { replay, progress: settings.progress.as_ref(), limits: &settings.limits };
+        let feed = Feed { replay, barrier, progress: settings.progress.as_ref(), limits: &settings.limits };
         write(with_lists.as_ref().unwrap_or(tree), feed)
     };
     let (mut pass, mut root_result) = (FirstPass::default(), None);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use treepack_core::remote::{Remote, Slot, fitting};
+use treepack_core::remote::{Remote, Slot, start_next_read};
 use treepack_core::source::{Integrity, Source};
 use treepack_core::{Error, Result};
 
@@ -36,7 +36,8 @@ pub(super) enum Owner {
     /// The caller, for the length of the call that writes the batch.
     Lender,
     Staging,
-    Slot,
+    /// From this place in it on.
+    Slot(usize),
 }
 
 impl Batch {
@@ -63,14 +64,15 @@ impl Batch {
     pub fn fetch(&mut self, hole: usize, remote: &dyn Remote, offset: usize) -> Result<usize> {
         let slot = match &mut self.slot {
             Some(slot) => slot,
-            none => none.insert(remote.new_slot()?),
+            none => none.insert(remote.device()?.new_slot()?),
         };
-        let len = fitting(remote.byte_len() - offset, slot.room_len());
-        if len > 0 {
-            remote.start_read(offset..offset + len, &mut **slot)?;
-            self.parts.push(Pending { hole, range: offset..offset + len, owner: Owner::Slot });
-        }
-        Ok(len)
+        let Some(place) = start_next_read(remote, offset, &mut **slot)? else { return Ok(0) };
+        self.parts.push(Pending {
+            hole,
+            range: offset..offset + place.len(),
+            owner: Owner::Slot(place.start),
+        });
+        Ok(place.len())
     }
 
     /// Waits for the slot, and gives each part its bytes.
@@ -79,7 +81,7 @@ impl Batch {
         holes: &'a [Hole<'a>],
         lent: Option<&'a dyn Source>,
     ) -> Result<Vec<Ready<'a>>> {
-        let mut fetched = self.slot.as_mut().map_or(Ok(&[][..]), |slot| slot.wait())?;
+        let fetched = self.slot.as_mut().map_or(Ok(&[][..]), |slot| slot.wait())?;
         let mut staged = &self.staged[..];
         let ready = |Pending { hole, range, owner }| {
             let hole: &Hole<'_> = &holes[hole];
@@ -87,7 +89,7 @@ impl Batch {
                 Owner::Tree => Some(Bytes::Whole(hole.array.source())),
                 Owner::Lender => lent.map(Bytes::Whole),
                 Owner::Staging => staged.split_off(..range.len()).map(Bytes::Range),
-                Owner::Slot => fetched.split_off(..range.len()).map(Bytes::Range),
+                Owner::Slot(start) => fetched.get(start..start + range.len()).map(Bytes::Range),
             };
             let bytes = bytes.ok_or_else(|| Error::invalid("an array's data is gone before its turn"))?;
             Ok(Ready { at: hole.at, array_len: hole.array.byte_len(), range, bytes })

@@ -2,6 +2,7 @@
 
 use treepack_core::io::{Sink, WriterSink};
 use treepack_core::progress::{Meter, ProgressFn};
+use treepack_core::remote::Barrier;
 use treepack_core::{Error, Limits, Result};
 
 use super::raw::{Framing, Raw};
@@ -20,6 +21,7 @@ pub(crate) type Replay<'a> = &'a dyn Fn(Lend<'_>) -> Result<()>;
 #[allow(missing_debug_implementations)]
 pub struct Feed<'a> {
     pub(crate) replay: Option<Replay<'a>>,
+    pub(crate) barrier: &'a Barrier,
     pub(crate) progress: Option<&'a ProgressFn>,
     /// What the writer must check, so that what it writes can be loaded.
     pub limits: &'a Limits,
@@ -38,7 +40,7 @@ impl Feed<'_> {
 
     /// For holes that may be any of the tree's arrays, in any order.
     pub(super) fn fill(&self, holes: &[Hole<'_>], output: &mut dyn Output) -> Result<()> {
-        let mut stream = Stream::new(holes, output);
+        let mut stream = Stream::new(holes, output, self.barrier);
         let mut turns = holes.iter().filter_map(|hole| hole.array.awaited_turn()).peekable();
         while let Some(&first) = turns.peek() {
             let mut offered = 0..;

@@ -12,6 +12,7 @@ mod template;
 
 use treepack_core::io::{Sink, Written};
 use treepack_core::progress::Meter;
+use treepack_core::remote::Barrier;
 use treepack_core::{Limits, Result};
 
 use self::encoded::Encoded;
@@ -82,7 +83,8 @@ fn filled(template: Template<'_>) -> Result<Vec<u8>> {
     }
     let mut text = Vec::new();
     Sink::reserve(&mut text, template.document_len())?;
-    Stream::new(&template.holes, &mut Encoded::new(&template, &mut text, None)).finish()?;
+    Stream::new(&template.holes, &mut Encoded::new(&template, &mut text, None), &Barrier::default())
+        .finish()?;
     Ok(text)
 }
 

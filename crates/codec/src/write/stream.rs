@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use treepack_core::io::ReadPlan;
 use treepack_core::parallel::WORTH_THREADS;
-use treepack_core::remote::{RING, Remote};
+use treepack_core::remote::{Barrier, RING, Remote};
 use treepack_core::source::{Source, shareable};
 use treepack_core::{Error, Result};
 
@@ -27,6 +27,7 @@ pub(super) fn shareable_bytes(parts: &[Ready<'_>]) -> usize {
 pub(super) struct Stream<'a> {
     holes: &'a [Hole<'a>],
     output: &'a mut dyn Output,
+    barrier: &'a Barrier,
     /// The first hole that is in no batch yet.
     next_hole: usize,
     open: Batch,
@@ -36,9 +37,9 @@ pub(super) struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(holes: &'a [Hole<'a>], output: &'a mut dyn Output) -> Self {
+    pub fn new(holes: &'a [Hole<'a>], output: &'a mut dyn Output, barrier: &'a Barrier) -> Self {
         let _plan = ReadPlan::of(holes.iter().map(|hole| hole.array.source()));
-        Self { holes, output, next_hole: 0, open: Batch::default(), closed: VecDeque::new(), _plan }
+        Self { holes, output, barrier, next_hole: 0, open: Batch::default(), closed: VecDeque::new(), _plan }
     }
 
     /// Takes the next array that the template awaits, which is only valid during this call.
@@ -82,6 +83,7 @@ impl<'a> Stream<'a> {
 
     /// Starts the copies of all of `remote`. It writes only to make room for them.
     fn fetch(&mut self, hole: usize, remote: &dyn Remote) -> Result<()> {
+        self.barrier.wait_for(remote)?;
         let mut offset = self.open.fetch(hole, remote, 0)?;
         while offset < remote.byte_len() {
             self.open.slot.as_mut().map_or(Ok(()), |slot| slot.close())?;

@@ -68,6 +68,15 @@ pub fn in_turns<J, R>(
     jobs.map(work).try_for_each(finish)
 }
 
+/// How many threads share large work.
+pub fn thread_count() -> usize {
+    #[cfg(feature = "rayon")]
+    if may_share(usize::MAX) && has_threads() {
+        return rayon::current_num_threads();
+    }
+    1
+}
+
 fn may_share(bytes: usize) -> bool {
     bytes >= WORTH_THREADS && !WORKS_ALONE.get()
 }

@@ -5,6 +5,7 @@
 
 mod gathered;
 mod joined;
+mod pieces;
 mod reordered;
 mod swept;
 mod tiled;
@@ -14,8 +15,10 @@ use std::sync::Arc;
 
 use self::gathered::Gathered;
 pub use self::joined::joined;
+pub use self::pieces::{Pieces, Rows};
 use self::reordered::Reordered;
-use self::swept::{Swept, needs_sweep};
+use self::swept::Swept;
+pub use self::swept::needs_sweep;
 pub use self::tiled::tiled;
 use crate::error::Result;
 use crate::layout::Layout;

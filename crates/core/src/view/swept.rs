@@ -20,8 +20,8 @@ use crate::source::{Access, Integrity, Source, shareable};
 /// Whole groups of base64, and small enough to stay in the cache.
 const CHUNK: usize = 192 << 10;
 
-/// Whether a part of `source` has to be read by a [`Swept`].
-pub(super) fn needs_sweep(source: &dyn Source) -> bool {
+/// Whether all of `source` has to be read to get a part of it.
+pub fn needs_sweep(source: &dyn Source) -> bool {
     // A mapped tensor checks itself when it is first lent, and its parts can then be lent too.
     let is_lent = source.as_bytes().is_some() && !source.needs_crc();
     !is_lent

@@ -167,18 +167,22 @@ impl Source for Tiled {
             self.touching(range.clone()).partition(|index| held.contains_key(index));
         let is_unfinished = |index: usize| self.spans[index].0.end > range.end;
         held.retain(|index, _| kept.binary_search(index).is_ok());
-        held.retain(|&index, packed| {
+        let sources = held.iter().map(|(&index, packed)| {
             let (_, to) = self.layouts(index);
-            to.packed().copy(to.offsets_in(range.clone()), (packed, 0), &to, (out, offset));
-            is_unfinished(index)
+            (&packed[..], to.packed(), to)
         });
+        scatter(&Vec::from_iter(sources), offset, out)?;
+        held.retain(|&index, _| is_unfinished(index));
         let mut unread = &unread[..];
         while !unread.is_empty() {
-            for (index, tile) in self.read_batch(&mut unread, &range, out)? {
-                let (from, to) = self.layouts(index);
-                from.copy(to.offsets_in(range.clone()), (tile.bytes(), 0), &to, (out, offset));
-                held.extend(is_unfinished(index).then(|| (index, packed(tile, &from))));
-            }
+            let tiles = self.read_batch(&mut unread, &range, out)?;
+            let sources = tiles.iter().map(|(index, tile)| {
+                let (from, to) = self.layouts(*index);
+                (tile.bytes(), from, to)
+            });
+            scatter(&Vec::from_iter(sources), offset, out)?;
+            let unfinished = tiles.into_iter().filter(|(index, _)| is_unfinished(*index));
+            held.extend(unfinished.map(|(index, tile)| (index, packed(tile, &self.layouts(index).0))));
         }
         *lock(&self.held) = held;
         Ok(())
@@ -217,6 +221,29 @@ impl Source for Tiled {
             .eq(shape.iter().copied())
             .then(|| tiled(tiles, window, self.item_size))
     }
+}
+
+/// Copies each tile's bytes from its first layout to its second, in `out`, which is the box from `offset` on.
+///
+/// Tiles that lie side by side interleave there, so the threads share out the box, and not the tiles.
+fn scatter(tiles: &[(&[u8], Layout, Layout)], offset: usize, out: &mut [u8]) -> Result<()> {
+    let spans = Vec::from_iter(tiles.iter().map(|(_, _, to)| to.span(0..to.byte_len())));
+    let (Some(start), Some(end)) =
+        (spans.iter().map(|span| span.start).min(), spans.iter().map(|span| span.end).max())
+    else {
+        return Ok(());
+    };
+    let (start, end) = (start.max(offset), end.min(offset + out.len()));
+    let work = |(start, out): (usize, &mut [u8])| {
+        let range = start..start + out.len();
+        let touching =
+            tiles.iter().zip(&spans).filter(|(_, span)| span.start < range.end && range.start < span.end);
+        for ((bytes, from, to), _) in touching {
+            from.copy(to.offsets_in(range.clone()), (bytes, 0), to, (out, start));
+        }
+    };
+    let jobs = (start..).step_by(CHUNK).zip(out[start - offset..end - offset].chunks_mut(CHUNK));
+    in_order(end - start, jobs, work, Ok)
 }
 
 /// Only the elements of `tile` that `layout` has.

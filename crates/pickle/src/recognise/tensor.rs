@@ -1,5 +1,7 @@
 //! torch's tensors, which are views of storages that are kept beside the pickle.
 
+use std::cmp::Reverse;
+
 use treepack_codec::format::{Marks, Tie, View};
 use treepack_codec::{Array, DType, Dict, Placement, Result, Value};
 use treepack_core::text::Excerpt;
@@ -14,11 +16,23 @@ pub(super) const RESAVE: &str = "load it in Python, and save it again with `torc
 
 const PARAMETER: &str = "torch.nn.parameter.Parameter";
 
+const ORDER_ATTRIBUTE: &str = "__order__";
+
 /// An array's attributes are not counted for each of its copies, so they have to be small.
 const MAX_ATTRIBUTE_BYTES: u64 = 4096;
 
 /// A storage's key, and the dtype, the start, the shape, the strides and the signs of a view of it.
 pub(super) type ViewKey = (String, DType, usize, Vec<usize>, Vec<usize>, Signs);
+
+/// The axes from the outermost in memory, for a tensor with no gaps that is not in C order.
+fn axis_order(shape: &[usize], strides: &[usize]) -> Option<impl Iterator<Item = u64> + use<>> {
+    let mut axes = Vec::from_iter(0..shape.len().min(strides.len()));
+    axes.sort_by_key(|&axis| Reverse((strides[axis], shape[axis])));
+    let mut long_axes = axes.iter().rev().filter(|&&axis| shape[axis] != 1);
+    let size = long_axes
+        .try_fold(1usize, |size, &axis| size.checked_mul(shape[axis]).filter(|_| strides[axis] == size));
+    (size > Some(0) && !strides.iter().rev().is_sorted()).then(|| axes.into_iter().map(|axis| axis as u64))
+}
 
 fn bad() -> treepack_codec::Error {
     misshapen("a torch tensor")
@@ -68,6 +82,9 @@ impl Planner<'_, '_> {
             if alias > 0 {
                 attributes.insert("__alias__", alias);
             }
+        }
+        if let Some(order) = marks.attributes().and_then(|own| own.get(ORDER_ATTRIBUTE)) {
+            attributes.insert(ORDER_ATTRIBUTE, order.clone());
         }
         Ok(tensor.with_marks(marks.with_attributes(attributes)?))
     }
@@ -170,7 +187,9 @@ impl Planner<'_, '_> {
         let view = View { dtype: dtype.clone(), item_size, start, shape: &shape, strides: &strides };
         let mut tensor = storage.tensor(view, signs)?;
         let name = graph.items(description).and_then(|items| graph.text(items[2])).unwrap_or_default();
-        let mut marks = Marks::default();
+        let order = axis_order(&shape, &strides).map(|axes| Value::List(axes.map(Value::from).collect()));
+        let mut marks = Marks::default()
+            .with_attributes(order.map(|order| (ORDER_ATTRIBUTE, order)).into_iter().collect())?;
         marks.tie = Some(
             *self.views.entry((name.into(), dtype, start, shape, strides, signs)).or_insert_with(Tie::unique),
         );

@@ -6,7 +6,7 @@ from ._engine import VERSION
 from ._errors import Error, StandInWarning
 from ._job import Rank
 from ._lazy import LazyArray
-from ._load import load, loads, open
+from ._load import load, loads, open, restore_into
 from ._registry import register
 from ._save import dumps, save
 from ._shard import Shard
@@ -32,5 +32,6 @@ __all__ = [
     "loads",
     "open",
     "register",
+    "restore_into",
     "save",
 ]

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, Unpack
 
 from . import _engine, _exit
 from ._encode import Encoder
-from ._errors import warn
+from ._errors import Error, warn
 from ._files import Path, checked, profiled
 from ._job import Distributed, rank_of
 from ._load import Loading, RestoreOptions
@@ -59,6 +59,7 @@ class CheckpointReader:
         step: SupportsIndex | None = None,
         like: Any = None,
         *,
+        into: Any = None,
         lowest: str | None = None,
         highest: str | None = None,
         healthy: bool = False,
@@ -67,6 +68,9 @@ class CheckpointReader:
         """Checks and loads this step, the best by a metric, or else the newest good one.
 
         With `healthy`, that is the newest from before the run's arrays got new NaNs.
+
+        With `into`, it fills that tree's arrays as `treepack.restore_into` does. If a step turns out to be damaged,
+        the one before it overwrites them all, or else that is an error.
 
         It gives `None` only if the folder has no step at all. The options are those of `treepack.load`.
         """
@@ -80,11 +84,13 @@ class CheckpointReader:
         ]
         if len(choices) + bool(healthy) > 1:
             raise ValueError("give only one of step, lowest, highest and healthy")
-        loading = Loading({**options, "like": like}, is_lazy=False)
-        with profiled("restore"):
+        loading = Loading({**options, "like": like}, is_lazy=False, into=into)
+        with profiled("restore"), loading.noting_writes():
             found = self._opener.restore(
                 choices[0] if choices else bool(healthy), loading.loader, loading.finish
             )
+            if found is None and loading.has_written:
+                raise Error(f"{self._folder}: every step was removed during the restore", file=self._folder)
         if found is None:
             return None
         (number, metrics, is_healthy), tree, skipped = found
@@ -111,6 +117,7 @@ class CheckpointManager(CheckpointReader):
         saves_in_flight: How many snapshots may wait to be written. With 0, `save` writes before it returns.
         format: Puts each step's whole tree in one file of this format. jaxns opens "json".
         compress: Compresses the large arrays, with no loss. It cannot go with a `format`.
+        wait_for_gpu: As for `treepack.save`.
         lock: Turn it off only on a file system that has no locks.
         distributed: Makes it one of a job's managers, each of which saves its own shards. Every process must
             then make one, and save the same steps. "auto" is "jax" if `jax.distributed` has several processes.
@@ -129,6 +136,7 @@ class CheckpointManager(CheckpointReader):
         format: Literal["json", "npz", "safetensors"] | None = None,
         compress: bool = False,
         allow_pickle: bool = False,
+        wait_for_gpu: bool = True,
         lock: bool = True,
         distributed: Distributed = "auto",
         rank_timeout: float = 600,
@@ -161,9 +169,18 @@ class CheckpointManager(CheckpointReader):
             "rank_timeout": rank_timeout,
         }
         self._format, self._allows_pickle, self._is_sharded = format, allow_pickle, rank is not None
-        self._manager = self._opener = _engine.Manager(self._folder, _engine.Saver(format=format), rules)
+        saver = _engine.Saver(format=format, wait_for_gpu=wait_for_gpu)
+        self._manager = self._opener = _engine.Manager(self._folder, saver, rules)
         weakref.finalize(self, _exit.or_fail, self._manager.close).atexit = False
         _exit.watch(self)
+
+    def prepare(self, tree: Any) -> None:
+        """Starts to get the memory for the first snapshot of a tree like this one, in the background.
+
+        Otherwise the first `save` pauses for that too, and pinning memory for a GPU takes longer than the copy. A
+        `restore` to a GPU does this by itself.
+        """
+        self._manager.prepare(self._encode(tree))
 
     def save(
         self, step: SupportsIndex, tree: Any, metrics: Mapping[str, SupportsFloat] | None = None
@@ -175,13 +192,7 @@ class CheckpointManager(CheckpointReader):
 
         def encode() -> tuple[object, dict[str, float]]:
             numbers = _numbers(metrics)
-            encoder = Encoder(
-                allow_pickle=self._allows_pickle,
-                dialect="native",
-                format=self._format,
-                is_sharded=self._is_sharded,
-            )
-            return encoder.tree(tree, self._folder), numbers
+            return self._encode(tree), numbers
 
         with profiled("save"):
             self._manager.save(_step_number(step, "write `save(step, tree)`"), encode)
@@ -193,6 +204,7 @@ class CheckpointManager(CheckpointReader):
         step: SupportsIndex | None = None,
         like: Any = None,
         *,
+        into: Any = None,
         lowest: str | None = None,
         highest: str | None = None,
         healthy: bool = False,
@@ -200,7 +212,9 @@ class CheckpointManager(CheckpointReader):
     ) -> Restored | None:
         """As for a reader, after the saves in flight. The damaged steps that it skips are set aside."""
         options.setdefault("allow_pickle", self._allows_pickle)
-        return super().restore(step, like, lowest=lowest, highest=highest, healthy=healthy, **options)
+        return super().restore(
+            step, like, into=into, lowest=lowest, highest=highest, healthy=healthy, **options
+        )
 
     def wait(self) -> None:
         """Returns when every save so far is durable, or raises the error of one that is not."""
@@ -220,6 +234,15 @@ class CheckpointManager(CheckpointReader):
         """Waits for the saves in flight, and frees the folder."""
         _exit.forget(self)
         self._manager.close()
+
+    def _encode(self, tree: Any) -> object:
+        encoder = Encoder(
+            allow_pickle=self._allows_pickle,
+            dialect="native",
+            format=self._format,
+            is_sharded=self._is_sharded,
+        )
+        return encoder.tree(tree, self._folder)
 
     def __enter__(self) -> Self:
         return self

@@ -62,8 +62,7 @@ class Decoder:
             else:
                 self.warn(f"{unknown} is not known, so its arrays load as LazyArray", StandInWarning)
                 self._values[array] = LazyArray(array.loaded(), self._file)
-        values = _arrays.read(wanted, templates or {}, self.device, checks_memory)
-        self._values.update(zip(wanted, values, strict=True))
+        self._values.update(_arrays.read(wanted, templates or {}, self.device, checks_memory))
 
     def read_values(self, arrays: Iterable[Array]) -> None:
         """Reads only those that stand for Python values."""
@@ -106,7 +105,12 @@ class Decoder:
         return variants[-1][1]
 
     def with_attributes(
-        self, value: Any, saved: Mapping[str, Any], node: Any, given: Mapping[str, Any] | None = None
+        self,
+        value: Any,
+        saved: Mapping[str, Any],
+        node: Any,
+        given: Mapping[str, Any] | None = None,
+        is_live: bool = False,
     ) -> Any:
         """`given` are those of `like`, which stand in for the ones that the file lacks."""
         if type(value) in (LazyArray, np.ndarray):
@@ -118,7 +122,7 @@ class Decoder:
             elif name not in attributes:
                 self.warn(f"the attribute {name} could not be saved; pass `like=` to give it", UserWarning)
         try:
-            return _attributes.given(value, attributes)
+            return _attributes.given(value, attributes, is_live)
         except RuntimeError as cause:
             raise Refusal(f"torch refuses the tensor's attributes: {cause}", "malformed", node) from cause
 

@@ -46,7 +46,8 @@ class LazyArray:
         try:
             if (unknown := _arrays.what_is_unknown(self._array)) is not None and str(device) != "numpy":
                 raise Refusal(f"{unknown} is not known")
-            (value,) = _arrays.read([self._array], {}, None if device is None else Device.parse(device))
+            where = None if device is None else Device.parse(device)
+            (value,) = _arrays.read([self._array], {}, where).values()
             if (attributes := self._array.attributes) is None:
                 return value
             return Decoder(self._file).with_attributes(value, attributes, self._array)

@@ -17,6 +17,7 @@ from . import (
     _dtypes,
     _frameworks,
     _functions,
+    _in_place,
     _observers,
     _optimizers,
     _registry,
@@ -29,6 +30,7 @@ from ._engine import Array, Node, is_selected
 from ._errors import Error, Refusal, Unsupported, printable, step
 from ._frameworks import NUMPY
 from ._frameworks.base import Template, box_at
+from ._in_place import InPlace
 from ._lazy import LazyArray
 from ._parts import Parts, as_pytree, take_apart
 from ._plain import PICKLED_CLASS, arrays_in, describe, has_left_out
@@ -47,9 +49,18 @@ _MOST_SHOWN = 200
 _MAPPINGS = {None, "collections.OrderedDict", "flax.core.frozen_dict.FrozenDict"}
 
 
-def restore(like: Any, saved: Any, decoder: Decoder, select: Sequence[str] | None, file: str | None) -> Any:
-    """Reads no array unless everything fits."""
-    matcher = _Matcher(decoder, select)
+def restore(
+    like: Any,
+    saved: Any,
+    decoder: Decoder,
+    select: Sequence[str] | None,
+    file: str | None,
+    in_place: InPlace | None,
+) -> Any:
+    """Reads no array unless everything fits. With `in_place`, it fills the arrays of `like`."""
+    matcher = _Matcher(decoder, select, in_place)
+    if in_place is not None:
+        in_place.start()
     try:
         make = matcher.match(like, saved, "")
     except RecursionError:
@@ -64,9 +75,7 @@ def restore(like: Any, saved: Any, decoder: Decoder, select: Sequence[str] | Non
         lines += [f"and {len(mismatches) - _MOST_SHOWN} more, in `mismatches`"] * (
             len(mismatches) > _MOST_SHOWN
         )
-        heading = (
-            f"the saved tree differs from `like` in {len(mismatches)} place{'s' * (len(mismatches) > 1)}:"
-        )
+        heading = f"the saved tree differs from {'the live one' if in_place else '`like`'} in {len(mismatches)} place{'s' * (len(mismatches) > 1)}:"
         message = "\n  ".join([heading if file is None else f"{file}: {heading}", *lines])
         raise Error(message, kind="mismatch", file=file, mismatches=mismatches)
     for path in matcher.other_statics:
@@ -78,8 +87,14 @@ def restore(like: Any, saved: Any, decoder: Decoder, select: Sequence[str] | Non
         decoder.warn(
             f"{paths[0]}{others} had another `requires_grad` when saved; that of `like` is used", UserWarning
         )
+    _optimizers.follow_parameters(matcher.optimizer_state, matcher.orders, matcher.templates)
     decoder.read(matcher.arrays, matcher.templates)
-    return make()
+    if in_place is None:
+        return make()
+    in_place.fill()
+    tree = make()
+    in_place.check_is_whole()
+    return tree
 
 
 @dataclasses.dataclass
@@ -97,10 +112,13 @@ class _Shared:
 
 
 class _Matcher:
-    def __init__(self, decoder: Decoder, select: Sequence[str] | None) -> None:
-        self._decoder, self._select = decoder, select
+    def __init__(self, decoder: Decoder, select: Sequence[str] | None, in_place: InPlace | None) -> None:
+        self._decoder, self._select, self._in_place = decoder, select, in_place
         self.arrays: list[Array] = []
         self.templates: dict[Array, Template] = {}
+        self.optimizer_state: list[Array] = []
+        # Those of the tensors of `like`, by shape.
+        self.orders: dict[tuple[int, ...], set[tuple[int, ...]]] = {}
         self.mismatches: list[tuple[str, str]] = []
         # The leaves that were not found, which is right for those that a selection has left out.
         self.absent: list[tuple[str, str]] = []
@@ -123,7 +141,7 @@ class _Matcher:
             # A selection may have other variables of a module in each place.
             self._with_attributes(like, saved, path)
         elif not _ties.are_equal(shared.saved, saved):
-            self._misfit(path, f"the same as at {shared.path}, since `like` ties them", "other values")
+            self._misfit(path, f"the same as at {shared.path}, since they are tied", "other values")
         return lambda: shared.value
 
     def _with_attributes(self, like: Any, saved: Any, path: str) -> Maker:
@@ -131,7 +149,9 @@ class _Matcher:
         attributes = None
         if type(saved) is Node and like is not ...:
             saved, attributes = _attributes.unwrapped(saved) or (_standard.in_our_form(saved), None)
-        make, is_tensor = self._with_ties(like, saved, path), _attributes.is_tensor(like)
+        is_live = self._in_place is not None and saved is not _ABSENT and _in_place.is_live(like)
+        make = (self._live if is_live else self._with_ties)(like, saved, path)
+        is_tensor = _attributes.is_tensor(like)
         is_mapping = type(like) is collections.OrderedDict or (type(like) is dict and type(saved) is Node)
         if not (is_tensor and saved is not _ABSENT) and not is_mapping:
             return make
@@ -144,9 +164,31 @@ class _Matcher:
             if (cls or requires_grad) and requires_grad != like.requires_grad:
                 self.other_autograd.append(path or "/")
         self.arrays.extend(arrays_in(found))
+        if is_live:
+            return lambda: self._decoder.with_attributes(make(), found, saved, given, is_live=True)
         return (
             (lambda: self._decoder.with_attributes(make(), found, saved, given)) if found or given else make
         )
+
+    def _live(self, like: Any, saved: Any, path: str) -> Maker:
+        """An array that is filled where it is."""
+        assert self._in_place is not None
+        in_place, template = self._in_place, _template(like)
+        try:
+            storage = template and template.framework.storage(like)
+        except Refusal as refusal:
+            self.mismatches.append((path, f"the tensor cannot be filled: {refusal}"))
+            return lambda: None
+        if template is None or storage is None:
+            make = self._match(like, saved, path)
+            return make if type(like) in _registry.BY_CLASS else lambda: in_place.settle(path, like, make())
+        if template.shape == () and isinstance(saved, int | float) and _kind(template.dtype) is type(saved):
+            saved = _in_place.as_array(saved, template.dtype) or saved
+        if self._fits(like, template, saved, path) and (
+            first := in_place.add(path, template.framework, storage, saved)
+        ):
+            self._misfit(path, f"the same as at {first}, since they are one array", "other values")
+        return lambda: like
 
     def _with_ties(self, like: Any, saved: Any, path: str) -> Maker:
         """Plain arrays are tied only if both sides tie them."""
@@ -170,6 +212,7 @@ class _Matcher:
     def _match(self, like: Any, saved: Any, path: str) -> Maker:
         if type(like) is dict and _optimizers.is_state_dict(like):
             like = _optimizers.widened(like, saved, is_whole=self._select is None)
+            self.optimizer_state.extend(arrays_in(saved))
         if saved is _ABSENT and self._select is None:
             return self._misfit(path, _describe_like(like), "nothing")
         if type(saved) is Array and saved.hint == "pickle":
@@ -207,13 +250,8 @@ class _Matcher:
         # `jit` and `eval_shape` make an array of a Python number, such as a step.
         if template.shape == () and _kind(template.dtype) is type(saved):
             return lambda: saved
-        if type(saved) is not Array or saved.hint in ("bytes", "complex"):
-            return self._misfit(path, _describe_like(like), describe(saved))
-        key = saved.hint if (saved.hint or "").startswith("prng:") else None
-        if (saved.dtype, saved.shape, key) != (template.dtype, template.shape, template.key):
-            is_placeholder = 0 in template.shape and saved.dtype == template.dtype
-            advice = " (put `...` in `like` to take any shape)" if is_placeholder else ""
-            return self._misfit(path, _describe_like(like), describe(saved) + advice)
+        if not self._fits(like, template, saved, path):
+            return lambda: None
         if (
             self._decoder.device is None
             and (spread := template.framework.spread(template, saved)) is not None
@@ -221,6 +259,20 @@ class _Matcher:
             parts = [self._read(saved.slice(box), part) for box, part in spread.parts]
             return lambda: spread.assemble([make() for make in parts])
         return self._as_saved(saved) if type(like) is LazyArray else self._read(saved, template)
+
+    def _fits(self, like: Any, template: Template, saved: Any, path: str) -> bool:
+        """Notes the mismatch if it does not."""
+        advice = ""
+        if template.order is not None:
+            self.orders.setdefault(template.shape, set()).add(template.order)
+        if type(saved) is Array and saved.hint not in ("bytes", "complex", "pickle"):
+            key = saved.hint if (saved.hint or "").startswith("prng:") else None
+            if (saved.dtype, saved.shape, key) == (template.dtype, template.shape, template.key):
+                return True
+            if 0 in template.shape and saved.dtype == template.dtype:
+                advice = " (put `...` in its place to take any shape)"
+        self._misfit(path, _describe_like(like), describe(saved) + advice)
+        return False
 
     def _read(self, saved: Array, template: Template) -> Maker:
         self.templates[saved] = template
@@ -449,5 +501,5 @@ def _describe_like(like: Any) -> str:
     if like is None or like is ...:
         return "None" if like is None else "anything"
     if callable(getattr(type(like), "state_dict", None)):
-        return f"{_classes.name_of(type(like))} (put its `state_dict()` in `like`)"
+        return f"{_classes.name_of(type(like))} (put its `state_dict()` in its place)"
     return _functions.name_of(like) or _classes.name_of(type(like)).removeprefix("builtins.")

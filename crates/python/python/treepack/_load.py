@@ -1,6 +1,7 @@
 """Loading, all at once or lazily."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from ._decode import Decoder
 from ._engine import Array, Loader
 from ._errors import Refusal
 from ._files import Path, Readable, path_of, patterns, profiled
+from ._in_place import InPlace
 
 Opened = tuple[Any, list[Array], bool]
 
@@ -60,6 +62,15 @@ def loads(data: bytes | bytearray | memoryview | str, **options: Unpack[LoadOpti
     return loading.run(lambda loader: loader.open_bytes(data), None)
 
 
+def restore_into(path: Path | Readable, tree: Any, **options: Unpack[OpenOptions]) -> Any:
+    """Like `load` with `like=tree`, but fills the torch, CuPy and NumPy arrays of `tree` where they are.
+
+    The result has those same arrays, and the file's values for every other leaf, so go on with the result. If the
+    file does not fit, no array has been touched. After any other error they may hold a mix of old and new values.
+    """
+    return _from_path(path, Loading(cast(LoadOptions, options), is_lazy=False, into=tree))
+
+
 def open(path: Path | Readable, **options: Unpack[OpenOptions]) -> Any:
     """Like `load`, but gives each array as a `LazyArray`, which is read when it is asked for.
 
@@ -78,14 +89,22 @@ def _from_path(path: Path | Readable, loading: "Loading") -> Any:
 class Loading:
     """One load's options, checked before anything is read."""
 
-    def __init__(self, options: LoadOptions, *, is_lazy: bool) -> None:
+    def __init__(self, options: LoadOptions, *, is_lazy: bool, into: Any = None) -> None:
         if unknown := options.keys() - (OpenOptions if is_lazy else LoadOptions).__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self._like, self._in_place = options.get("like"), None
+        if into is not None:
+            if self._like is not None or options.get("device") is not None:
+                raise ValueError(
+                    "a live tree gives the structure and the devices; leave out `like` and `device`"
+                )
+            self._like, self._in_place = into, InPlace()
         self._options, self._is_lazy = options, is_lazy
         self._select, void = patterns(options.get("select")), options.get("void_dtype")
         self._decoder(None)
         self.loader = Loader(
-            will_load=not is_lazy,
+            # A load reads its small arrays early, which would be a second copy of them here.
+            will_load=not is_lazy and into is None,
             root=options.get("root", ""),
             select=self._select,
             checksums=options.get("checksums", True),
@@ -95,14 +114,29 @@ class Loading:
         )
 
     def run(self, open: Callable[[Loader], Opened], file: str | None) -> Any:
-        with profiled("open" if self._is_lazy else "load"):
+        with profiled("open" if self._is_lazy else "load"), self.noting_writes():
             return self.finish(open(self.loader), file)
 
-    def finish(self, opened: Opened, file: str | None) -> Any:
-        (saved, arrays, has_ties), decoder, like = opened, self._decoder(file), self._options.get("like")
+    @property
+    def has_written(self) -> bool:
+        return self._in_place is not None and self._in_place.has_written
+
+    @contextlib.contextmanager
+    def noting_writes(self) -> Iterator[None]:
         try:
-            if like is not None:
-                tree = _like.restore(like, saved, decoder, self._select, file)
+            yield
+        except BaseException as error:
+            if self.has_written:
+                error.add_note(
+                    "The tree's arrays now hold a mix of old and new values. Fill them again before use."
+                )
+            raise
+
+    def finish(self, opened: Opened, file: str | None) -> Any:
+        (saved, arrays, has_ties), decoder = opened, self._decoder(file)
+        try:
+            if self._like is not None:
+                tree = _like.restore(self._like, saved, decoder, self._select, file, self._in_place)
             else:
                 read = decoder.read_values if self._is_lazy else decoder.read
                 read(decoder.copies.arrays_to_read(saved, self._is_lazy) if has_ties else arrays)

@@ -30,6 +30,21 @@ def widened(like: dict[Any, Any], saved: Any, *, is_whole: bool) -> dict[Any, An
     return like | {"state": state, "param_groups": groups + like["param_groups"][len(groups) :]}
 
 
+def follow_parameters(
+    state: list[Array], orders: dict[tuple[int, ...], set[tuple[int, ...]]], templates: dict[Array, Template]
+) -> None:
+    """Gives new state the memory order of the tensors of its shape in `like`, if they agree on one.
+
+    A fused optimizer computes wrong values otherwise, and not every file has the order.
+    """
+    for array in state:
+        template = templates.get(array)
+        if template is None and array.hint == "torch" and array.shape in orders:
+            template = Template(_frameworks.named("torch"), array.dtype, array.shape)
+        if template is not None and template.order is None and len(orders.get(array.shape, ())) == 1:
+            templates[array] = template._replace(order=min(orders[array.shape]))
+
+
 def _is_named(like: dict[Any, Any], name: Any) -> bool:
     """A distributed state dict has the parameters' names in place of their numbers."""
     groups = (group for group in like["param_groups"] if type(group) is dict)

@@ -26,6 +26,7 @@ def save(
     dialect: Dialect = "native",
     sync: bool = True,
     allow_pickle: bool = False,
+    wait_for_gpu: bool = True,
     **options: Unpack[FileOptions],
 ) -> None:
     """Saves a tree to a path, atomically and durably, or to a binary file object.
@@ -37,6 +38,8 @@ def save(
         dialect: "jaxns" writes the bytes that jaxns 2.6 would, and loses what it loses.
         sync: Whether to wait until the file is on the disk.
         allow_pickle: Whether what has no other form goes through cloudpickle.
+        wait_for_gpu: Whether to wait, once, for all the work on each GPU that has arrays of the tree. Without it
+            only the current stream is waited for, and work on another can tear an array, with valid checksums.
         options: `format` and `compression` in place of the extension's; `deflate` for the members of an .npz;
             `metadata` for a safetensors header.
     """
@@ -44,7 +47,7 @@ def save(
     name = getattr(path, "name", None) if file is None else file
     named: Any = format_of(name) if isinstance(name, str) else None
     format = options["format"] = options.get("format") or named
-    saver = Saver(dialect=dialect, sync=sync, **options)
+    saver = Saver(dialect=dialect, sync=sync, wait_for_gpu=wait_for_gpu, **options)
     with profiled("save"):
         plain = Encoder(allow_pickle=allow_pickle, dialect=dialect, format=format).tree(tree, file)
         if file is None:

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use treepack_codec::format::SnapshotMemory;
+use treepack_codec::format::{SnapshotMemory, SnapshotPlan};
 use treepack_core::parallel::lock;
+use treepack_core::remote::Demand;
 use treepack_core::text::Excerpt;
 use treepack_store::Location;
 
@@ -23,6 +24,7 @@ use super::names::{MANIFEST, is_data_file};
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
 use super::sharded::{Group, Round};
+use super::snapshots::Snapshots;
 use super::step::Step;
 use super::step_store::Occasion;
 use super::writer::Writer;
@@ -40,7 +42,7 @@ pub struct CheckpointManager {
     writer: Writer,
     background: Background,
     group: Option<Group>,
-    idle_memory: Vec<SnapshotMemory>,
+    snapshots: Snapshots,
     errors: VecDeque<Error>,
     /// No step in the folder or in flight has a higher number.
     highest: Option<u64>,
@@ -92,13 +94,25 @@ impl CheckpointManager {
             writer,
             background,
             group,
-            idle_memory: Vec::new(),
+            snapshots: Snapshots::default(),
             errors: VecDeque::new(),
             highest,
             unseen_metrics,
             _lock,
             process: std::process::id(),
         })
+    }
+
+    /// Starts to get the memory for the first snapshot of a state like this one, in the background.
+    ///
+    /// Otherwise the first `save` pauses for that too, and pinning memory for a GPU takes longer than the copy. A
+    /// restore to a GPU does this by itself. It reads no array, and does nothing after the first save.
+    pub fn prepare<T: Serialize + ?Sized>(&mut self, state: &T) -> Result<()> {
+        self.check_process()?;
+        let plan =
+            SnapshotPlan::of(state, &self.options.save.settings).map_err(|error| self.in_folder(error))?;
+        self.prepare_memory(plan);
+        Ok(())
     }
 
     /// Takes a snapshot of `state`, and returns. `state` may then be changed, on the host and on a GPU.
@@ -126,7 +140,7 @@ impl CheckpointManager {
             let round = group.next_round(step);
             return self.save_shard(round, state, metrics);
         }
-        self.prepare(step, &metrics)?;
+        self.admit(step, &metrics)?;
         if self.options.saves_in_flight == 0 {
             self.highest = Some(step);
             return self.writer.save(step, state, false, metrics);
@@ -225,7 +239,7 @@ impl CheckpointManager {
         Err(self.in_folder(Error::invalid(format_args!("no good step would be left without step {step}"))))
     }
 
-    fn prepare(&mut self, step: u64, metrics: &Metrics) -> Result<()> {
+    fn admit(&mut self, step: u64, metrics: &Metrics) -> Result<()> {
         if !self.is_owner() {
             return Ok(());
         }
@@ -234,9 +248,15 @@ impl CheckpointManager {
             .map_err(|error| self.in_folder(error))
     }
 
+    fn prepare_memory(&mut self, plan: SnapshotPlan) {
+        if self.options.saves_in_flight > 0 || self.group.is_some() {
+            self.snapshots.prepare(plan);
+        }
+    }
+
     fn snapshot<T: Serialize + ?Sized>(&mut self, step: u64, state: &T) -> Result<(Value, SnapshotMemory)> {
         self.collect(self.options.saves_in_flight.saturating_sub(1));
-        let mut memory = self.idle_memory.pop().unwrap_or_default();
+        let mut memory = self.snapshots.take();
         let taken = tracing::debug_span!("snapshot", step)
             .in_scope(|| memory.take(state, &self.options.save.settings));
         let tree =
@@ -247,7 +267,7 @@ impl CheckpointManager {
     /// The other ranks are told of a failure, so that they need not wait for their timeout.
     fn save_shard<T: Serialize + ?Sized>(&mut self, round: Round, state: &T, metrics: Metrics) -> Result<()> {
         let (step, writer) = (round.step, self.writer.clone());
-        match self.prepare(step, &metrics).and_then(|()| self.snapshot(step, state)) {
+        match self.admit(step, &metrics).and_then(|()| self.snapshot(step, state)) {
             Ok((tree, memory)) => {
                 self.run(step, Box::new(move || writer.save_shard(&round, tree, metrics)), memory)
             }
@@ -262,7 +282,7 @@ impl CheckpointManager {
     fn run(&mut self, step: u64, work: Work, memory: SnapshotMemory) -> Result<()> {
         self.highest = Some(step);
         if self.options.saves_in_flight == 0 {
-            self.idle_memory.push(memory);
+            self.snapshots.put_back(memory);
             return work();
         }
         self.background.send(Job { step, work, memory })?;
@@ -276,7 +296,7 @@ impl CheckpointManager {
         self.check_process()?;
         self.collect(0);
         let known_damaged = lock(&self.reader.damaged).count;
-        let restored = read(&self.reader);
+        let (restored, uploaded) = Demand::of_uploads(|| read(&self.reader));
         if lock(&self.reader.damaged).count > known_damaged {
             self.writer.forget();
         }
@@ -287,6 +307,7 @@ impl CheckpointManager {
             self.writer.forget();
             skipped.path = self.writer.store.set_aside(skipped.step)?;
         }
+        self.prepare_memory(uploaded.into());
         Ok(restored)
     }
 
@@ -297,7 +318,7 @@ impl CheckpointManager {
 
     fn collect_within(&mut self, max_in_flight: usize, timeout: Duration) {
         while let Some((result, memory)) = self.background.next_done(max_in_flight, timeout) {
-            self.idle_memory.push(memory);
+            self.snapshots.put_back(memory);
             self.errors.extend(result.err());
         }
     }
@@ -390,8 +411,10 @@ fn lock_folder(root: &Location) -> Result<Box<dyn Any + Send + Sync>> {
 impl Drop for CheckpointManager {
     fn drop(&mut self) {
         if self.process != std::process::id() {
-            return;
+            // Its thread is not there, and neither is the driver that has pinned its memory.
+            return std::mem::forget(std::mem::take(&mut self.snapshots));
         }
+        drop(self.snapshots.stop_preparing());
         self.collect(0);
         for error in self.errors.drain(..) {
             tracing::error!(error = %format_args!("{error:#}"), "nobody collected the error of a save");

@@ -18,6 +18,7 @@ mod seal;
 mod search;
 mod sharded;
 mod sharing;
+mod snapshots;
 mod step;
 mod step_store;
 mod writer;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use treepack_codec::format::Document;
 use treepack_core::parallel::lock;
+use treepack_core::remote::Demand;
 use treepack_core::text::Excerpt;
 use treepack_step::ArrayFile;
 use treepack_store::map_requests;
@@ -97,6 +98,7 @@ impl Search<'_> {
         mut finish: impl FnMut(Document, &Step) -> Result<T>,
     ) -> Result<Option<Restored<T>>> {
         let mut attempt = |step: &Step| {
+            Demand::forget_uploads();
             let contents = Contents::of(step, self.options)?;
             let span = span(purpose, Some(&step.path().join(&step.manifest.main.name))).entered();
             let (document, arrays) = match contents.parse(self.options, purpose, &span) {

@@ -1,11 +1,12 @@
 //! The driver's functions. Handles are small numbers, and a context's is its GPU's ordinal plus one.
 #![allow(non_snake_case)]
 
+use std::cell::Cell;
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use crate::streams::Work;
-use crate::{CURRENT, GPUS, LAUNCH_FAILED, NO_DEVICE, OUT_OF_MEMORY, Outcome, Refusal, call};
+use crate::streams::{Stream, Work};
+use crate::{CURRENT, GPUS, LAUNCH_FAILED, NO_DEVICE, OUT_OF_MEMORY, Outcome, Refusal, STUB_LIBRARY, call};
 
 type Out<'a, T> = &'a mut MaybeUninit<T>;
 
@@ -13,6 +14,30 @@ const NON_BLOCKING: u32 = 1;
 const PORTABLE: u32 = 1;
 const WRITE_COMBINED: u32 = 4;
 const MEMORY_POOLS_SUPPORTED: u32 = 115;
+
+const HOST: u32 = 1;
+const DEVICE: u32 = 2;
+
+thread_local!(static CAPTURE_MODE: Cell<u32> = const { Cell::new(0) });
+
+/// One side of a `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Side {
+    corner: [usize; 2],
+    kind: u32,
+    host: usize,
+    device: u64,
+    array: usize,
+    pitch: usize,
+}
+
+#[repr(C)]
+struct Rectangle {
+    from: Side,
+    to: Side,
+    width: usize,
+    height: usize,
+}
 
 fn give<T>(out: Out<'_, T>, value: T) -> Outcome {
     out.write(value);
@@ -43,6 +68,7 @@ macro_rules! api {
 extern "C" fn cuGetErrorString(code: u32, text: Out<'_, *const c_char>) -> u32 {
     let words = match code {
         OUT_OF_MEMORY => c"out of memory",
+        STUB_LIBRARY => c"CUDA driver is a stub library",
         NO_DEVICE => c"no CUDA-capable device is detected",
         LAUNCH_FAILED => c"the failure that the test asked for",
         _ => c"invalid argument",
@@ -53,7 +79,16 @@ extern "C" fn cuGetErrorString(code: u32, text: Out<'_, *const c_char>) -> u32 {
 
 api! { |driver|
     fn cuInit(_: u32) {
-        if driver.settings.has_no_gpu { Err(Refusal::Code(NO_DEVICE)) } else { Ok(()) }
+        match (driver.settings.is_stub, driver.settings.has_no_gpu) {
+            (true, _) => Err(Refusal::Code(STUB_LIBRARY)),
+            (_, true) => Err(Refusal::Code(NO_DEVICE)),
+            _ => Ok(()),
+        }
+    }
+
+    fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) {
+        *mode = CAPTURE_MODE.replace(*mode);
+        Ok(())
     }
 
     fn cuDeviceGetCount(count: Out<'_, i32>) {
@@ -91,13 +126,13 @@ api! { |driver|
 
     fn cuCtxSynchronize() {
         driver.counts.device_waits += 1;
-        driver.run_all(Some(driver.current_gpu()?))
+        if driver.settings.skips_device_waits { Ok(()) } else { driver.run_all(Some(driver.current_gpu()?)) }
     }
 
     fn cuStreamCreate(stream: Out<'_, usize>, flags: u32) {
-        require(flags == NON_BLOCKING, "only non-blocking streams are modelled")?;
         let (gpu, handle) = (driver.current_gpu()?, driver.new_handle());
-        driver.streams.insert(handle, gpu);
+        let kind = if flags == NON_BLOCKING { Stream::NonBlocking } else { Stream::Blocking };
+        driver.streams.insert(handle, kind(gpu, handle));
         give(stream, handle)
     }
 
@@ -144,7 +179,10 @@ api! { |driver|
     fn cuMemAllocAsync(address: Out<'_, u64>, len: usize, stream: usize) {
         // Drivers differ on this. It is served, for candle's sake, but counted.
         driver.counts.violations += usize::from(len == 0);
-        give(address, driver.allocate(driver.stream(stream)?.gpu(), len)?)
+        let stream = driver.stream(stream)?;
+        let allocated = driver.allocate(stream.gpu(), len)?;
+        driver.memory.set_ready(allocated, false);
+        driver.queue(stream, Work::Allocate(allocated)).and_then(|_| give(address, allocated))
     }
 
     fn cuMemFreeAsync(address: u64, stream: usize) {
@@ -164,31 +202,39 @@ api! { |driver|
 
     fn cuMemHostAlloc(start: Out<'_, *mut u8>, len: usize, flags: u32) {
         require(flags & WRITE_COMBINED == 0, "the CPU reads write-combined memory very slowly")?;
-        start.write(driver.memory.pin(driver.current_gpu()?, len, flags & PORTABLE != 0));
-        driver.counts.pinned_allocations += 1;
-        driver.counts.peak_pinned_bytes = driver.counts.peak_pinned_bytes.max(driver.memory.pinned_bytes());
-        Ok(())
+        give(start, driver.pin(|memory, gpu| Ok(memory.pin(gpu, len, flags & PORTABLE != 0)))?)
     }
 
     fn cuMemFreeHost(start: usize) {
-        let len = driver.memory.pinned.get(&start).ok_or(Refusal::Violation("it is not pinned"))?.bytes.len();
-        let is_used = driver.work.queued_host_ranges().any(|range| (start..start + len).contains(&range.start));
-        require(!is_used, "a queued copy uses it").map(|()| drop(driver.memory.pinned.remove(&start)))
+        driver.unpin(start, true)
+    }
+
+    fn cuMemHostRegister_v2(start: usize, len: usize, flags: u32) {
+        driver.pin(|memory, gpu| memory.register(gpu, start, len, flags & PORTABLE != 0))
+    }
+
+    fn cuMemHostUnregister(start: usize) {
+        driver.unpin(start, false)
     }
 
     fn cuMemcpyDtoHAsync_v2(to: usize, from: u64, len: usize, stream: usize) {
-        let stream = driver.stream(stream)?;
-        driver.memory.check(stream.gpu(), from, len)?;
-        let is_pinned = driver.memory.is_pinned(stream.gpu(), to, len)?;
-        let end = driver.queue(stream, Work::ToHost { from, to, len })?;
-        // As on a GPU, a copy to ordinary memory ends before the call does.
-        if is_pinned { Ok(()) } else { driver.run_until(end) }
+        driver.copy_to_host(driver.stream(stream)?, from, to, len)
+    }
+
+    fn cuMemcpy2DAsync_v2(copy: &Rectangle, stream: usize) {
+        let (Rectangle { from, to, width, height }, stream) = (copy, driver.stream(stream)?);
+        let is_modelled = (from.kind, from.corner, from.array, to.kind, to.corner, to.array) == (DEVICE, [0; 2], 0, HOST, [0; 2], 0);
+        require(is_modelled, "only a copy from a device's corner to the host's is modelled")?;
+        require([from, to].iter().all(|side| (*width..1 << 31).contains(&side.pitch)), "a pitch is out of range")?;
+        (0..*height).try_for_each(|row| {
+            driver.copy_to_host(stream, from.device + (row * from.pitch) as u64, to.host + row * to.pitch, *width)
+        })
     }
 
     fn cuMemcpyHtoDAsync_v2(to: u64, from: usize, len: usize, stream: usize) {
         let stream = driver.stream(stream)?;
         driver.memory.check(stream.gpu(), to, len)?;
-        let work = if driver.memory.is_pinned(stream.gpu(), from, len)? {
+        let work = if driver.is_pinned(stream, from, len)? {
             Work::ToDevice { from, to, len }
         } else {
             // SAFETY: the caller gives `len` bytes. As on a GPU, ordinary memory is read at once.

@@ -9,6 +9,14 @@ pub struct Settings {
     pub has_no_gpu: bool,
     /// Like an older or a virtual GPU, which has no stream-ordered allocator.
     pub has_no_pools: bool,
+    /// Like the toolkit's stub library, which starts nothing.
+    pub is_stub: bool,
+    /// As under a limit on locked memory.
+    pub refuses_pinning: bool,
+    /// Takes a host address for a device's too, so that a framework's CPU arrays can pass for a GPU's.
+    pub shares_host_memory: bool,
+    /// As if the program never called `cuCtxSynchronize`.
+    pub skips_device_waits: bool,
     /// As if the program never called `cuEventSynchronize`.
     pub skips_host_waits: bool,
     /// As if the program never called `cuStreamWaitEvent`.
@@ -45,6 +53,8 @@ pub struct Counts {
     pub device_allocations: usize,
     pub pinned_allocations: usize,
     pub peak_pinned_bytes: usize,
+    /// Copies whose address in pinned memory is not a multiple of 128.
+    pub unaligned_copies: usize,
     /// The name of the call that was made to fail, padded with zeros.
     pub failed_call: [u8; 32],
 }

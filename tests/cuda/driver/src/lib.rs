@@ -9,6 +9,7 @@ mod streams;
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, c_char};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
@@ -20,6 +21,7 @@ const GPUS: usize = 2;
 
 const INVALID_VALUE: u32 = 1;
 const OUT_OF_MEMORY: u32 = 2;
+const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
 const LAUNCH_FAILED: u32 = 719;
 
@@ -40,8 +42,9 @@ struct Driver {
     memory: Memory,
     work: Streams,
     handles_used: usize,
-    /// By handle, each with its GPU.
-    streams: HashMap<usize, usize>,
+    /// By handle.
+    streams: HashMap<usize, Stream>,
+    /// Each with its GPU.
     events: HashMap<usize, (usize, Option<Point>)>,
 }
 
@@ -60,11 +63,11 @@ fn call(name: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> u32 {
     let Settings { failing_call, failure_is_sticky, .. } = driver.settings;
     let calls = driver.counts.calls;
     if calls == failing_call {
-        driver.counts.failed_call[..name.len()].copy_from_slice(name.as_bytes());
+        driver.counts.failed_call.iter_mut().zip(name.bytes()).for_each(|(place, letter)| *place = letter);
     }
     let fails = failing_call > 0 && (calls == failing_call || (calls > failing_call && failure_is_sticky));
     // A release that fails still releases, since its caller can do nothing about it.
-    let is_release = ["Free", "Destroy", "Release"].iter().any(|verb| name.contains(verb));
+    let is_release = ["Free", "Destroy", "Release", "Unregister"].iter().any(|verb| name.contains(verb));
     match if fails && !is_release { Ok(()) } else { body(&mut driver) } {
         _ if fails => LAUNCH_FAILED,
         Ok(()) => 0,
@@ -93,8 +96,8 @@ impl Driver {
         match (handle, self.current_gpu()?) {
             (0 | 1, gpu) => Ok(Stream::Legacy(gpu)),
             (2, gpu) => Ok(Stream::PerThread(gpu, thread::current().id())),
-            (_, gpu) if self.streams.get(&handle) == Some(&gpu) => Ok(Stream::Created(gpu, handle)),
-            _ => Err(Refusal::Violation("the stream is not one of the current context")),
+            (_, gpu) => (self.streams.get(&handle).copied().filter(|stream| stream.gpu() == gpu))
+                .ok_or(Refusal::Violation("the stream is not one of the current context")),
         }
     }
 
@@ -115,6 +118,42 @@ impl Driver {
         ends.collect::<Vec<_>>().into_iter().try_for_each(|(_, end)| self.run_until(end))
     }
 
+    /// Whether a copy can use the range while the host goes on.
+    fn is_pinned(&mut self, stream: Stream, address: usize, len: usize) -> Outcome<bool> {
+        let is_pinned = self.memory.is_pinned(stream.gpu(), address, len)?;
+        self.counts.unaligned_copies += usize::from(is_pinned && !address.is_multiple_of(128));
+        Ok(is_pinned)
+    }
+
+    fn copy_to_host(&mut self, stream: Stream, from: u64, to: usize, len: usize) -> Outcome {
+        self.memory.check(stream.gpu(), from, len)?;
+        let is_pinned = self.is_pinned(stream, to, len)?;
+        let end = self.queue(stream, Work::ToHost { from, to, len })?;
+        // As on a GPU, a copy to ordinary memory ends before the call does.
+        if is_pinned { Ok(()) } else { self.run_until(end) }
+    }
+
+    fn pin<T>(&mut self, pin: impl FnOnce(&mut Memory, usize) -> Outcome<T>) -> Outcome<T> {
+        let gpu = self.current_gpu()?;
+        if self.settings.refuses_pinning {
+            return Err(Refusal::Code(OUT_OF_MEMORY));
+        }
+        let pinned = pin(&mut self.memory, gpu)?;
+        self.counts.pinned_allocations += 1;
+        self.counts.peak_pinned_bytes = self.counts.peak_pinned_bytes.max(self.memory.pinned_bytes());
+        Ok(pinned)
+    }
+
+    fn unpin(&mut self, start: usize, is_own: bool) -> Outcome {
+        let pinned = self.memory.pinned.get(&start).filter(|pinned| pinned.own.is_some() == is_own);
+        let len = pinned.ok_or(Refusal::Violation("it is not pinned in that way"))?.len;
+        if self.work.queued_host_ranges().any(|range| (start..start + len).contains(&range.start)) {
+            return Err(Refusal::Violation("a queued copy uses it"));
+        }
+        self.memory.pinned.remove(&start);
+        Ok(())
+    }
+
     fn allocate(&mut self, gpu: usize, len: usize) -> Outcome<u64> {
         let capacity = self.settings.capacity;
         if capacity > 0 && self.memory.device_bytes(Some(gpu)) + len > capacity {
@@ -130,7 +169,27 @@ impl Driver {
 extern "C" fn stand_in_configure(settings: Settings) {
     let mut driver = driver();
     (driver.settings, driver.counts) = (settings, Counts::default());
+    driver.memory.shares_host_memory = settings.shares_host_memory;
     driver.threads.clear();
+}
+
+/// Turns on one of the settings that a test in Python needs. False if there is none of that name.
+///
+/// # Safety
+///
+/// `name` must be a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stand_in_turn_on(name: *const c_char) -> bool {
+    let mut settings = driver().settings;
+    // SAFETY: the caller has vouched for it.
+    match unsafe { CStr::from_ptr(name) }.to_bytes() {
+        b"is_stub" => settings.is_stub = true,
+        b"refuses_pinning" => settings.refuses_pinning = true,
+        b"shares_host_memory" => settings.shares_host_memory = true,
+        _ => return false,
+    }
+    stand_in_configure(settings);
+    true
 }
 
 /// With `finishes`, it first runs all queued work, as a GPU would in time.
@@ -138,7 +197,7 @@ extern "C" fn stand_in_configure(settings: Settings) {
 extern "C" fn stand_in_report(finishes: bool) -> Report {
     let mut driver = driver();
     while let Some(Err(_)) = finishes.then(|| driver.run_all(None)) {
-        eprintln!("stand-in driver: queued work uses memory that has been freed");
+        eprintln!("stand-in driver: queued work uses memory that is not there");
         driver.counts.violations += 1;
     }
     let live = Live {

@@ -8,23 +8,28 @@ use crate::{Outcome, Refusal};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stream {
-    /// A GPU's null stream, which takes turns with its per-thread streams.
+    /// A GPU's null stream, which takes turns with its blocking streams, the per-thread ones among them.
     Legacy(usize),
     PerThread(usize, ThreadId),
     /// A GPU and a handle. These take no turns with the null stream.
-    Created(usize, usize),
+    NonBlocking(usize, usize),
+    Blocking(usize, usize),
 }
 
 impl Stream {
     pub fn gpu(self) -> usize {
-        let (Self::Legacy(gpu) | Self::PerThread(gpu, _) | Self::Created(gpu, _)) = self;
+        let (Self::Legacy(gpu)
+        | Self::PerThread(gpu, _)
+        | Self::NonBlocking(gpu, _)
+        | Self::Blocking(gpu, _)) = self;
         gpu
     }
 
     fn takes_turns_with(self, other: Self) -> bool {
         let pair = matches!(
             (self, other),
-            (Self::Legacy(_), Self::PerThread(..)) | (Self::PerThread(..), Self::Legacy(_))
+            (Self::Legacy(_), Self::PerThread(..) | Self::Blocking(..))
+                | (Self::PerThread(..) | Self::Blocking(..), Self::Legacy(_))
         );
         pair && self.gpu() == other.gpu()
     }
@@ -40,6 +45,7 @@ pub enum Work {
     Within { from: u64, to: u64, len: usize },
     Put { bytes: Vec<u8>, to: u64 },
     Fill { byte: u8, to: u64, len: usize },
+    Allocate(u64),
     Free(u64),
     Wait(Point),
     Nothing,
@@ -102,6 +108,7 @@ impl Streams {
                 }
                 Work::Put { bytes, to } => memory.range(to, bytes.len())?.copy_from_slice(&bytes),
                 Work::Fill { byte, to, len } => memory.range(to, len)?.fill(byte),
+                Work::Allocate(address) => memory.set_ready(address, true),
                 Work::Free(address) => memory.free(address),
                 Work::Wait(point) => self.run_until(point, memory)?,
                 Work::Nothing => {}

@@ -2,6 +2,7 @@
 
 use std::panic::catch_unwind;
 
+use treepack::cuda::cudarc::driver::result::stream::StreamKind;
 use treepack::cuda::cudarc::driver::{CudaContext, DevicePtr, result};
 
 use crate::harness::*;
@@ -26,6 +27,28 @@ fn with_a_wait_removed_the_suite_fails() {
         ordering::save_after_work_on_another_stream
     ));
     assert!(!fails(Settings::default(), ordering::save_after_work_on_another_stream));
+    let no_device_waits = Settings { skips_device_waits: true, ..Settings::default() };
+    assert!(fails(no_device_waits, ordering::save_after_work_on_a_side_stream));
+    assert!(fails(no_device_waits, ordering::restore_after_work_on_a_side_stream));
+}
+
+#[test]
+fn memory_is_there_only_in_the_order_of_the_stream_that_allocated_it() {
+    on_stand_in(Settings::default(), || {
+        let context = untracked_context();
+        let legacy = context.default_stream();
+        // Only a blocking stream comes after the default one.
+        for (kind, is_ordered) in [(StreamKind::NonBlocking, false), (StreamKind::Default, true)] {
+            let (slice, other) =
+                (legacy.alloc_zeros::<u8>(4).unwrap(), result::stream::create(kind).unwrap());
+            // SAFETY: the stand-in checks the range, and ends a copy to ordinary memory at once.
+            let read =
+                || unsafe { result::memcpy_dtoh_async(&mut [1u8; 4], slice.device_ptr(&legacy).0, other) };
+            assert_eq!(counting(Settings::default(), read).0.is_ok(), is_ordered);
+            // SAFETY: it is not used again.
+            unsafe { result::stream::destroy(other) }.unwrap();
+        }
+    });
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""What each array library has to do, and the hand-over of CUDA memory that they share."""
+"""What each array library has to do."""
 
 import abc
 import re
@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from .. import _dtypes
-from .._engine import Array, DType
+from .._engine import Array
 from .._errors import Refusal
 from .._memory import Arena
 from .._shard import Shard
 
-# In DLPack's numbering.
-_CUDA = 2
-_LEGACY_DEFAULT_STREAM = 1
-
 # Where the engine puts an array's bytes, and what makes the result once it has.
 Pending = tuple[object, Callable[[], object]]
 
+# How much is read at once of the arrays that pass through the host on their way to a device.
+BATCH = 128 << 20
 
 # The start and the stop on each axis.
 Box = tuple[tuple[int, int], ...]
+
+# The axes from the outermost in memory, or `None` for as the array was saved. Only torch keeps it.
+Order = tuple[int, ...] | None
 
 HELD_BY_OTHERS = (
     "other processes hold parts of the array; save it with a distributed `CheckpointManager` in each"
@@ -57,6 +58,7 @@ class Template(NamedTuple):
     shape: tuple[int, ...]
     where: Any = None
     key: str | None = None
+    order: Order = None
 
 
 class Spread(NamedTuple):
@@ -66,7 +68,23 @@ class Spread(NamedTuple):
     assemble: Callable[[list[Any]], object]
 
 
+class Storage(NamedTuple):
+    """The memory of a live array that this process can fill. `strides` count bytes.
+
+    `box` is the part of the whole that `local` has, if the array is spread over several processes.
+    """
+
+    local: Any
+    address: int
+    strides: tuple[int, ...]
+    item_size: int
+    box: Box | None = None
+
+
 class Framework(abc.ABC):
+    # Whether `begin` gives host memory that is held only until the array has been made.
+    is_staged = False
+
     @abc.abstractmethod
     def export(self, array: Any) -> Array:
         """The array for the engine to save, with no copy if it is contiguous."""
@@ -75,8 +93,24 @@ class Framework(abc.ABC):
     def template(self, array: Any) -> Template: ...
 
     @abc.abstractmethod
-    def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
+    def begin(self, saved: Array, where: Any, arena: Arena, order: Order = None) -> Pending:
         """`where` is a `Device`, a template's `where`, or `None` for where the array was."""
+
+    def wait(self, made: Any) -> None:
+        """Returns when the host memory that `made` was staged in is free."""
+        return
+
+    def storage(self, array: Any) -> Storage | None:
+        """`None` for an array that cannot be filled in place."""
+        return None
+
+    def begin_in(self, local: Any) -> Pending:
+        """Like `begin`, for the `local` of a `Storage`, or a view of it. It writes nothing yet."""
+        raise NotImplementedError
+
+    def copy(self, made: Any, live: Any) -> None:
+        """For a live array that has no `storage`."""
+        raise NotImplementedError
 
     def identity(self, array: Any) -> Hashable | None:
         """Equal for arrays that are the same view of one memory. `None` for one that cannot change."""
@@ -99,22 +133,17 @@ def box_at(offset: Sequence[int], shape: Sequence[int]) -> Box:
     return tuple((start, start + length) for start, length in zip(offset, shape, strict=True))
 
 
+def index_of(box: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
+    """The `...` makes the result a view, even with no axes."""
+    return *(slice(*bounds) for bounds in box), ...
+
+
+def shape_of(box: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in box)
+
+
 def host_empty(saved: Array, arena: Arena) -> NDArray[Any]:
     dtype = _dtypes.from_engine(saved.dtype)
     if dtype is None:
         raise Refusal(f"NumPy has no dtype {saved.dtype}", node=saved)
     return arena.empty(saved.shape, dtype, saved.nbytes)
-
-
-def cuda_capsule(array: Any) -> object | None:
-    """The producer makes the default stream, on which the engine copies, wait for its own work."""
-    if array.__dlpack_device__()[0] != _CUDA:
-        return None
-    capsule: object = array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
-    return capsule
-
-
-def from_cuda(array: Any, dtype: DType, shape: tuple[int, ...], nbytes: int) -> Array | None:
-    """`None` if the array has to go through the host."""
-    capsule = cuda_capsule(array) if nbytes else None
-    return None if capsule is None else Array.of_device(capsule, dtype, shape, nbytes)

@@ -1,22 +1,47 @@
 """JAX's arrays and random keys."""
 
+import contextlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax._src.lax.lax import _convert_element_type
 
 from .. import _dtypes
-from .._engine import Array
+from .._engine import Array, note_upload
 from .._errors import Refusal, Unsupported
 from .._memory import Arena
 from .._shard import Shard
-from . import NUMPY
-from .base import HELD_BY_OTHERS, Box, Device, Framework, Pending, Spread, Template, from_cuda, host_empty
+from . import NUMPY, cuda
+from .base import (
+    BATCH,
+    HELD_BY_OTHERS,
+    Box,
+    Device,
+    Framework,
+    Order,
+    Pending,
+    Spread,
+    Template,
+    host_empty,
+    index_of,
+    shape_of,
+)
+
+# With shorter runs, reading a shard alone reads much of its neighbours too.
+_MIN_RUN = 1 << 20
+
+
+class _Shards(NamedTuple):
+    """Where a part of an array goes: for each device, its place and its box within that part."""
+
+    places: list[tuple[Any, Box]]
 
 
 class Jax(Framework):
+    is_staged = True
+
     def export(self, array: Any) -> Array:
         if isinstance(array, jax.core.Tracer):
             raise Refusal("the array is being traced; save it outside `jit`", "invalid")
@@ -32,40 +57,39 @@ class Jax(Framework):
         if isinstance(array, jax.core.Tracer) or array.is_deleted() or array.is_fully_addressable:
             return None
         data, hint = _data_and_hint(array)
-        own = [shard for shard in data.addressable_shards if shard.replica_id == 0]
-        offsets = [[start for start, _ in _box(shard.index, data.shape)] for shard in own]
-        return Shard(data.shape, offsets, [_export_piece(shard.data).marked(True, hint) for shard in own])
+        own = _own_pieces(data)
+        return Shard(
+            data.shape, [offset for offset, _ in own], [piece.marked(True, hint) for _, piece in own]
+        )
 
     def spread(self, template: Template, saved: Array) -> Spread | None:
         sharding = _resolve(template.where, saved)
-        if sharding is None or sharding.is_fully_addressable:
+        if sharding is None or (sharding.is_fully_addressable and saved.nbytes <= BATCH):
             return None
-        wanted = {
-            _box(index, saved.shape)
-            for index in sharding.addressable_devices_indices_map(saved.shape).values()
-        }
-        boxes = _to_read(sorted(wanted), saved)
+        indices = sharding.addressable_devices_indices_map(saved.shape)
+        wanted = {device: _box(index, saved.shape) for device, index in indices.items()}
+        boxes = _to_read(sorted(set(wanted.values())), saved)
 
-        def assemble(hosts: list[Any]) -> Any:
-            def piece(index: Any) -> Any:
-                box = _box(index, saved.shape)
-                held, host = next(
-                    pair for pair in zip(boxes, hosts, strict=True) if _bounds([pair[0], box]) == pair[0]
+        def part(held: Box) -> Template:
+            places = [
+                (
+                    jax.sharding.SingleDeviceSharding(device, memory_kind=sharding.memory_kind),
+                    _within(box, held),
                 )
-                return host[
-                    (
-                        *(
-                            slice(start - first, stop - first)
-                            for (start, stop), (first, _) in zip(box, held, strict=True)
-                        ),
-                        ...,
-                    )
-                ]
+                for device, box in wanted.items()
+                if box == held or len(boxes) == 1
+            ]
+            return template._replace(where=_Shards(places))
 
+        def assemble(parts: list[Any]) -> Any:
             _check_dtype(dtype := np.dtype(_dtypes.from_engine(saved.dtype)), saved)
-            return _hinted(jax.make_array_from_callback(saved.shape, sharding, piece, dtype), saved)
+            by_device = {shard.device: shard for shards in parts for shard in shards}
+            shards = [by_device[device] for device in wanted]
+            return _hinted(
+                jax.make_array_from_single_device_arrays(saved.shape, sharding, shards, dtype=dtype), saved
+            )
 
-        return Spread([(box, template._replace(framework=NUMPY, where=None)) for box in boxes], assemble)
+        return Spread([(box, part(box)) for box in boxes], assemble)
 
     def template(self, array: Any) -> Template:
         # An array that is not committed follows the others in a computation, and so should the restored one.
@@ -81,11 +105,27 @@ class Jax(Framework):
         data = jax.eval_shape(data_of, jax.ShapeDtypeStruct(array.shape, array.dtype))
         return Template(self, "uint32", data.shape, sharding, hints[0])
 
-    def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
+    def begin(self, saved: Array, where: Any, arena: Arena, order: Order = None) -> Pending:
         host, place = [host_empty(saved, arena)], _resolve(where, saved)
         _check_dtype(host[0].dtype, saved)
-        # Popped, so that the host's copy is freed as soon as a device has its own.
-        return host[0], lambda: _hinted(_put(host.pop(), place), saved)
+
+        def finish() -> Any:
+            # Popped, so that the host's copy is freed as soon as a device has its own.
+            made = _put(host.pop(), place)
+            first = made[0] if type(place) is _Shards else made
+            if not _is_on_host(first):
+                note_upload(next(iter(first.devices())).local_hardware_id or 0, saved.nbytes)
+            return made if type(place) is _Shards else _hinted(made, saved)
+
+        return host[0], finish
+
+    def wait(self, made: Any) -> None:
+        for array in made if type(made) is list else [made]:
+            array.block_until_ready()
+
+
+def _is_on_host(array: Any) -> bool:
+    return bool(next(iter(array.devices())).platform == "cpu")
 
 
 def _is_key(array: Any) -> bool:
@@ -115,12 +155,29 @@ def _bounds(boxes: list[Box]) -> Box:
     )
 
 
+def _within(box: Box, outer: Box) -> Box:
+    return tuple((start - first, stop - first) for (start, stop), (first, _) in zip(box, outer, strict=True))
+
+
 def _to_read(wanted: list[Box], saved: Array) -> list[Box]:
-    """One box for all, unless that has more in it: what has one checksum would be read again for each."""
+    """One box for all, unless each can be read alone, and that reads less or holds much less at once."""
     if not wanted:
         return []
-    whole, *sizes = (math.prod(stop - start for start, stop in box) for box in [_bounds(wanted), *wanted])
-    return wanted if saved.is_tiled and sum(sizes) < whole else [_bounds(wanted)]
+    bounds, item_size = _bounds(wanted), saved.nbytes // max(math.prod(saved.shape), 1)
+    whole, *sizes = (math.prod(shape_of(box)) * item_size for box in [bounds, *wanted])
+    shape = shape_of(wanted[0])
+    last_cut = max((axis for axis, length in enumerate(shape) if length < saved.shape[axis]), default=0)
+    is_cheap = saved.is_tiled or (saved.is_seekable and math.prod(shape[last_cut:]) * item_size >= _MIN_RUN)
+    return wanted if is_cheap and (sum(sizes) < whole or whole > BATCH) else [bounds]
+
+
+def _own_pieces(array: Any) -> list[tuple[list[int], Array]]:
+    """Each with the index of its first element."""
+    return [
+        ([start for start, _ in _box(shard.index, array.shape)], _export_piece(shard.data))
+        for shard in array.addressable_shards
+        if shard.replica_id == 0
+    ]
 
 
 def _export_data(array: Any) -> Array:
@@ -128,19 +185,24 @@ def _export_data(array: Any) -> Array:
         return _export_piece(array.addressable_data(0))
     if not array.is_fully_addressable:
         raise Refusal(HELD_BY_OTHERS)
-    # `np.asarray` would leave its copy attached to the array.
-    whole = np.empty(array.shape, array.dtype)
-    for shard in array.addressable_shards:
-        if shard.replica_id == 0:
-            whole[shard.index] = shard.data
-    return NUMPY.export(whole)
+    return Array.of_pieces(array.shape, _own_pieces(array))
 
 
 def _export_piece(array: Any) -> Array:
-    dtype = _dtypes.to_engine(array.dtype)
-    has_dlpack = array.device.platform == "gpu" and jax.dlpack.is_supported_dtype(array.dtype.type)
-    exported = from_cuda(array, dtype, array.shape, array.nbytes) if has_dlpack else None
-    return exported or NUMPY.export(np.asarray(array))
+    if _is_on_host(array):
+        return NUMPY.export(np.asarray(array))
+    # This raises the error of a computation that failed, whose memory holds anything.
+    array.block_until_ready()
+    # DLPack has no TPU, and no int4.
+    with contextlib.suppress(BufferError, jax.errors.JaxRuntimeError):
+        if (
+            exported := cuda.export(array, _dtypes.to_engine(array.dtype), array.shape, array.nbytes)
+        ) is not None:
+            return exported
+    # JAX keeps a host copy for as long as the object that it was made from, so that is a new one.
+    return NUMPY.export(
+        np.asarray(jax.make_array_from_single_device_arrays(array.shape, array.sharding, [array]))
+    )
 
 
 def _check_dtype(dtype: _dtypes.AnyDType, saved: Array) -> None:
@@ -170,6 +232,8 @@ def _resolve(where: Any, saved: Array) -> Any:
 
 
 def _put(host: Any, place: Any) -> Any:
+    if type(place) is _Shards:
+        return [jax.device_put(host[index_of(box)], device, may_alias=True) for device, box in place.places]
     if isinstance(place, jax.sharding.Sharding) and not isinstance(place, jax.sharding.SingleDeviceSharding):
         return jax.make_array_from_callback(host.shape, place, host.__getitem__)
     return jax.device_put(host, place, may_alias=True)

@@ -9,7 +9,7 @@ from .. import _dtypes
 from .._engine import Array
 from .._errors import Refusal, Unsupported
 from .._memory import Arena
-from .base import Framework, Pending, Template, host_empty
+from .base import Box, Framework, Order, Pending, Storage, Template, host_empty, index_of, shape_of
 
 
 class NumPy(Framework):
@@ -45,13 +45,26 @@ class NumPy(Framework):
     def template(self, array: Any) -> Template:
         return Template(self, str(_dtypes.to_engine(array.dtype)), array.shape)
 
-    def begin(self, saved: Array, where: Any, arena: Arena) -> Pending:
+    def begin(self, saved: Array, where: Any, arena: Arena, order: Order = None) -> Pending:
         array, hint = host_empty(saved, arena), saved.hint
         if hint == "scalar":
             return array, lambda: _scalar(array, saved)
         if hint == "complex":
             return array, array.item
         return array, array.tobytes if hint in ("bytes", "pickle") else lambda: array
+
+    def storage(self, array: Any) -> Storage | None:
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            return None
+        return Storage(array, array.__array_interface__["data"][0], array.strides, array.itemsize)
+
+    def begin_in(self, local: Any) -> Pending:
+        def write(box: Box, data: bytearray) -> None:
+            # As raw items, since a copy of a structure would leave out its padding.
+            items = local[index_of(box)].view(f"V{local.itemsize}")
+            items[...] = np.frombuffer(data, items.dtype).reshape(shape_of(box))
+
+        return local if local.flags.c_contiguous else write, lambda: local
 
 
 def _view(array: Any) -> Hashable:

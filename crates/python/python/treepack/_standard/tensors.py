@@ -49,8 +49,15 @@ def _checked(what: str, build: Callable[[dict[str, Any]], Any]) -> Callable[[dic
     return checked
 
 
+def _settled(tensor: Any) -> Any:
+    """Taking it apart runs kernels, which must come after the work on every stream."""
+    if tensor.is_cuda:
+        library("torch").cuda.synchronize(tensor.device)
+    return tensor.detach()
+
+
 def _split_sparse(layout: str, tensor: Any) -> dict[str, Any]:
-    tensor = tensor.detach()
+    tensor = _settled(tensor)
     if layout == "sparse_coo":
         fields = {"indices": tensor._indices(), "values": tensor._values(), "shape": list(tensor.shape)}
         fields["is_coalesced"] = tensor.is_coalesced()
@@ -97,7 +104,7 @@ def _bytes_of(quantized: Any) -> Any:
 
 
 def _split_quantized(tensor: Any) -> dict[str, Any]:
-    tensor, dtype = tensor.detach(), _name(tensor.dtype)
+    tensor, dtype = _settled(tensor), _name(tensor.dtype)
     if _QUANTIZED[dtype][1] == 1:
         data = tensor.int_repr()
     elif tensor.is_contiguous() and tensor.storage_offset() == 0:
