@@ -13,6 +13,8 @@ def examples(page, language="python"):
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scale.md", "docs/checkpoints.md"])
 def test_the_examples_run(python, page):
     assert "import treepack" in examples(page)
+    if "import torch" in examples(page):
+        pytest.importorskip("torch")
     python(examples(page), PYTHONWARNINGS="error::UserWarning")
 
 

@@ -175,7 +175,7 @@ def test_an_earlier_step_that_lacks_what_the_damaged_one_wrote_is_an_error(tmp_p
             manager.restore(into=optimizer_state({0: {"m": torch.zeros(300_000)}}))
 
 
-@pytest.mark.parametrize("way", ["load", "like", "into", "torch.save", "pickle"])
+@pytest.mark.parametrize("way", ["load", "like", "into", "torch.save", "no order"])
 def test_fused_adam_resumes_a_model_that_is_not_in_c_order(tmp_path, way):
     def start():
         torch.manual_seed(0)
@@ -195,14 +195,16 @@ def test_fused_adam_resumes_a_model_that_is_not_in_c_order(tmp_path, way):
         optimizer.step()
         return [model.state_dict(), optimizer.state_dict()]
 
-    whole, resumed, file = start(), start(), tmp_path / ("a.pkl" if way == "pickle" else "a.json")
+    whole, resumed, file = start(), start(), tmp_path / "a.json"
     saved = copy.deepcopy(train(*whole))
     torch.save(saved, file) if way == "torch.save" else treepack.save(file, saved)
+    if way == "no order":
+        file.write_text(file.read_text().replace("__order__", "forgotten"))
     fresh = [part.state_dict() for part in resumed]
     found = (
         treepack.restore_into(file, fresh)
         if way == "into"
-        else treepack.load(file, like=fresh if way in ("like", "pickle") else None)
+        else treepack.load(file, like=fresh if way in ("like", "no order") else None)
     )
     for part, state in zip(resumed, found, strict=True):
         part.load_state_dict(state)
@@ -210,6 +212,35 @@ def test_fused_adam_resumes_a_model_that_is_not_in_c_order(tmp_path, way):
         own.stride() for own in whole[0].parameters()
     ]
     assert_same(train(*resumed), train(*whole))
+
+
+def test_an_order_for_fused_state_is_never_guessed(tmp_path):
+    def start(*orders):
+        model = torch.nn.ParameterList(torch.empty_permuted((2, 3), order).fill_(1) for order in orders)
+        optimizer = torch.optim.Adam(model, fused=True)
+        return model, optimizer, lambda: [model.state_dict(), optimizer.state_dict()]
+
+    model, optimizer, state = start((1, 0), (1, 0))
+    sum(weight.sum() for weight in model).backward(), optimizer.step()
+    average = torch.ones(2, 3)
+    found = treepack.loads(
+        treepack.dumps([*state(), average]), like=[..., start((1, 0), (1, 0))[2]()[1], average]
+    )
+    assert found[1]["state"][0]["exp_avg"].stride() == (1, 2)
+    with pytest.raises(treepack.Error, match="/1/state/0/exp_avg: .* make one step"):
+        treepack.loads(treepack.dumps(state()), like=start((0, 1), (1, 0))[2]())
+    with pytest.raises(treepack.Error, match="use another format"):
+        treepack.save(tmp_path / "a.pkl", state())
+
+
+def test_a_generator_and_a_masked_array_are_filled_and_what_cannot_be_gets_a_warning(tmp_path):
+    live = [torch.Generator(), np.ma.zeros(2)]
+    into(live, [torch.Generator().manual_seed(5), np.ma.array([1.0, 2], mask=[0, 1])], tmp_path)
+    assert (live[0].initial_seed(), live[1].tolist()) == (5, [1, None])
+    with pytest.warns(UserWarning, match="/min_val .* `load_state_dict`"):
+        into({"min_val": torch.ones(0)}, {"min_val": torch.ones(3)}, tmp_path)
+    with pytest.raises(treepack.Error, match="/weight: .*first batch"):
+        into(torch.nn.LazyLinear(2).state_dict(), torch.nn.Linear(2, 2).state_dict(), tmp_path)
 
 
 def test_like_has_the_last_word_on_memory_order():

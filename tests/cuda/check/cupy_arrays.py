@@ -38,7 +38,8 @@ def a_save_waits_for_a_side_stream():
         return found
 
     side, scratch = cupy.cuda.Stream(non_blocking=True), cupy.empty((1 if IS_REHEARSAL else 1 << 32,), "u1")
-    assert saved() == {7}
+    # The first round compiles kernels and pins, either of which may wait for the whole GPU.
+    assert saved() == saved() == {7}
     assert saved(wait_for_gpu=False) == {0}, "the control with no wait did not fail"
 
 

@@ -41,13 +41,13 @@ def steps(is_rehearsal):
         python("jax_arrays", 70, "jax"),
         ("suite", 90, [HERE / "suite", "--skip", "stand_in", "--nocapture"], ()),
         python("torch_huge", 50, "torch"),
-        python("torch_speed", 220, "torch", "safetensors"),
-        python("jax_speed", 120, "jax", "orbax"),
         python("stub_driver", 30, "torch"),
         python("cupy_arrays", 40, *([] if is_rehearsal else ["cupy"])),
         ("exchange", 30, exchange, ("jax",)),
         ("example", 30, [HERE / "resume", "checkpoints", "40"], ()),
         ("candle", 30, [HERE / "candle"], ()),
+        python("torch_speed", 220, "torch", "safetensors"),
+        python("jax_speed", 120, "jax", "orbax"),
     ]
 
 

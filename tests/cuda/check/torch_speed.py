@@ -27,7 +27,7 @@ def the_pauses():
         synchronize()
 
     report(f"{NBYTES / 1e9:.1f} GB in {len(state)} tensors")
-    wanted = gpu_usage()["pinned"] + NBYTES
+    wanted = gpu_usage()["pinned"] + NBYTES + NBYTES // 40
     pauses(lambda: state, change, min(seconds(copy) for _ in range(3)), lambda: wait_until_pinned(wanted))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _attributes, _classes, _frameworks, _functions, _pickling, _registry, _ties
+from . import _attributes, _classes, _frameworks, _functions, _optimizers, _pickling, _registry, _ties
 from ._engine import Array, Node, tie
 from ._errors import Refusal, Unsupported
 from ._frameworks import NUMPY
@@ -56,6 +56,10 @@ class Encoder:
                 return self._tied(value, _ties.identity(value), leaf)
             self._enter(value)
             try:
+                if self._is_for_pickle and _optimizers.needs_its_order(value):
+                    raise Refusal(
+                        "a fused optimizer needs its state's memory order, which our pickle loses; use another format"
+                    )
                 if cls is dict or cls is list:
                     return self._content(value, ())
                 return self._tied(value, _ties.identity(value), self._object(value))

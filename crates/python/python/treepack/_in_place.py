@@ -1,6 +1,7 @@
 """Filling the arrays of a live tree where they are."""
 
 import math
+import sys
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ class InPlace:
         """The live array. If it could not be filled directly, as a sparse tensor cannot, `made` is copied to it."""
         if made is not live:
             self._note(id(live), path)
-            _frameworks.named("torch").copy(made, live)
+            (NUMPY if isinstance(live, np.ndarray) else _frameworks.named("torch")).copy(made, live)
         return live
 
     def check_is_whole(self) -> None:
@@ -113,9 +114,11 @@ class InPlace:
 
 
 def is_live(value: Any) -> bool:
-    """Whether it is an array that has to hold the saved values itself."""
-    if type(value) in (np.ndarray, np.memmap):
+    """Whether it is an array, or a generator, that has to hold the saved values itself."""
+    if isinstance(value, np.ndarray):
         return value.flags.writeable and not value.dtype.hasobject
+    if isinstance(value, getattr(sys.modules.get("torch"), "Generator", ())):
+        return True
     framework = _frameworks.owner(value)
     return framework is not None and not framework.is_staged and not getattr(value, "is_meta", False)
 

@@ -87,7 +87,7 @@ def restore(
         decoder.warn(
             f"{paths[0]}{others} had another `requires_grad` when saved; that of `like` is used", UserWarning
         )
-    _optimizers.follow_parameters(matcher.optimizer_state, matcher.orders, matcher.templates)
+    matcher.orders.apply(matcher.templates)
     decoder.read(matcher.arrays, matcher.templates)
     if in_place is None:
         return make()
@@ -116,9 +116,7 @@ class _Matcher:
         self._decoder, self._select, self._in_place = decoder, select, in_place
         self.arrays: list[Array] = []
         self.templates: dict[Array, Template] = {}
-        self.optimizer_state: list[Array] = []
-        # Those of the tensors of `like`, by shape.
-        self.orders: dict[tuple[int, ...], set[tuple[int, ...]]] = {}
+        self.orders = _optimizers.Orders()
         self.mismatches: list[tuple[str, str]] = []
         # The leaves that were not found, which is right for those that a selection has left out.
         self.absent: list[tuple[str, str]] = []
@@ -147,6 +145,10 @@ class _Matcher:
     def _with_attributes(self, like: Any, saved: Any, path: str) -> Maker:
         """`like` says what a tensor is to autograd, and the file has the last word on other attributes."""
         attributes = None
+        if _attributes.is_tensor(like) and sys.modules["torch"].nn.parameter.is_lazy(like):
+            return self._misfit(
+                path, "a parameter that gets its shape from the first batch; run one", describe(saved)
+            )
         if type(saved) is Node and like is not ...:
             saved, attributes = _attributes.unwrapped(saved) or (_standard.in_our_form(saved), None)
         is_live = self._in_place is not None and saved is not _ABSENT and _in_place.is_live(like)
@@ -212,7 +214,7 @@ class _Matcher:
     def _match(self, like: Any, saved: Any, path: str) -> Maker:
         if type(like) is dict and _optimizers.is_state_dict(like):
             like = _optimizers.widened(like, saved, is_whole=self._select is None)
-            self.optimizer_state.extend(arrays_in(saved))
+            self.orders.note_state(like, saved)
         if saved is _ABSENT and self._select is None:
             return self._misfit(path, _describe_like(like), "nothing")
         if type(saved) is Array and saved.hint == "pickle":
@@ -263,11 +265,10 @@ class _Matcher:
     def _fits(self, like: Any, template: Template, saved: Any, path: str) -> bool:
         """Notes the mismatch if it does not."""
         advice = ""
-        if template.order is not None:
-            self.orders.setdefault(template.shape, set()).add(template.order)
         if type(saved) is Array and saved.hint not in ("bytes", "complex", "pickle"):
             key = saved.hint if (saved.hint or "").startswith("prng:") else None
             if (saved.dtype, saved.shape, key) == (template.dtype, template.shape, template.key):
+                self.orders.note_tensor(saved, template)
                 return True
             if 0 in template.shape and saved.dtype == template.dtype:
                 advice = " (put `...` in its place to take any shape)"
@@ -361,6 +362,16 @@ class _Matcher:
             parts, content = parts._replace(content=_with_static(parts.content)), _with_static(content)
         if type(like) in (dict, collections.OrderedDict):
             parts = parts._replace(content=_observers.resized(parts.content, content))
+            resized = [
+                key
+                for key, each in parts.content.items()
+                if type(each) is Template and _attributes.is_tensor(like.get(key))
+            ]
+            if resized and self._in_place is not None:
+                advice = "so it is only in the result; give that to `load_state_dict`"
+                self._decoder.warn(
+                    f"{path}{step(resized[0])} has no room for its saved length, {advice}", UserWarning
+                )
         fields = self._fields(type(like), parts, content, path)
         return lambda: built(parts.build, {key: make() for key, make in fields.items()}, saved)
 

@@ -65,9 +65,11 @@ def loads(data: bytes | bytearray | memoryview | str, **options: Unpack[LoadOpti
 def restore_into(path: Path | Readable, tree: Any, **options: Unpack[OpenOptions]) -> Any:
     """Like `load` with `like=tree`, but fills the torch, CuPy and NumPy arrays of `tree` where they are.
 
-    The result has those same arrays, and the file's values for every other leaf, so go on with the result. If the
-    file does not fit, no array has been touched. After any other error they may hold a mix of old and new values.
+    The result has those same arrays, and the file's values for every other leaf, so go on with the result. After an
+    error that lists mismatches, no array has been touched. Any other says so if they hold a mix of old and new values.
     """
+    if tree is None:
+        raise TypeError("there is no tree to fill; to load a new one, call `load`")
     return _from_path(path, Loading(cast(LoadOptions, options), is_lazy=False, into=tree))
 
 

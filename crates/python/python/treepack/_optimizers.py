@@ -4,8 +4,9 @@ import re
 import sys
 from typing import Any
 
-from . import _frameworks
+from . import _attributes, _frameworks
 from ._engine import Array, Node
+from ._errors import Refusal
 from ._frameworks.base import Template
 from ._plain import arrays_in
 
@@ -30,19 +31,59 @@ def widened(like: dict[Any, Any], saved: Any, *, is_whole: bool) -> dict[Any, An
     return like | {"state": state, "param_groups": groups + like["param_groups"][len(groups) :]}
 
 
-def follow_parameters(
-    state: list[Array], orders: dict[tuple[int, ...], set[tuple[int, ...]]], templates: dict[Array, Template]
-) -> None:
-    """Gives new state the memory order of the tensors of its shape in `like`, if they agree on one.
+class Orders:
+    """The memory order for an optimizer's new state. A fused one computes wrong values unless it is its parameter's.
 
-    A fused optimizer computes wrong values otherwise, and not every file has the order.
+    Nothing links the two in a state dict, and not every file has the order. So state takes the order that `like` has
+    for the tensors that were saved with the same shape and order as it was.
     """
-    for array in state:
-        template = templates.get(array)
-        if template is None and array.hint == "torch" and array.shape in orders:
-            template = Template(_frameworks.named("torch"), array.dtype, array.shape)
-        if template is not None and template.order is None and len(orders.get(array.shape, ())) == 1:
-            templates[array] = template._replace(order=min(orders[array.shape]))
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Array, tuple[int, ...]]] = []
+        self._state: list[tuple[Array, bool]] = []
+
+    def note_tensor(self, saved: Array, template: Template) -> None:
+        if template.order is not None and len(template.order) > 1:
+            self._pairs.append((saved, template.order))
+
+    def note_state(self, like: dict[Any, Any], saved: Any) -> None:
+        self._state += [(array, is_fused(like)) for array in arrays_in(saved)]
+
+    def apply(self, templates: dict[Array, Template]) -> None:
+        wanted: dict[Any, set[tuple[int, ...]]] = {}
+        for saved, order in self._pairs if self._state else ():
+            wanted.setdefault(_layout(saved), set()).add(order)
+        known = {saved for saved, _ in self._pairs}
+        for array, is_strict in self._state:
+            orders, template = wanted.get(_layout(array), set()), templates.get(array)
+            if array in known or (template is None and array.hint != "torch"):
+                continue
+            if len(orders) == 1:
+                template = template or Template(_frameworks.named("torch"), array.dtype, array.shape)
+                templates[array] = template._replace(order=min(orders))
+            elif orders and is_strict:
+                raise Refusal(
+                    "a fused optimizer needs this in its parameter's memory order, and the tensors of its shape have "
+                    "several; make one step with the optimizer before you restore, so that its own state gives the order",
+                    "mismatch",
+                    array,
+                )
+
+
+def _layout(saved: Array) -> tuple[tuple[int, ...], str]:
+    return saved.shape, str((saved.attributes or {}).get(_attributes.ORDER))
+
+
+def is_fused(state_dict: dict[Any, Any]) -> bool:
+    return any(type(group) is dict and group.get("fused") is True for group in state_dict["param_groups"])
+
+
+def needs_its_order(value: Any) -> bool:
+    """Whether it is the state dict of a fused optimizer whose state is not all in C order."""
+    if not is_state_dict(value) or not is_fused(value):
+        return False
+    state = (each for own in value["state"].values() if type(own) is dict for each in own.values())
+    return any(_attributes.is_tensor(each) and not each.is_contiguous() for each in state)
 
 
 def _is_named(like: dict[Any, Any], name: Any) -> bool:

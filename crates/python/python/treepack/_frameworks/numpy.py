@@ -66,6 +66,13 @@ class NumPy(Framework):
 
         return local if local.flags.c_contiguous else write, lambda: local
 
+    def copy(self, made: Any, live: Any) -> None:
+        if isinstance(live, np.ma.MaskedArray):
+            # An assignment would leave the old data under the mask.
+            live.data[...], live.mask = made.data, np.ma.getmaskarray(made)
+        else:
+            live[...] = made
+
 
 def _view(array: Any) -> Hashable:
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype

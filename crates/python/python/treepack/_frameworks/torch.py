@@ -119,6 +119,9 @@ class Torch(Framework):
         return _begin_in(local)
 
     def copy(self, made: Any, live: Any) -> None:
+        if isinstance(live, torch.Generator):
+            live.set_state(made.get_state())
+            return
         _synchronize(live)
         try:
             with torch.inference_mode(live.is_inference()), torch.no_grad():
