@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use treepack::checkpoint::{CheckpointOptions, Rank, Shard};
 use treepack::{Array, ErrorKind, Format, Limits, LoadOptions, SaveOptions, Value};
 use treepack_tests::{assert_fails, short_or_full};
 
@@ -133,6 +134,37 @@ fn the_memory_is_not_looked_at_for_each_array() {
         let before = reads();
         assert_eq!(treepack::from_slice::<Vec<Array>>(&file).unwrap().len(), 100);
         assert!(reads() - before < 100, "{} reads", reads() - before);
+    });
+}
+
+#[test]
+fn a_step_of_many_ranks_keeps_to_the_limit_on_open_files() {
+    const RANKS: usize = 300;
+    let allow = |files| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(files), ..getrlimit(Resource::Nofile) }).unwrap()
+    };
+    each_alone(1, on_disk(), |_| {
+        let folder = tempfile::tempdir().unwrap();
+        allow(1024);
+        let save = |rank| {
+            let mut manager =
+                CheckpointOptions::new().rank(Rank::new(rank, RANKS, "a")).manager(&folder).unwrap();
+            let own = Shard::new(&[RANKS * 10]).with_piece(&[rank * 10], Array::from(vec![rank as u16; 10]));
+            manager.save(1, &own).map(|()| manager).unwrap()
+        };
+        Vec::from_iter((0..RANKS).map(save)).iter_mut().for_each(|manager| manager.wait().unwrap());
+        let (step, whole) =
+            (folder.path().join("step-00000001"), Vec::from_iter((0..RANKS * 10).map(|n| (n / 10) as u16)));
+        let open = || treepack::open(&step).unwrap().into_array().unwrap();
+
+        allow(64);
+        assert_eq!(open().to_vec::<u16>().unwrap(), whole);
+        allow(1024);
+        // The first takes most of the files that may be held.
+        let (held, not_held) = (open(), open());
+        std::fs::remove_dir_all(&step).unwrap();
+        assert_eq!(held.to_vec::<u16>().unwrap(), whole);
+        assert_fails(not_held.to_vec::<u16>(), ErrorKind::Io, "raise `ulimit -n`");
     });
 }
 

@@ -48,8 +48,8 @@ pub fn run(title: &str, weights: &Weights, folder: &Path) -> Result<()> {
         return Ok(());
     };
     let (store, runtime) =
-        (AmazonS3Builder::from_env().with_bucket_name(&bucket).build()?, tokio::runtime::Runtime::new()?);
-    let (url, file, bytes) = (format!("s3://{bucket}/{KEY}"), folder.join(KEY), weights.bytes());
+        (AmazonS3Builder::from_env().with_url(&bucket).build()?, tokio::runtime::Runtime::new()?);
+    let (url, file, bytes) = (format!("{bucket}/{KEY}"), folder.join(KEY), weights.bytes());
     treepack::save(&file, weights)?;
     let size = file.metadata()?.len();
     let saves = medians(

@@ -6,6 +6,7 @@ mod checkpoint;
 mod convert;
 mod gpu;
 mod large;
+mod many_ranks;
 mod measure;
 mod numpy;
 mod peers;
@@ -50,6 +51,8 @@ enum Workload {
     Checkpoint,
     /// A step in two shards, and slices of it
     Sharded,
+    /// A step of 8 million pieces from 1,000 ranks; it needs 16 GB of memory
+    ManyRanks,
     /// GPT-2's weights, to and from the server of tests/services/s3_server.py
     S3,
     /// GPT-2's shapes and the one array, between GPU 0 and the disk
@@ -78,6 +81,9 @@ struct Args {
 
     #[arg(long, hide = true)]
     load_once: Option<PathBuf>,
+
+    #[arg(long, hide = true)]
+    restore_own_once: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -87,6 +93,9 @@ fn main() -> Result<()> {
     }
     if let Some(file) = &args.load_once {
         return ten_times::load_once(file);
+    }
+    if let Some(run) = &args.restore_own_once {
+        return many_ranks::restore_once(run);
     }
     let folder = tempfile::tempdir_in(&args.folder)?;
     let huge_pages = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
@@ -112,6 +121,7 @@ fn main() -> Result<()> {
             Workload::Dataset => numpy::dataset(folder.path(), numpy()?.as_ref()),
             Workload::Checkpoint => checkpoint::run(gpt2_title, &gpt2()?, folder.path()),
             Workload::Sharded => sharded::run(folder.path()),
+            Workload::ManyRanks => many_ranks::run(folder.path()),
             Workload::S3 => bucket::run(gpt2_title, &gpt2()?, folder.path()),
             Workload::Convert => convert::run(folder.path()),
             Workload::Gpu if treepack::cuda::device_count()? == 0 => {

@@ -1,10 +1,10 @@
-//! A step that two ranks save, against a step of the same array in one JSON file.
+//! A step that two ranks save, against a step of the same array from one process.
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
 
 use treepack::checkpoint::{CheckpointOptions, CheckpointReader, Pick, Rank, Shard};
-use treepack::{Array, Format, SaveOptions, Value};
+use treepack::{Array, Value};
 
 use crate::Result;
 use crate::large::timed;
@@ -20,8 +20,7 @@ pub fn run(folder: &Path) -> Result<()> {
     )?;
     let (bytes, options) = (whole.byte_len() as u64, CheckpointOptions::new().keep_last(1));
     let (plain_run, sharded_run, step) = (folder.join("plain"), folder.join("sharded"), Cell::new(0));
-    let in_one_file = options.clone().save_options(SaveOptions::new().format(Format::Json));
-    let (plain, mut ranks) = (RefCell::new(in_one_file.manager(&plain_run)?), Vec::new());
+    let (plain, mut ranks) = (RefCell::new(options.manager(&plain_run)?), Vec::new());
     for rank in 0..2 {
         let mut half = Value::from(whole.slice(&[rank * SIDE / 2..(rank + 1) * SIDE / 2, 0..SIDE])?);
         half.load()?;
@@ -52,7 +51,7 @@ pub fn run(folder: &Path) -> Result<()> {
     )?;
 
     println!("\n### One array of 1 GiB, in two shards\n");
-    println!("| Work | A step in one JSON file | A sharded step | Ratio |\n|---|---|---|---|");
+    println!("| Work | A plain step | A sharded step | Ratio |\n|---|---|---|---|");
     for (work, [plain, sharded]) in [("Save", saves), ("Restore all", loads)] {
         println!("| {work} | {} | {} | {:.2}x |", duration(plain), duration(sharded), plain / sharded);
     }

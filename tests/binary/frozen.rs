@@ -1,8 +1,8 @@
 //! Every version must open what an earlier one wrote. The files are never written again.
 
-use treepack::Value;
 use treepack::checkpoint::CheckpointReader;
-use treepack_tests::frozen::{files, matrix, step, step_with_arrays};
+use treepack::{LoadOptions, Value};
+use treepack_tests::frozen::{files, matrix, step, step_of_rank, step_with_arrays};
 
 use crate::fixture;
 
@@ -37,5 +37,14 @@ fn the_plain_and_compressed_steps_of_version_3_restore_whole() {
             step_with_arrays(),
             "step {number}"
         );
+    }
+}
+
+#[test]
+fn the_sharded_step_of_version_3_gives_each_rank_its_own() {
+    assert!(CheckpointReader::new(fixture("version-3/sharded")).verify(1).unwrap());
+    for rank in 0..3 {
+        let found = LoadOptions::new().rank(rank).load::<Value>(fixture("version-3/sharded/step-00000001"));
+        assert_eq!(found.unwrap(), step_of_rank(rank, false));
     }
 }

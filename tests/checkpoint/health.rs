@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::mpsc;
 
 use treepack::ErrorKind::Mismatch;
-use treepack::checkpoint::{CheckpointOptions, CheckpointReader, Pick, Rank, Step};
+use treepack::checkpoint::{CheckpointOptions, CheckpointReader, Pick, Step};
 use treepack::{Array, Format, SaveOptions, Value, bf16};
 use treepack_tests::assert_fails;
 
+use crate::manifests::sealed;
 use crate::numbers;
 
 /// `history` always has NaNs, for what has not happened yet.
@@ -75,7 +76,9 @@ fn a_run_stays_unhealthy_when_its_healthy_step_is_gone() {
 fn a_step_whose_nans_were_not_counted_is_read_to_find_them() {
     for diverges in [false, true] {
         let (folder, options) = (tempfile::tempdir().unwrap(), CheckpointOptions::new().keep_last(1));
-        save(&options.clone().rank(Rank::new(0, 1, "only")), folder.path(), 1, &state(false, false));
+        let manifest = save(&options, folder.path(), 1, &state(false, false)).path().join("manifest.json");
+        let without = fs::read_to_string(&manifest).unwrap().replace("\"health\"", "\"other\"");
+        fs::write(&manifest, sealed(&without)).unwrap();
         assert_eq!(save(&options, folder.path(), 2, &state(diverges, false)).is_healthy(), !diverges);
         assert_eq!(numbers(&folder).len(), 1 + usize::from(diverges));
     }

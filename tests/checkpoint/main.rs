@@ -3,10 +3,12 @@
 mod arrays;
 mod damage;
 mod faults;
+mod file_systems;
 mod health;
 mod killed;
 mod manifests;
 mod model;
+mod mount;
 mod partial;
 mod readers;
 mod retention;

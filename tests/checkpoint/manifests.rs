@@ -7,7 +7,7 @@ use treepack_tests::assert_fails;
 
 use crate::{folder_with, names, numbers, save_all};
 
-fn sealed(text: &str) -> String {
+pub fn sealed(text: &str) -> String {
     let covered = &text[..text.len() - 12];
     format!("{covered}{:08x}\"\n}}\n", crc32fast::hash(covered.as_bytes()))
 }

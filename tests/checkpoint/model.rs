@@ -70,11 +70,21 @@ impl Image {
         Ok(changed(synced.clone(), unsynced))
     }
 
-    fn find(&self, path: &Path) -> io::Result<usize> {
+    pub fn find(&self, path: &Path) -> io::Result<usize> {
         let down = |folder, name: &std::ffi::OsStr| {
             self.names(folder)?.remove(name.to_str().unwrap()).ok_or(ErrorKind::NotFound.into())
         };
         path.iter().skip(1).try_fold(0, down)
+    }
+
+    /// Every name that a node has.
+    pub fn paths_of(&self, node: usize) -> Vec<PathBuf> {
+        let (mut found, mut open) = (Vec::new(), vec![(PathBuf::from("/"), 0)]);
+        while let Some((path, own)) = open.pop() {
+            open.extend(self.names(own).into_iter().flatten().map(|(name, child)| (path.join(name), child)));
+            found.extend((own == node).then_some(path));
+        }
+        found
     }
 
     fn change(&mut self, names: &[(&Path, Option<usize>)]) -> io::Result<()> {
@@ -176,6 +186,13 @@ impl Model {
         self.image.lock().unwrap().clone()
     }
 
+    /// Makes a whole file in one operation.
+    pub fn put(&self, file: &Path, content: Vec<u8>) -> io::Result<()> {
+        self.run(|image| {
+            image.create(file, Node::File { content: content.into(), is_synced: true }).map(drop)
+        })
+    }
+
     fn run<T>(&self, operation: impl FnOnce(&mut Image) -> io::Result<T>) -> io::Result<T> {
         self.run_on(false, operation)
     }
@@ -237,7 +254,7 @@ impl Storage for Model {
         false
     }
 
-    fn supports_rename(&self) -> bool {
+    fn has_atomic_renames(&self, _: &Path) -> bool {
         true
     }
 

@@ -6,6 +6,7 @@ import textwrap
 import uuid
 from pathlib import Path
 
+import azure_server
 import pytest
 import s3_server
 from faulty_proxy import Proxy
@@ -76,6 +77,28 @@ def proxy(bucket, s3_port, monkeypatch):
     with Proxy(s3_port) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
         yield proxy
+
+
+@pytest.fixture(scope="session")
+def azure_port():
+    if not azure_server.install():
+        pytest.skip(azure_server.MISSING)
+    with azure_server.running() as port:
+        yield port
+
+
+@pytest.fixture(params=["s3", "gs", pytest.param("az", marks=pytest.mark.long)])
+def store(request, bucket, s3_port, monkeypatch):
+    """The URL of an empty folder for each of the clients, and a proxy that stands before it."""
+    name, settings = {
+        "s3": (s3_server.BUCKET, s3_server.settings),
+        "gs": (s3_server.OPEN_BUCKET, s3_server.gcs_settings),
+        "az": (azure_server.CONTAINER, azure_server.settings),
+    }[request.param]
+    with Proxy(request.getfixturevalue("azure_port") if request.param == "az" else s3_port) as proxy:
+        for variable, value in settings(proxy.server_port).items():
+            monkeypatch.setenv(variable, value)
+        yield f"{request.param}://{name}/{uuid.uuid4().hex}", proxy
 
 
 @pytest.fixture(params=["disk", "s3"])

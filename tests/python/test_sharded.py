@@ -52,6 +52,7 @@ def test_two_jax_processes_save_and_one_and_four_restore(place, tmp_path):
     assert_same(whole["weights"], jax.numpy.arange(2048 * 1024, dtype="float32").reshape(2048, 1024) + 3)
     assert_same(whole["keys"], jax.random.split(jax.random.key(3), 8))
     assert_same(whole["rate"], jax.numpy.asarray(0.5))
+    assert_same(whole["host"], np.arange(3))
     for count in (1, 4):
         run_job("jax_restores", count, place, tmp_path)
 
@@ -62,6 +63,14 @@ def test_a_killed_rank_is_named_and_leaves_the_step_before(place, tmp_path):
     assert "saving step 2 failed: no shard from rank 1 in 3s" in printed
     restored = treepack.CheckpointReader(place).restore()
     assert (restored.step, restored.tree["step"], restored.skipped) == (1, 1, [])
+
+
+def test_real_torch_jobs_resume_bit_for_bit_and_restore_on_other_meshes(tmp_path):
+    if not pytest.importorskip("torch").distributed.is_available():
+        pytest.skip("this torch has no `distributed`")
+    command = [sys.executable, Path(__file__).with_name("torch_jobs.py")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_torch_processes_save_and_restore_their_tensors(tmp_path):
@@ -95,15 +104,13 @@ def test_like_and_slices_take_any_part(tmp_path):
     ]:
         with pytest.raises(treepack.Error, match=f"/w: {words}"):
             treepack.load(step, like={"w": misfit})
-    (own,) = Path(step).glob("shard-*-00001.json")
-    assert_same(treepack.load(own)["w"].pieces, [whole[2:4]])
 
 
 def test_a_quarter_reads_little_more_than_a_quarter(bucket, proxy):
-    whole = np.arange(4096 * 4096, dtype=np.int32).reshape(4096, 4096)
+    whole = np.arange(64 << 18, dtype=np.int32).reshape(64, -1)
     step = save_by_rows(bucket, whole, 2)
     stored = sum(request.sent for request in proxy.requests)
-    for part in [np.s_[1000:2024], np.s_[:, 1024:2048]]:
+    for part in [np.s_[15:31], np.s_[:, 1 << 16 : 2 << 16]]:
         proxy.requests.clear()
         assert_same(treepack.open(step)["w"][part].read(), whole[part])
         assert 0.24 < proxy.received() / stored < 0.3
@@ -124,6 +131,31 @@ def test_a_tree_that_one_rank_cannot_encode_fails_that_try_in_all(tmp_path):
             first.wait()
         first.save(1, part(0, 2))
     assert treepack.CheckpointReader(tmp_path).restore().tree.tolist() == [2, 2]
+
+
+def test_a_rank_takes_its_own_keys_and_any_that_it_asks_for(tmp_path):
+    def job(attempt, work):
+        def run(rank):
+            with treepack.CheckpointManager(tmp_path, distributed=Rank(rank, 2, attempt)) as manager:
+                return work(manager, rank)
+
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(run, (0, 1)))
+
+    stages = [{"model": {"a": 1, "b": 2}, "place": 10}, {"model": {"c": 3}, "place": 11}]
+    job("a", lambda manager, rank: manager.save(1, stages[rank]))
+    for like in (None, {"model": ..., "place": 0}):
+        assert job(f"b{like}", lambda manager, _, like=like: manager.restore(like=like).tree) == stages
+    anew = [{"a": 0}, {"b": 0, "c": 0}]
+    found = job("c", lambda manager, rank: manager.restore(like=anew[rank], root="/model").tree)
+    assert found == [{"a": 1}, {"b": 2, "c": 3}]
+
+    step = tmp_path / "step-00000001"
+    assert treepack.load(step, rank=1) == stages[1]
+    with pytest.warns(UserWarning, match="first one's are used, at /place$"):
+        assert treepack.load(step) == {"model": {"a": 1, "b": 2, "c": 3}, "place": 10}
+    with pytest.raises(treepack.Error, match="/model/c: expected nothing"):
+        treepack.load(step, like={"model": {"a": 0, "b": 0}}, select="/model")
 
 
 def test_a_shard_in_like_takes_no_other_shard():

@@ -15,7 +15,9 @@ from pyarrow.fs import S3FileSystem
 
 WEED = shutil.which("weed", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 MISSING = "the tests on S3 need SeaweedFS's `weed`, which tests/oracles/setup installs if there is micromamba"
-BUCKET, KEY, SECRET = "bucket", "dummy-key-id", "dummy-secret-key"
+# Anyone may use the second.
+BUCKET, OPEN_BUCKET = "bucket", "open"
+KEY, SECRET = "dummy-key-id", "dummy-secret-key"
 CLOUD_PREFIXES = ("AWS_", "AZURE_", "GOOGLE_")
 
 
@@ -34,8 +36,20 @@ def settings(port):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
+    }
+
+
+def gcs_settings(port):
+    """For `OPEN_BUCKET`. GCS's XML API is near enough to S3's for plain reads and writes, but not for conditional ones."""
+    return {
+        "GOOGLE_BASE_URL": f"http://127.0.0.1:{port}",
+        "GOOGLE_ALLOW_HTTP": "true",
+        "GOOGLE_BEARER_TOKEN": "dummy-token",
+        "GOOGLE_SKIP_SIGNATURE": "true",
     }
 
 
@@ -64,8 +78,12 @@ def running():
         "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
         "actions": ["Admin"],
     }
+    anyone = {
+        "name": "anonymous",
+        "actions": [f"{action}:{OPEN_BUCKET}" for action in ("Read", "Write", "List")],
+    }
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity, anyone]}))
         options = {
             **dict(zip(services, ports, strict=True)),
             "ip": "127.0.0.1",
@@ -97,6 +115,7 @@ def _make_bucket(server, port, log):
         with contextlib.suppress(OSError):
             socket.create_connection(("127.0.0.1", port)).close()
             client(port).create_dir(BUCKET)
+            client(port).create_dir(OPEN_BUCKET)
             with client(port).open_output_stream(f"{BUCKET}/ready") as stream:
                 stream.write(bytes(100_000))
             return
@@ -104,12 +123,14 @@ def _make_bucket(server, port, log):
     raise RuntimeError(f"the S3 server has not started:\n{Path(log.name).read_text()[-3000:]}")
 
 
+def run_command(variables, url):
+    others = {name: value for name, value in os.environ.items() if not name.startswith(CLOUD_PREFIXES)}
+    return subprocess.call(sys.argv[1:], env=others | variables | {"TREEPACK_TEST_BUCKET": url})
+
+
 if __name__ == "__main__":
     if WEED is None:
         print(f"SKIPPED: {MISSING}.")
         sys.exit()
     with running() as port:
-        others = {name: value for name, value in os.environ.items() if not name.startswith(CLOUD_PREFIXES)}
-        sys.exit(
-            subprocess.call(sys.argv[1:], env=others | settings(port) | {"TREEPACK_TEST_BUCKET": BUCKET})
-        )
+        sys.exit(run_command(settings(port), f"s3://{BUCKET}"))

@@ -5,7 +5,7 @@ use treepack_tests::{assert_fails, every_node, state_at};
 
 use crate::{damage, files_in, read, write};
 
-on_disk_and_s3!(
+on_disk_and_in_a_bucket!(
     every_format_comes_back,
     a_file_of_several_parts_has_the_same_bytes,
     a_failed_save_leaves_the_old_file,
@@ -81,7 +81,7 @@ fn a_dataset_is_listed_and_read(folder: &Path) {
 
 fn a_glob_finds_the_same_files(folder: &Path) {
     for name in ["0.npy", "a/1.npy", "a/b/2.npy", "a/_c/3.npy", "[x]/4.npy", "x/5.npy"] {
-        if !folder.starts_with("s3:") {
+        if folder.is_absolute() {
             std::fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
         }
         write(&folder.join(name), b"-");

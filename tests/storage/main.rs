@@ -1,7 +1,7 @@
-//! One suite for every place that a path can lead to. Those on S3 run under `tests/services/s3_server.py`.
+//! One suite for every place that a path can lead to. Those in a bucket run under a server of `tests/services`.
 
 /// Runs each function on a new folder of a disk, and of a bucket.
-macro_rules! on_disk_and_s3 {
+macro_rules! on_disk_and_in_a_bucket {
     ($($test:ident),* $(,)?) => {
         mod disk {$(
             #[test]
@@ -9,9 +9,9 @@ macro_rules! on_disk_and_s3 {
                 super::$test(tempfile::tempdir().unwrap().path())
             }
         )*}
-        mod s3 {$(
+        mod bucket {$(
             #[test]
-            #[ignore = "needs the S3 server"]
+            #[ignore = "needs a server"]
             fn $test() {
                 super::$test(&crate::in_the_bucket(concat!(module_path!(), "-", stringify!($test))))
             }
@@ -20,9 +20,11 @@ macro_rules! on_disk_and_s3 {
 }
 
 mod files;
+mod ranks;
 mod shards;
 mod slices;
 mod steps;
+mod team;
 
 use std::path::{Path, PathBuf};
 
@@ -31,18 +33,20 @@ use treepack_store::{Location, WriteMode};
 
 fn in_the_bucket(test: &str) -> PathBuf {
     let bucket = std::env::var("TREEPACK_TEST_BUCKET").expect("start this with tests/services/s3_server.py");
-    format!("s3://{bucket}/{}-{}", std::process::id(), test.replace("::", "-")).into()
+    format!("{bucket}/{}-{}", std::process::id(), test.replace("::", "-")).into()
 }
 
 fn numbers(folder: &Path) -> Vec<u64> {
     CheckpointReader::new(folder).steps().unwrap().iter().map(|step| step.number()).collect()
 }
 
-/// The files at any depth, but for the lock.
+/// The files at any depth, but for the lock and the claims.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = Location::parse(folder).unwrap().list().unwrap();
     let mut files = Vec::new();
-    for entry in entries.into_iter().filter(|entry| entry.name != ".treepack-lock") {
+    for entry in
+        entries.into_iter().filter(|entry| ![".treepack-lock", ".treepack-writers"].contains(&&*entry.name))
+    {
         let path = folder.join(entry.name);
         files.extend(if entry.is_folder { files_in(&path) } else { vec![path] });
     }

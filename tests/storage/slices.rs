@@ -152,14 +152,6 @@ fn a_slice_of_tiles_is_right_when_it_is_read_in_pieces() {
 }
 
 #[test]
-fn a_large_piece_is_cut_on_several_axes_and_joins_again() {
-    let whole = array(&counting(&[3, 701, 1501]));
-    let tiles = Tile { offset: vec![0; 3], array: whole.clone() }.split(whole.shape()).unwrap();
-    assert!((0..3).all(|axis| tiles.iter().any(|tile| tile.offset[axis] > 0)));
-    assert_eq!(Value::from(join_tiles(whole.shape(), tiles).unwrap()), whole.into());
-}
-
-#[test]
 fn bands_of_tiles_are_read_right_and_checked() {
     let whole = counting(&[40, 9]);
     let cuts = Vec::from_iter(

@@ -7,11 +7,12 @@ use treepack_tests::{assert_fails, partly_frozen_at, state_at};
 
 use crate::{damage, files_in, named, numbers, read, write};
 
-on_disk_and_s3!(
+on_disk_and_in_a_bucket!(
     steps_are_kept_by_the_rules,
     a_damaged_step_is_set_aside_and_its_data_stays,
     a_reader_always_finds_a_whole_step,
     of_two_writers_only_one_has_a_step,
+    of_two_managers_one_fails_and_no_durable_step_is_lost,
     unchanged_arrays_are_shared_and_damage_to_them_is_not,
 );
 
@@ -70,6 +71,35 @@ fn of_two_writers_only_one_has_a_step(folder: &Path) {
     first.save(1, &state(1)).unwrap();
     assert_fails(second.save(1, &state(2)), ErrorKind::Io, "saving step 1 failed");
     assert_eq!(second.restore::<Value>(Pick::Latest).unwrap().unwrap().tree, state(1));
+}
+
+fn of_two_managers_one_fails_and_no_durable_step_is_lost(folder: &Path) {
+    let start = || CheckpointOptions::new().keep_last(2).saves_in_flight(0).manager(folder);
+    let mut ahead = start().unwrap();
+    let behind = start();
+    (10..=12).try_for_each(|step| ahead.save(step, &state(step))).unwrap();
+    assert_fails(behind.and_then(|mut behind| behind.save(1, &state(1))), ErrorKind::Io, "another manager");
+    ahead.save(13, &state(13)).unwrap();
+    drop(ahead);
+
+    // Each saves numbers of its own, until it is stopped.
+    let race = |first: u64| {
+        let (mut durable, steps) = (Vec::new(), (first..60).step_by(2));
+        let saved = start().and_then(|mut manager| {
+            steps
+                .into_iter()
+                .try_for_each(|step| manager.save(step, &state(step)).map(|()| durable.push(step)))
+        });
+        (durable, saved)
+    };
+    let (one, other) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| race(21));
+        (race(20), other.join().unwrap())
+    });
+    assert!(one.1.is_err() || other.1.is_err());
+    let restored = CheckpointReader::new(folder).restore::<Value>(Pick::Latest).unwrap().unwrap();
+    assert!(Some(&restored.step.number()) >= one.0.last().max(other.0.last()) && restored.skipped.is_empty());
+    assert!(numbers(folder).into_iter().all(|step| CheckpointReader::new(folder).verify(step).unwrap()));
 }
 
 fn unchanged_arrays_are_shared_and_damage_to_them_is_not(folder: &Path) {

@@ -1,5 +1,6 @@
 //! What the files in tests/fixtures/version-* hold. None of it may change.
 
+use treepack::checkpoint::Shard;
 use treepack::{Array, Callable, Dialect, Dict, Placement, Record, SaveOptions, Value};
 
 use crate::{array_of, every_node, noise};
@@ -58,4 +59,23 @@ pub fn step_with_arrays() -> Value {
     step(Value::dict(
         arrays.map(|(dtype, size, len)| (dtype, array_of(dtype, &[len], few_values(size * len)))),
     ))
+}
+
+/// A rank's tree in `version-3/sharded`, of three: as it saves it, or else as it gets it back.
+pub fn step_of_rank(rank: usize, in_pieces: bool) -> Value {
+    let pieces = |boxes: [[std::ops::Range<usize>; 2]; 3]| {
+        let (own, whole) = (&boxes[rank], matrix());
+        let shard =
+            Shard::new(whole.shape()).with_piece(&[own[0].start, own[1].start], whole.slice(own).unwrap());
+        if in_pieces { Value::from(shard) } else { whole.into() }
+    };
+    Value::dict([
+        ("rows".to_owned(), pieces([[0..2, 0..3], [2..4, 0..3], [0..2, 0..3]])),
+        ("boxes".into(), pieces([[0..1, 0..3], [1..4, 0..1], [1..4, 1..3]])),
+        ("parts".into(), array_of("uint8", &[131_100], noise(131_100, 3)).into()),
+        ("mean".into(), Array::from(vec![(rank / 2) as f32]).into()),
+        ("place".into(), Value::list([Value::from(rank as u64), "@0,0".into()])),
+        ("same".into(), every_node()),
+        (format!("stage{rank}"), "@".into()),
+    ])
 }

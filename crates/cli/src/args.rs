@@ -180,6 +180,10 @@ pub struct Reading {
     #[arg(long = "void-dtype", value_name = "DTYPE", value_parser = known_dtype)]
     pub void_dtypes: Vec<DType>,
 
+    /// Take a sharded step as this rank saved it, with its own value of whatever differs between ranks
+    #[arg(long, value_name = "NUMBER")]
+    pub rank: Option<usize>,
+
     /// Read an .npz or safetensors file as its arrays by name, whatever tree was saved in it
     #[arg(long)]
     pub flat: bool,

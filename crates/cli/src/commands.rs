@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use treepack::{LeftOut, LoadOptions, Value};
+use treepack::{LeftOut, Limits, LoadOptions, Value};
 use treepack_codec::format::nothing_matches;
 use treepack_core::text::Printable;
 
@@ -34,11 +34,20 @@ pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
 }
 
 fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
+    if is_folder(file) {
+        treepack::checkpoint::verify_step(file)?;
+        let options = LoadOptions::new().keep_unreadable(true);
+        let options = limit
+            .max_bytes
+            .into_iter()
+            .fold(options, |options, bytes| options.limits(Limits::new().max_bytes(bytes)));
+        return Ok(Totals::of(&options.open(file)?).to_string());
+    }
     let (tree, left_out) = open(file, &Reading { limit, ..Reading::default() }, with_bar("verifying"))?;
     tree.verify()?;
     let totals = Totals::of(&tree);
     let verdict = match totals.without_checksum {
-        unchecked if unchecked == 0 || is_folder(file) => totals.to_string(),
+        0 => totals.to_string(),
         unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
     };
     let has_later_items = matches!(left_out, Some(LeftOut::LaterItems));

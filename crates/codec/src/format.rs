@@ -23,7 +23,9 @@
 //! # Ok::<(), treepack_codec::Error>(())
 //! ```
 
-pub use crate::array::{Tile, View, byte_array, in_pieces, join_tiles, joined, read_streamed, transposed};
+pub use crate::array::{
+    Tile, View, byte_array, check_cover, in_pieces, join_tiles, joined, read_streamed, transposed,
+};
 pub use crate::document::{Document, LeftOut, ReadSettings};
 pub use crate::read::{Container, Entry, Externals, Reference, StoredArray};
 pub use crate::registry::Context;

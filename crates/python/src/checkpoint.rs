@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use treepack::Value;
 use treepack::checkpoint::{
     Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Rank, Restored, Step,
 };
+
+use treepack::{ErrorKind, Value};
 
 use crate::call::{OrRaise, SIGNAL_INTERVAL, exception, released, uninterrupted};
 use crate::files::{Loader, Saver};
@@ -64,14 +65,23 @@ fn restoring<'py>(
             raised = None;
             let opened = from_value(py, tree, Some(step.path()));
             let decoded = opened.and_then(|opened| decode.call1(py, (opened, step.path().as_os_str())));
-            decoded
-                .map_err(|exception| raised = Some(exception))
-                .map_err(|()| treepack::Error::invalid(RAISED))
+            decoded.map_err(|exception| {
+                let kind = exception.value(py).getattr("kind").and_then(|kind| kind.extract::<String>());
+                let is_damage =
+                    kind.is_ok_and(|kind| ["checksum", "truncated", "malformed"].contains(&&*kind));
+                // The text is for the other ranks of a job.
+                let message = format!("{RAISED}: {exception}");
+                raised = Some(exception);
+                treepack::Error::new(
+                    if is_damage { ErrorKind::Checksum } else { ErrorKind::Invalid },
+                    message,
+                )
+            })
         })
     };
     let restored = match (released(py, || Ok(restore(&mut call)))?, raised) {
         (Err(error), Some(exception))
-            if error.message() == RAISED || !exception.is_instance_of::<PyException>(py) =>
+            if error.message().starts_with(RAISED) || !exception.is_instance_of::<PyException>(py) =>
         {
             return Err(exception);
         }

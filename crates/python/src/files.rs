@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, Placement, SaveOptions, Value};
+use treepack_core::parallel::lock;
 
 use crate::array::{Array, DType};
 use crate::buffer::Buffer;
@@ -94,12 +95,13 @@ impl Saver {
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
-pub struct Loader(pub LoadOptions);
+pub struct Loader(pub LoadOptions, Arc<Mutex<Vec<(String, bool)>>>);
 
 #[pymethods]
 impl Loader {
     #[new]
-    #[pyo3(signature = (*, will_load, root="", select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None))]
+    #[pyo3(signature = (*, will_load, root="", select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None, rank=None, is_matched=false))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         will_load: bool,
         root: &str,
@@ -108,6 +110,8 @@ impl Loader {
         flat: bool,
         max_bytes: Option<u64>,
         void_dtype: Option<&DType>,
+        rank: Option<usize>,
+        is_matched: bool,
     ) -> Self {
         let options = LoadOptions::new()
             .opens_to_load(will_load)
@@ -117,7 +121,18 @@ impl Loader {
             .limits(limits(max_bytes));
         let options =
             void_dtype.into_iter().fold(options, |options, dtype| options.void_dtype(dtype.0.clone()));
-        Self(select.into_iter().fold(options, LoadOptions::select))
+        let (mut options, optional) =
+            (rank.into_iter().fold(options, LoadOptions::rank), Arc::<Mutex<_>>::default());
+        if is_matched {
+            let optional = optional.clone();
+            options = options.keys_of_all_ranks(move |paths| *lock(&optional) = paths);
+        }
+        Self(select.into_iter().fold(options, LoadOptions::select), optional)
+    }
+
+    /// The keys that only some ranks saved in the step that has just been opened, and whether this one is not among them.
+    fn take_partial_keys(&self) -> Vec<(String, bool)> {
+        std::mem::take(&mut lock(&self.1))
     }
 
     /// Fails if a load may not allocate these. The default limit is the host's memory, and a GPU may have more.
@@ -159,9 +174,8 @@ impl Loader {
         let (sender, left_out) = mpsc::channel();
         let tree =
             released(py, || open(self.0.clone().on_left_out(move |what| sender.send(what).or(Ok(())))))?;
-        if left_out.try_iter().any(|what| !matches!(what, LeftOut::Metadata(_))) {
-            let name = file.map_or("the file".into(), Path::to_string_lossy);
-            let message = format!("{name} goes on after its first array or pickle, and only that is read");
+        for what in left_out.try_iter().filter(|what| !matches!(what, LeftOut::Metadata(_))) {
+            let message = file.map_or(what.to_string(), |file| format!("{}: {what}", file.display()));
             py.import("treepack._errors")?.call_method1("warn", (message,))?;
         }
         from_value(py, tree, file)

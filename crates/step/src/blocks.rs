@@ -4,10 +4,11 @@ use treepack_core::{Error, ErrorKind, Result};
 use twox_hash::XxHash3_128;
 
 /// The size of all but an array's last block. It is part of the format.
-pub(crate) const BLOCK: usize = 128 << 10;
+pub const BLOCK: usize = 128 << 10;
 
+/// XXH3, of 128 bits.
 #[inline(never)]
-pub(crate) fn hash(bytes: &[u8]) -> u128 {
+pub fn hash(bytes: &[u8]) -> u128 {
     XxHash3_128::oneshot(bytes)
 }
 

@@ -1,5 +1,7 @@
 //! The one pass over an array that hashes it and counts its NaNs.
 
+use std::ops::Range;
+
 use treepack_codec::Array;
 use treepack_core::Result;
 
@@ -14,6 +16,14 @@ pub struct Digest {
     /// How many of its numbers are NaN.
     pub nans: u64,
     pub(crate) blocks: Vec<u128>,
+}
+
+impl Digest {
+    /// That of a run of its blocks. The NaNs stay with the whole.
+    pub fn of_blocks(&self, numbers: Range<usize>) -> Self {
+        let blocks = self.blocks[numbers].to_vec();
+        Self { hash: hash_of_blocks(&blocks), nans: 0, blocks }
+    }
 }
 
 impl Reader<'_> {

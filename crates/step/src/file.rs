@@ -53,9 +53,18 @@ pub(crate) fn needs_compression() -> Error {
 impl ArrayFile {
     /// Reads the header. With `checks`, it fails unless the file has the `expected` size and hash.
     pub fn open(location: &Location, expected: Option<Summary>, checks: bool) -> Result<Self> {
+        Self::of_opened(location.open_one_of_many()?, location, expected, checks)
+    }
+
+    pub(crate) fn of_opened(
+        input: Arc<dyn Input>,
+        location: &Location,
+        expected: Option<Summary>,
+        checks: bool,
+    ) -> Result<Self> {
         let is_raw = location.path().extension().is_none_or(|found| found != Encoding::Planes.extension());
         let encoding = if is_raw { Encoding::Raw } else { Encoding::Planes };
-        Self::of(location.open(None)?, Some(location.path()), encoding, expected.filter(|_| checks), checks)
+        Self::of(input, Some(location.path()), encoding, expected.filter(|_| checks), checks)
     }
 
     /// The checked arrays of a safetensors file, in its order, if it is a step's. Any other gives none.
@@ -110,6 +119,11 @@ impl ArrayFile {
             .into_iter()
             .map(|((name, hash), len)| Arc::new(Blocks::new(file.clone(), name, len, hash)) as _)
             .collect()
+    }
+
+    /// The hash of the array with this name, if the file has one.
+    pub(crate) fn hash_of(&self, name: &str) -> Option<u128> {
+        self.indices.get(name).map(|&index| hash_of_blocks(&self.arrays[index].hashes))
     }
 
     pub(crate) fn index_of(&self, name: &str) -> Result<usize> {
@@ -183,7 +197,8 @@ impl ArrayFile {
     }
 }
 
-fn check_size(found: u64, saved: u64) -> Result<()> {
+/// Fails unless a file has the size that it was saved with.
+pub fn check_size(found: u64, saved: u64) -> Result<()> {
     if found == saved {
         return Ok(());
     }

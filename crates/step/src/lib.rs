@@ -25,6 +25,7 @@ mod digest;
 mod externals;
 mod file;
 mod header;
+mod pieces;
 #[cfg(feature = "compression")]
 mod planes;
 mod reader;
@@ -33,9 +34,11 @@ mod write;
 
 pub use treepack_safetensors::layout::RESERVED_NAME;
 
+pub use crate::blocks::{BLOCK, hash};
 pub use crate::digest::Digest;
 pub use crate::externals::{ArrayFiles, Wanted};
-pub use crate::file::ArrayFile;
+pub use crate::file::{ArrayFile, check_size};
 pub use crate::header::{Encoding, Entry, Summary, header_hash};
+pub use crate::pieces::RankFiles;
 pub use crate::reader::Reader;
 pub use crate::write::{sort_for_writing, write_file};

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use treepack_core::io::ReadPlan;
+use treepack_core::io::{Input, ReadPlan};
 use treepack_core::source::{Access, Integrity, Source};
-use treepack_core::{ErrorKind, Result};
+use treepack_core::{Error, ErrorKind, Result};
 use treepack_store::Location;
 
 use crate::blocks::BLOCK;
-use crate::file::ArrayFile;
+use crate::file::{ArrayFile, check_size};
 use crate::header::Summary;
 
 /// A file that is opened when it is first needed, so that a selection does not depend on the others.
@@ -19,26 +19,49 @@ pub(crate) struct LazyFile {
     /// `None` if it is open from the start.
     closed: Option<(Location, Option<Summary>)>,
     checks: bool,
+    input: OnceLock<Arc<dyn Input>>,
     opened: OnceLock<ArrayFile>,
 }
 
 impl LazyFile {
     pub fn new(location: Location, expected: Option<Summary>, checks: bool) -> Self {
-        Self { closed: Some((location, expected)), checks, opened: OnceLock::new() }
+        Self { closed: Some((location, expected)), checks, input: OnceLock::new(), opened: OnceLock::new() }
     }
 
     pub fn get(&self) -> Result<&ArrayFile> {
         if let Some((location, expected)) = self.closed.as_ref().filter(|_| self.opened.get().is_none()) {
-            let _ = self.opened.set(ArrayFile::open(location, *expected, self.checks)?);
+            let input = self.input.get().cloned().map_or_else(|| location.open_one_of_many(), Ok)?;
+            let _ = self.opened.set(ArrayFile::of_opened(input, location, *expected, self.checks)?);
         }
         Ok(self.opened.wait())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.opened.get().is_some()
+    }
+
+    /// Opens it and checks its size, and reads nothing.
+    pub fn hold(&self) -> Result<()> {
+        let Some((location, expected)) = &self.closed else { return Ok(()) };
+        let input = location.open_one_of_many()?;
+        let expected = expected.filter(|_| self.checks);
+        let checked = expected.map_or(Ok(()), |expected| check_size(input.size(), expected.bytes));
+        self.input.get_or_init(|| input);
+        checked.map_err(|error| error.in_file(Some(location.path())))
     }
 }
 
 impl From<ArrayFile> for LazyFile {
     fn from(file: ArrayFile) -> Self {
-        Self { closed: None, checks: file.checks, opened: file.into() }
+        Self { closed: None, checks: file.checks, input: OnceLock::new(), opened: file.into() }
     }
+}
+
+/// Whether the bytes are wrong or gone, so that another step may serve.
+pub(crate) fn blames_the_step(error: &Error) -> bool {
+    use std::io::ErrorKind::{NotFound, StaleNetworkFileHandle};
+    matches!(error.kind(), ErrorKind::Checksum | ErrorKind::Truncated | ErrorKind::Malformed)
+        || error.io_error().is_some_and(|cause| matches!(cause.kind(), NotFound | StaleNetworkFileHandle))
 }
 
 pub(crate) struct Blocks {
@@ -97,8 +120,7 @@ impl Blocks {
     fn read_blocks(&self, first: usize, out: &mut [u8]) -> Result<()> {
         let (file, found) = self.find()?;
         file.read_blocks(found.index, first, out).inspect_err(|error| {
-            let is_gone = error.io_error().is_some_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
-            self.is_damaged.fetch_or(error.kind() != ErrorKind::Io || is_gone, Relaxed);
+            self.is_damaged.fetch_or(blames_the_step(error), Relaxed);
         })?;
         let flags = found.is_checked.iter().skip(first).take(out.len().div_ceil(BLOCK));
         flags.for_each(|flag| flag.store(true, Relaxed));

@@ -63,6 +63,9 @@ fn write_planes(
 ) -> Result<u64> {
     let (mut encoder, mut splitter) = (crate::planes::Encoder::new()?, Splitter::default());
     let (mut table, mut total) = (Vec::new(), header.len() as u64);
+    sink.expect_at_most(
+        entries.iter().fold(total, |bytes, entry| bytes + entry.array.byte_len() as u64 / 64 * 65 + 1024),
+    );
     sink.write(header)?;
     read_unchanged(entries, reader, |index, bytes, is_last| {
         splitter.push(bytes, is_last, |block| {

@@ -106,6 +106,11 @@ mod encoders {
     }
 
     impl Sink for Gzip<'_> {
+        fn reserve(&mut self, bytes: u64) -> Result<()> {
+            self.sink.expect_at_most(bytes.saturating_add(bytes / 64));
+            Ok(())
+        }
+
         fn write(&mut self, bytes: &[u8]) -> Result<()> {
             self.crc.update(bytes);
             self.len = self.len.wrapping_add(bytes.len() as u32);
@@ -140,6 +145,11 @@ mod encoders {
     }
 
     impl Sink for Zstd<'_> {
+        fn reserve(&mut self, bytes: u64) -> Result<()> {
+            self.sink.expect_at_most(bytes.saturating_add(bytes / 64));
+            Ok(())
+        }
+
         fn write(&mut self, bytes: &[u8]) -> Result<()> {
             self.encoder.write_all(bytes).map_err(cannot_compress)?;
             let compressed = self.encoder.get_mut();

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use treepack_core::{Error, Result};
 
 use crate::file_input::{FileInput, Mapping};
-use crate::file_writer::{FileWriter, sync_folder};
+use crate::file_system::{is_fuse, sync_file, sync_folder};
+use crate::file_writer::FileWriter;
 use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};
 
 #[derive(Debug)]
@@ -19,8 +20,17 @@ impl Storage for Disk {
         false
     }
 
-    fn supports_rename(&self) -> bool {
-        true
+    fn has_atomic_renames(&self, folder: &Path) -> bool {
+        !folder
+            .ancestors()
+            .find(|path| path.is_dir())
+            .and_then(|path| File::open(path).ok())
+            .is_some_and(|folder| is_fuse(&folder))
+    }
+
+    /// NFS remembers that a name is not there until it next opens the folder, or for up to a minute.
+    fn refresh(&self, folder: &Path) {
+        drop(fs::read_dir(folder));
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
@@ -93,7 +103,7 @@ impl Storage for Disk {
         }
         fs::hard_link(from, to)?;
         // The count of links is part of the file.
-        if cfg!(unix) { File::open(to)?.sync_all() } else { Ok(()) }
+        if cfg!(unix) { sync_file(&File::open(to)?) } else { Ok(()) }
     }
 
     fn remove_file(&self, file: &Path) -> io::Result<()> {

@@ -8,6 +8,7 @@ use treepack_core::io::Sink;
 use treepack_core::{Error, Result};
 
 use crate::direct_writer::DirectWriter;
+use crate::file_system::{is_fuse, sync_file, sync_folder};
 use crate::staged::{Staged, system};
 use crate::storage::{PendingFile, Unsynced, WriteMode};
 
@@ -72,7 +73,7 @@ impl FileWriter {
                     Error::io("the file is in place, but its folder could not be synced", cause)
                 })
             }
-            Target::InPlace(file) => file.sync_all().map_err(cannot_finish),
+            Target::InPlace(file) => sync_file(&file).map_err(cannot_finish),
             Target::Stream(_) => Ok(()),
         }
     }
@@ -91,18 +92,10 @@ impl PendingFile for FileWriter {
     fn commit_unsynced(mut self: Box<Self>) -> Result<Unsynced> {
         self.flush().map_err(cannot_write)?;
         match self.target {
-            Target::InPlace(file) => Ok(Unsynced::new(move || file.sync_all().map_err(cannot_finish))),
+            Target::InPlace(file) => Ok(Unsynced::new(move || sync_file(&file).map_err(cannot_finish))),
             _ => self.commit().map(|()| Unsynced::new(|| Ok(()))),
         }
     }
-}
-
-pub(crate) fn sync_folder(folder: &File) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, Unsupported};
-    // Some file systems cannot sync a folder.
-    folder
-        .sync_all()
-        .or_else(|cause| if matches!(cause.kind(), InvalidInput | Unsupported) { Ok(()) } else { Err(cause) })
 }
 
 impl Target {
@@ -166,7 +159,7 @@ fn cannot_write(cause: io::Error) -> Error {
 
 impl Sink for FileWriter {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
-        if let Target::Stream(_) = self.target {
+        if !self.can_rewrite_start() {
             return Ok(());
         }
         system::reserve(self.target.file(), bytes)
@@ -178,7 +171,7 @@ impl Sink for FileWriter {
     }
 
     fn can_rewrite_start(&self) -> bool {
-        !matches!(self.target, Target::Stream(_))
+        !matches!(self.target, Target::Stream(_)) && !is_fuse(self.target.file())
     }
 
     fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {

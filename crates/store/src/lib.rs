@@ -39,10 +39,12 @@ mod direct_reader;
 mod direct_writer;
 mod disk;
 mod file_input;
+mod file_system;
 mod file_writer;
 mod location;
 #[cfg(feature = "lock")]
 mod lock;
+mod open_files;
 mod region;
 mod requests;
 mod spill;

@@ -83,6 +83,11 @@ impl Location {
         self.list().is_ok_and(|entries| !entries.is_empty() || !self.is_remote())
     }
 
+    /// See [`Storage::refresh`].
+    pub fn refresh(&self) {
+        self.storage.refresh(&self.path);
+    }
+
     /// See [`Storage::list`].
     pub fn list(&self) -> Result<Vec<FolderEntry>> {
         self.storage.list(&self.path).map_err(|cause| self.cannot("list the folder", cause))

@@ -17,6 +17,7 @@ mod system {
     use std::sync::{Mutex, MutexGuard};
 
     use rustix::fs::{FlockOperation, flock};
+    use rustix::io::Errno;
     use treepack_core::parallel::lock;
 
     struct Held {
@@ -68,7 +69,13 @@ mod system {
             watch_forks()?;
             let mut held = lock(&HELD);
             let (number, file) = (held.next_number, options.open(file)?);
-            flock(&file, FlockOperation::NonBlockingLockExclusive)?;
+            flock(&file, FlockOperation::NonBlockingLockExclusive).map_err(|code| match code {
+                // As on NFS with no lock daemon, and on Lustre with no `flock` among its mount options.
+                Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP => {
+                    io::Error::new(io::ErrorKind::Unsupported, code)
+                }
+                _ => code.into(),
+            })?;
             held.files.push((number, file));
             held.next_number += 1;
             Ok(Self(number))

@@ -7,7 +7,7 @@ use treepack_core::Result;
 use crate::location::Location;
 
 /// How many small requests a bucket gets at once.
-const MAX_REQUESTS: usize = 16;
+const MAX_REQUESTS: usize = 96;
 
 /// Maps `items` in order. If `folder` is remote, several run at once, since each mostly waits.
 pub fn map_requests<T: Sync, R: Send>(

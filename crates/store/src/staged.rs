@@ -57,7 +57,7 @@ impl Staged {
 
     /// With `sync`, the content is on the disk before the name points at it.
     pub fn rename_to(mut self, destination: &Path, sync: bool, overwrite: bool) -> io::Result<()> {
-        let sync_file = |file: &File| if sync { file.sync_all() } else { Ok(()) };
+        let sync_file = |file: &File| if sync { crate::file_system::sync_file(file) } else { Ok(()) };
         sync_file(&self.file)?;
         if self.name.is_none() {
             let name = random_name(&self.folder);

@@ -19,8 +19,13 @@ pub trait Storage: Debug + Send + Sync {
     /// Whether each operation is a round trip, so that it pays to run several at once.
     fn is_remote(&self) -> bool;
 
-    /// Whether [`rename`](Self::rename) works. If not, even [`WriteMode::InPlace`] must be atomic.
-    fn supports_rename(&self) -> bool;
+    /// Whether a [`rename`](Self::rename) in this folder can be trusted to be atomic, if it works at all.
+    ///
+    /// Where no file can be renamed, even [`WriteMode::InPlace`] must be atomic.
+    fn has_atomic_renames(&self, folder: &Path) -> bool;
+
+    /// Makes the next look-ups in a folder see what other hosts have changed. Listing it does that too.
+    fn refresh(&self, _folder: &Path) {}
 
     /// The entries of a folder in any order, without those whose names are not UTF-8.
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>>;
@@ -59,7 +64,7 @@ pub trait Storage: Debug + Send + Sync {
 
     /// Locks a file until the result is dropped or the process ends. `WouldBlock` if it is locked already.
     ///
-    /// A forked child does not hold the lock. A bucket has no locks, and always succeeds.
+    /// A forked child does not hold the lock. `Unsupported` where there are no locks, as in a bucket.
     fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 }
 

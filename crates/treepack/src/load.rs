@@ -71,6 +71,8 @@ pub struct LoadOptions {
     left_out: Option<LeftOutFn>,
     pub(crate) mapping: Option<Mapping>,
     opens_to_load: bool,
+    #[cfg(feature = "checkpoint")]
+    pub(crate) ranks: crate::checkpoint::RankChoice,
 }
 
 #[derive(Clone)]
@@ -232,10 +234,38 @@ impl LoadOptions {
         Ok(self.parse(input, None, None, Purpose::Open, &span)?.into_tree())
     }
 
+    /// Takes a sharded step as this rank saved it, with its own value of whatever differs between the ranks.
+    ///
+    /// Without it, a manager in a job of as many ranks takes its own. Anyone else gets the first rank's small values,
+    /// with a warning, and an error for a large array that differs. Other files ignore it.
+    #[cfg(feature = "checkpoint")]
+    pub fn rank(mut self, rank: usize) -> Self {
+        self.ranks.named = Some(rank);
+        self
+    }
+
+    /// Gives a rank the keys that only other ranks saved too, as a pipeline that is split anew needs.
+    ///
+    /// `report` gets the paths of the keys that not every rank saved, which a rank may do without. Each comes
+    /// with whether it is given only because of this option.
+    #[cfg(feature = "checkpoint")]
+    pub fn keys_of_all_ranks(mut self, report: impl Fn(Vec<(String, bool)>) + Send + Sync + 'static) -> Self {
+        self.ranks.united = Some(Arc::new(report));
+        self
+    }
+
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn or_on_left_out(
+        &self,
+        report: impl Fn(LeftOut) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        if self.left_out.is_some() { self.clone() } else { self.clone().on_left_out(report) }
+    }
+
     #[allow(dead_code, reason = "JSON leaves nothing out")]
     pub(crate) fn leave_out(&self, what: Option<LeftOut>) -> Result<()> {
-        if matches!(what, Some(LeftOut::LaterItems | LeftOut::LaterBytes)) {
-            tracing::warn!("the file goes on after its first array or pickle, and only that is read");
+        if let Some(what) = what.as_ref().filter(|what| !matches!(what, LeftOut::Metadata(_))) {
+            tracing::warn!("{what}");
         }
         self.left_out.as_ref().zip(what).map_or(Ok(()), |(report, what)| report.0(what))
     }
@@ -296,7 +326,7 @@ impl LoadOptions {
         if is_folder(&location, &opened) {
             return match Contents::of_folder(&location, self)? {
                 Contents::Tree(input, _) => Ok(input),
-                Contents::WithArrays { .. } | Contents::Sharded(_) => {
+                Contents::WithArrays { .. } | Contents::Sharded(..) | Contents::Version2(_) => {
                     Err(crate::Error::mismatch("this step's tree is JSON").in_file(Some(path)))
                 }
             };

@@ -1,4 +1,4 @@
-//! Boxes that make up an array: checking that they do, and cutting them smaller.
+//! Boxes that make up an array: checking that they do, and joining them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,7 +7,6 @@ use treepack_core::shape::byte_len;
 use treepack_core::view::Pieces;
 use treepack_core::{DType, Error, ErrorKind, Result, view};
 
-use super::grid::grid;
 use crate::tree::Array;
 
 /// A tile has a corner for each choice among the axes on which others follow it.
@@ -23,32 +22,13 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The same elements as a grid of tiles, so that any slice of an array of shape `whole` reads little else.
-    pub fn split(self, whole: &[usize]) -> Result<Vec<Tile>> {
-        self.check_inside(whole)?;
-        let shape = self.array.shape();
-        let cuts = grid(shape, whole, self.array.item_size());
-        let cut = |mut number: usize| {
-            let mut window = vec![0..0; shape.len()];
-            for axis in (0..shape.len()).rev() {
-                let border =
-                    |place: usize| (place as u128 * shape[axis] as u128 / cuts[axis] as u128) as usize;
-                window[axis] = border(number % cuts[axis])..border(number % cuts[axis] + 1);
-                number /= cuts[axis];
-            }
-            let offset = self.offset.iter().zip(&window).map(|(start, range)| start + range.start).collect();
-            Ok(Tile { offset, array: self.array.slice(&window)? })
-        };
-        (0..cuts.iter().product()).map(cut).collect()
-    }
-
     /// What it covers on each axis.
     pub(super) fn extent(&self) -> impl Iterator<Item = Range<usize>> {
         self.offset.iter().zip(self.array.shape()).map(|(&start, len)| start..start + len)
     }
 
     /// Fails unless it is inside an array of this shape.
-    fn check_inside(&self, shape: &[usize]) -> Result<()> {
+    pub fn check_inside(&self, shape: &[usize]) -> Result<()> {
         let (offset, own) = (&self.offset, self.array.shape());
         let fits = |axis: usize| offset[axis].checked_add(own[axis]).is_some_and(|end| end <= shape[axis]);
         if offset.len() == shape.len() && own.len() == shape.len() && (0..shape.len()).all(fits) {
@@ -73,7 +53,7 @@ pub fn join_tiles(shape: &[usize], mut tiles: Vec<Tile>) -> Result<Array> {
         }
     }
     tiles.retain(|tile| !tile.array.is_empty());
-    check_cover(shape, &tiles)?;
+    check_cover(shape, tiles.iter().map(|tile| tile.extent().collect()))?;
     if let [only] = &tiles[..] {
         return Ok(only.array.clone());
     }
@@ -97,14 +77,16 @@ pub fn in_pieces<T>(
     Ok((whole.dtype().clone(), Pieces::new(shape, whole.item_size(), pieces.collect::<Result<_>>()?)))
 }
 
+/// Fails unless these boxes, which are inside the shape and not empty, have each of its elements once.
+///
 /// Each box adds one at its first corner, and takes it back at its other corners with alternating signs. Boxes
 /// cover every element once just if all that is left is a one at the origin, and the first corner that
 /// disagrees is an element where they do not.
-fn check_cover(shape: &[usize], tiles: &[Tile]) -> Result<()> {
+pub fn check_cover(shape: &[usize], boxes: impl Iterator<Item = Vec<Range<usize>>>) -> Result<()> {
     let mut corners = BTreeMap::from([(vec![0; shape.len()], -i64::from(!shape.contains(&0)))]);
-    for tile in tiles {
-        let ends: Vec<_> = tile
-            .extent()
+    for window in boxes {
+        let ends: Vec<_> = window
+            .iter()
             .map(|range| range.end)
             .enumerate()
             .filter(|&(axis, end)| end < shape[axis])
@@ -116,7 +98,7 @@ fn check_cover(shape: &[usize], tiles: &[Tile]) -> Result<()> {
             ));
         }
         for choice in 0..1u32 << ends.len() {
-            let mut corner = tile.offset.clone();
+            let mut corner = Vec::from_iter(window.iter().map(|range| range.start));
             ends.iter()
                 .enumerate()
                 .filter(|(bit, _)| choice >> bit & 1 == 1)

@@ -102,6 +102,7 @@ fn plain_dict(
     if let Some(patterns) = settings.selection() {
         tree.keep_matches(&patterns.iter().map(|pattern| first_level(pattern)).collect::<Vec<_>>());
     }
+    let _plan = container.plan(&mut tree.children().filter_map(|(_, node)| node.as_u64()?.try_into().ok()));
     for (name, node) in tree.as_dict_mut().into_iter().flat_map(Dict::iter_mut) {
         let (index, trail) = (node.as_u64().unwrap_or_default() as usize, root.child(Segment::Key(name)));
         let entry = container.entry(index).or_else(|error| Value::unreadable(error).map(Entry::Tree));
@@ -122,7 +123,8 @@ fn structured(
     budget: &mut Budget,
     settings: &ReadSettings,
 ) -> Result<Value> {
-    let mut externals = Contained::new(container);
+    let (mut externals, _plan) =
+        (Contained::new(container), container.plan(&mut (0..container.names().len())));
     let mut parser = Parser::new(Cursor::new(&*origin.input, None, *budget), origin, settings.limits, false);
     parser.externals = Some(&mut externals);
     let tree = parser.document()?;

@@ -1,11 +1,13 @@
 //! What a caller asks of a load.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use treepack_core::io::Input;
 use treepack_core::progress::ProgressFn;
+use treepack_core::text::Printable;
 use treepack_core::{DType, DTypeKind, Limits, Result};
 
 use crate::read::Origin;
@@ -46,6 +48,30 @@ pub enum LeftOut {
     LaterBytes,
     /// Another program's entries in a safetensors header.
     Metadata(BTreeMap<String, String>),
+    /// What the other ranks of a sharded step had at these paths, where the tree has the first one's.
+    OtherRanks(Vec<String>),
+}
+
+/// As a warning.
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MAX_NAMED: usize = 20;
+        match self {
+            Self::LaterItems | Self::LaterBytes => {
+                f.write_str("the file goes on after its first array or pickle, and only that is read")
+            }
+            Self::Metadata(_) => f.write_str("the file has metadata"),
+            Self::OtherRanks(paths) => {
+                let named = paths.iter().take(MAX_NAMED).map(|path| if path.is_empty() { "/" } else { path });
+                write!(f, "the ranks saved different values, and the first one's are used, at ")?;
+                write!(f, "{}", Printable(&Vec::from_iter(named).join(", ")))?;
+                paths
+                    .len()
+                    .checked_sub(MAX_NAMED + 1)
+                    .map_or(Ok(()), |more| write!(f, " and {} more", more + 1))
+            }
+        }
+    }
 }
 
 impl ReadSettings {
@@ -56,7 +82,7 @@ impl ReadSettings {
     }
 
     /// The patterns, from the top of the file.
-    pub(super) fn selection(&self) -> Option<Vec<String>> {
+    pub fn selection(&self) -> Option<Vec<String>> {
         // A root is a path, in which a star is only a star.
         let root = self.root.replace('*', "~2");
         let below = |pattern: &String| match root.is_empty() || pattern.is_empty() || pattern.starts_with('/')

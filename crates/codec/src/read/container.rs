@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use treepack_core::io::ReadPlan;
 use treepack_core::text::Excerpt;
 use treepack_core::{DType, Error, Result};
 
@@ -23,6 +24,11 @@ pub enum Entry {
 pub trait Container {
     /// In the file's order, and none twice.
     fn names(&self) -> Vec<&str>;
+
+    /// Says that these entries are about to be asked for, so that a bucket can be asked for many headers at once.
+    fn plan(&self, _indices: &mut dyn Iterator<Item = usize>) -> ReadPlan {
+        ReadPlan::default()
+    }
 
     /// What has this number among the names. Its arrays stay unread.
     fn entry(&self, index: usize) -> Result<Entry>;

@@ -106,6 +106,10 @@ impl Source for Placed {
         Some(Arc::new(Self { inner, origin: self.origin.clone(), place: self.place.clone() }))
     }
 
+    fn is_tiled(&self) -> bool {
+        self.inner.is_tiled()
+    }
+
     fn stored_hash(&self) -> Option<u128> {
         self.inner.stored_hash()
     }

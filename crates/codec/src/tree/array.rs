@@ -210,7 +210,7 @@ impl Array {
 
     /// Whether a [slice](Self::slice) of it reads only the tiles that it has a part of, as in a sharded step.
     pub fn is_tiled(&self) -> bool {
-        matches!(self.source().integrity(), Integrity::Tiles(_))
+        self.source().is_tiled()
     }
 
     /// All the bytes, if they can be had with no copy.

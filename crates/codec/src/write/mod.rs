@@ -66,7 +66,6 @@ fn write_template(template: Template<'_>, feed: Feed<'_>, sink: &mut dyn Sink) -
         meter.iter().for_each(Meter::finish);
     } else {
         sink.reserve(written.bytes)?;
-        sink.locate_data(&mut template.data_ranges());
         feed.fill(&template.holes, &mut Encoded::new(&template, sink, meter.as_ref()))?;
     }
     Ok(written)

@@ -1,7 +1,6 @@
 //! A tree as the text of its document, with holes where the data of large arrays goes.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use treepack_core::path::Segment;
 use treepack_core::spelling::{push_float, push_inline, push_string, push_usize};
@@ -88,14 +87,6 @@ impl<'a> Template<'a> {
     pub fn document_len(&self) -> u64 {
         let data = self.holes.iter().map(|hole| base64::encoded_len(hole.array.byte_len()) as u64);
         data.fold(self.text.len() as u64, u64::saturating_add)
-    }
-
-    pub fn data_ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.holes.iter().scan(0, |earlier, hole| {
-            let (start, len) = (hole.at as u64 + *earlier, base64::encoded_len(hole.array.byte_len()) as u64);
-            *earlier += len;
-            Some(start..start + len)
-        })
     }
 
     fn value(&mut self, value: &'a Value) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Where a file's bytes go, in order.
 
 use std::io::Write;
-use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::memory::{advise_huge_pages, out_of_memory};
@@ -22,8 +21,8 @@ pub trait Sink {
         Ok(())
     }
 
-    /// Called at most once, before any write, with where the larger arrays' base64 will be, in order.
-    fn locate_data(&mut self, _ranges: &mut dyn Iterator<Item = Range<u64>>) {}
+    /// Takes the place of [`reserve`](Self::reserve) where only a bound is known.
+    fn expect_at_most(&mut self, _bytes: u64) {}
 
     /// Appends `bytes`.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;

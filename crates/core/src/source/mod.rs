@@ -49,6 +49,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether it is stored in pieces, of which a [`slice`](Self::slice) reads only those that it touches.
+    fn is_tiled(&self) -> bool {
+        matches!(self.integrity(), Integrity::Tiles(_))
+    }
+
     /// The hash that is stored with the bytes. Two sources that have the same one are equal, and need not be read.
     fn stored_hash(&self) -> Option<u128> {
         None

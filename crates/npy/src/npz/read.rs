@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use treepack_codec::format::{Container, Entry, ReadSettings, StoredArray, byte_array};
 use treepack_codec::{Array, DType, Limits, Result};
-use treepack_core::io::Input;
+use treepack_core::io::{Input, ReadPlan};
 use treepack_core::source::Source;
 use treepack_store::zip::{Archive, Content};
 
@@ -80,6 +80,10 @@ impl Npz {
 impl Container for Npz {
     fn names(&self) -> Vec<&str> {
         self.keys.iter().map(|(key, _)| key.as_str()).collect()
+    }
+
+    fn plan(&self, indices: &mut dyn Iterator<Item = usize>) -> ReadPlan {
+        self.archive.plan_starts(indices.map(|index| self.keys[index].1), HEAD_LEN as u64)
     }
 
     fn entry(&self, index: usize) -> Result<Entry> {

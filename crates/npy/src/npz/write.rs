@@ -23,8 +23,12 @@ pub fn write_npz(tree: &Value, feed: Feed<'_>, is_deflated: bool, sink: &mut dyn
         size: text.len() as u64,
         head: text,
     }));
-    if !is_deflated {
-        sink.reserve(Writer::stored_len(members.iter().map(|member| (&*member.name, member.size))))?;
+    let stored_len = Writer::stored_len(members.iter().map(|member| (&*member.name, member.size)));
+    if is_deflated {
+        // Deflate makes nothing more than a little longer.
+        sink.expect_at_most(stored_len + stored_len / 8);
+    } else {
+        sink.reserve(stored_len)?;
     }
 
     let mut archive = Members { writer: Writer::new(is_deflated), members, is_deflated };

@@ -118,7 +118,7 @@ class CheckpointManager(CheckpointReader):
         format: Puts each step's whole tree in one file of this format. jaxns opens "json".
         compress: Compresses the large arrays, with no loss. It cannot go with a `format`.
         wait_for_gpu: As for `treepack.save`.
-        lock: Turn it off only on a file system that has no locks.
+        lock: Whether to keep a second manager from writing to the folder.
         distributed: Makes it one of a job's managers, each of which saves its own shards. Every process must
             then make one, and save the same steps. "auto" is "jax" if `jax.distributed` has several processes.
         rank_timeout: How many seconds later than the others a process may start or end its part of a step.
@@ -210,7 +210,11 @@ class CheckpointManager(CheckpointReader):
         healthy: bool = False,
         **options: Unpack[RestoreOptions],
     ) -> Restored | None:
-        """As for a reader, after the saves in flight. The damaged steps that it skips are set aside."""
+        """As for a reader, after the saves in flight. The damaged steps that it skips are set aside.
+
+        In a job, each rank gets its own values back if the step was saved by as many. Before the first save, a restore
+        of anything but a given number waits for the same call in every rank, and all get the same step.
+        """
         options.setdefault("allow_pickle", self._allows_pickle)
         return super().restore(
             step, like, into=into, lowest=lowest, highest=highest, healthy=healthy, **options

@@ -32,6 +32,7 @@ from ._frameworks import NUMPY
 from ._frameworks.base import Template, box_at
 from ._in_place import InPlace
 from ._lazy import LazyArray
+from ._partial_keys import PartialKeys
 from ._parts import Parts, as_pytree, take_apart
 from ._plain import PICKLED_CLASS, arrays_in, describe, has_left_out
 from ._pytrees import STATIC
@@ -56,9 +57,10 @@ def restore(
     select: Sequence[str] | None,
     file: str | None,
     in_place: InPlace | None,
+    partial: PartialKeys,
 ) -> Any:
     """Reads no array unless everything fits. With `in_place`, it fills the arrays of `like`."""
-    matcher = _Matcher(decoder, select, in_place)
+    matcher = _Matcher(decoder, select, in_place, partial)
     if in_place is not None:
         in_place.start()
     try:
@@ -112,8 +114,10 @@ class _Shared:
 
 
 class _Matcher:
-    def __init__(self, decoder: Decoder, select: Sequence[str] | None, in_place: InPlace | None) -> None:
-        self._decoder, self._select, self._in_place = decoder, select, in_place
+    def __init__(
+        self, decoder: Decoder, select: Sequence[str] | None, in_place: InPlace | None, partial: PartialKeys
+    ) -> None:
+        self._decoder, self._select, self._in_place, self._partial = decoder, select, in_place, partial
         self.arrays: list[Array] = []
         self.templates: dict[Array, Template] = {}
         self.orders = _optimizers.Orders()
@@ -213,6 +217,7 @@ class _Matcher:
 
     def _match(self, like: Any, saved: Any, path: str) -> Maker:
         if type(like) is dict and _optimizers.is_state_dict(like):
+            _optimizers.drop_other_stages(like, saved, path, self._partial)
             like = _optimizers.widened(like, saved, is_whole=self._select is None)
             self.orders.note_state(like, saved)
         if saved is _ABSENT and self._select is None:
@@ -234,6 +239,7 @@ class _Matcher:
         if template is not None:
             return self._array(like, template, saved, path)
         if like is ...:
+            self._partial.drop_foreign(saved, path)
             self.arrays.extend(self._decoder.copies.arrays_to_read(saved))
             return lambda: self._decoder.value(saved)
         if type(like) in _VALUES and _is_value(saved, like):
@@ -413,7 +419,7 @@ class _Matcher:
         for key, saved in left.items():
             if _classes.is_cache(cls, key):
                 makers[key] = self._as_saved(saved)
-            elif key not in parts.static:
+            elif key not in parts.static and path + step(key) not in self._partial:
                 self._misfit(path + step(key), "nothing", describe(saved))
         return {key: makers[key] for key in sorted(makers, key=order.__getitem__)} if cls is dict else makers
 

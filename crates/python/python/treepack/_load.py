@@ -13,6 +13,7 @@ from ._engine import Array, Loader
 from ._errors import Refusal
 from ._files import Path, Readable, path_of, patterns, profiled
 from ._in_place import InPlace
+from ._partial_keys import PartialKeys
 
 Opened = tuple[Any, list[Array], bool]
 
@@ -26,6 +27,7 @@ class OpenOptions(TypedDict, total=False):
     flat: bool
     void_dtype: DTypeLike | None
     max_bytes: int | None
+    rank: int | None
 
 
 class RestoreOptions(OpenOptions, total=False):
@@ -51,6 +53,7 @@ def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
         flat: Gives an .npz or a safetensors file as a dict of its arrays, whatever tree was saved in it.
         void_dtype: What NumPy's raw bytes of its size stand for, as `np.save` writes them for bfloat16.
         max_bytes: How much the load may allocate. The default is the memory that the process has left.
+        rank: Whose values to take of a sharded step, where the ranks saved different ones.
     """
     return _from_path(path, Loading(options, is_lazy=False))
 
@@ -94,6 +97,8 @@ class Loading:
     def __init__(self, options: LoadOptions, *, is_lazy: bool, into: Any = None) -> None:
         if unknown := options.keys() - (OpenOptions if is_lazy else LoadOptions).__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if (options.get("rank") or 0) < 0:
+            raise ValueError("ranks count from 0")
         self._like, self._in_place = options.get("like"), None
         if into is not None:
             if self._like is not None or options.get("device") is not None:
@@ -113,6 +118,8 @@ class Loading:
             flat=options.get("flat", False),
             max_bytes=options.get("max_bytes"),
             void_dtype=None if void is None else _dtypes.to_engine(np.dtype(void)),
+            rank=options.get("rank"),
+            is_matched=self._like is not None,
         )
 
     def run(self, open: Callable[[Loader], Opened], file: str | None) -> Any:
@@ -138,7 +145,8 @@ class Loading:
         (saved, arrays, has_ties), decoder = opened, self._decoder(file)
         try:
             if self._like is not None:
-                tree = _like.restore(self._like, saved, decoder, self._select, file, self._in_place)
+                partial = PartialKeys(self.loader.take_partial_keys())
+                tree = _like.restore(self._like, saved, decoder, self._select, file, self._in_place, partial)
             else:
                 read = decoder.read_values if self._is_lazy else decoder.read
                 read(decoder.copies.arrays_to_read(saved, self._is_lazy) if has_ties else arrays)

@@ -6,8 +6,9 @@ from typing import Any
 
 from . import _attributes, _frameworks
 from ._engine import Array, Node
-from ._errors import Refusal
+from ._errors import Refusal, step
 from ._frameworks.base import Template
+from ._partial_keys import PartialKeys
 from ._plain import arrays_in
 
 
@@ -29,6 +30,20 @@ def widened(like: dict[Any, Any], saved: Any, *, is_whole: bool) -> dict[Any, An
         state[key] = _with_keys_of(like["state"][key], entry) if key in like["state"] else _room_for(entry)
     groups = list(map(_with_keys_of, like["param_groups"], saved["param_groups"]))
     return like | {"state": state, "param_groups": groups + like["param_groups"][len(groups) :]}
+
+
+def drop_other_stages(like: dict[Any, Any], saved: Any, path: str, partial: PartialKeys) -> None:
+    """Takes out of `saved` the state of a pipeline's other stages, for which `widened` would make room."""
+    if not is_state_dict(saved):
+        return
+    groups = (group for group in like["param_groups"] if type(group) is dict)
+    own = {step(name) for group in groups for name in group.get("params", ())}
+    for name, entry in list(saved["state"].items()):
+        if (entry_path := f"{path}/state{step(name)}") in partial and step(name) not in own:
+            del saved["state"][name]
+        else:
+            partial.drop_foreign(entry, entry_path)
+    partial.drop_foreign(saved["param_groups"], f"{path}/param_groups")
 
 
 class Orders:

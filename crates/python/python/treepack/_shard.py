@@ -11,7 +11,7 @@ class Shard:
     """The pieces that this process has of an array of `shape`, each with the index of its first element.
 
     A distributed `CheckpointManager` saves it in the array's place. Together, the processes must give each
-    element once. In `like`, it says which pieces to restore, and those may be any.
+    element, and two pieces may overlap only by being the same box. In `like`, it says which pieces to restore.
     """
 
     __module__ = "treepack"

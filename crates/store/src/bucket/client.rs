@@ -1,94 +1,123 @@
-//! From a URL and the environment to a client and a key.
+//! From a URL to a client and a key.
 
 use std::collections::VecDeque;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR_STR, Path};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{ObjectStore, RetryConfig};
 use treepack_core::parallel::lock;
 use treepack_core::{Error, Result};
 
-use super::failure::{Failure, settings};
+use super::connection::Connection;
+use super::failure::Failure;
+use super::settings::{Settings, settings_for};
 
 const MAX_CLIENTS: usize = 16;
 
-#[derive(Debug)]
 pub(crate) struct Bucket {
     scheme: String,
     name: String,
     /// What the path of everything in the bucket starts with.
     url: String,
+    /// Found at the first request, so that a manager goes on with the settings that it started with.
+    client: Mutex<Option<Arc<Client>>>,
+}
+
+/// What the requests to one bucket share.
+pub(super) struct Client {
+    pub scheme: String,
+    pub bucket: String,
+    process: u32,
+    first_settings: Settings,
+    /// Replaced when the bucket turns out to be in another region, or the credentials have been renewed.
+    pub connection: Mutex<Arc<Connection>>,
+    /// The timeout that uploads have come to need on this link, in milliseconds.
+    pub upload_timeout: AtomicU64,
 }
 
 #[derive(Clone)]
 pub(super) struct Object {
-    pub store: Arc<dyn ObjectStore>,
+    pub client: Arc<Client>,
     pub key: object_store::path::Path,
 }
 
 impl Bucket {
     /// The bucket of the URL `scheme://rest`.
     pub fn new(scheme: &str, rest: &str) -> Result<Self> {
-        let name = rest.split('/').next().unwrap_or_default();
+        let name = rest.split(['/', std::path::MAIN_SEPARATOR]).next().unwrap_or_default();
         if name.is_empty()
             || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte))
         {
             return Err(Error::invalid(format_args!("{name:?} is not the name of a bucket")));
         }
-        Ok(Self { scheme: scheme.to_owned(), name: name.to_owned(), url: format!("{scheme}://{name}") })
+        let url = format!("{scheme}://{name}");
+        Ok(Self { scheme: scheme.to_owned(), name: name.to_owned(), url, client: Mutex::default() })
     }
 
-    /// The key is taken as it is spelled, with no percent escapes, as the clouds' own commands take it.
     pub(super) fn object(&self, path: &Path) -> io::Result<Object> {
+        let key = self.key(path, MAIN_SEPARATOR_STR)?;
+        let mut kept = lock(&self.client);
+        // A parent's connections are not the child's to use, or to close.
+        std::mem::forget(kept.take_if(|client| client.process != std::process::id()));
+        let client = kept.clone().map_or_else(|| client(&self.scheme, &self.name), Ok)?;
+        Ok(Object { client: kept.insert(client).clone(), key })
+    }
+
+    /// It is taken as it is spelled, with no percent escapes, as the clouds' own commands take it.
+    ///
+    /// `separator` is what the system joins paths with.
+    fn key(&self, path: &Path, separator: &str) -> io::Result<object_store::path::Path> {
         let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidInput, message);
-        let rest = path.to_str().and_then(|path| path.strip_prefix(&self.url));
-        let key = rest.and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some("")));
+        let rest = path
+            .to_str()
+            .and_then(|path| path.strip_prefix(&self.url))
+            .map(|rest| rest.replace(separator, "/"));
+        let key = rest.as_ref().and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some("")));
         let key = key.ok_or_else(|| invalid(format!("this is not a key in {}", self.url)))?;
-        let key = object_store::path::Path::parse(key).map_err(|cause| invalid(cause.to_string()))?;
-        Ok(Object { store: client(&self.scheme, &self.name).map_err(Failure::from)?, key })
+        object_store::path::Path::parse(key).map_err(|cause| invalid(cause.to_string()))
     }
 }
 
-/// Clients are kept for their connections and credentials, until the environment changes or the process forks.
-fn client(scheme: &str, bucket: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
-    /// The hash of a client's settings, the id of its process, and the client.
-    type Kept = (u64, u32, Arc<dyn ObjectStore>);
-    static KEPT: Mutex<VecDeque<Kept>> = Mutex::new(VecDeque::new());
-    let mut hasher = DefaultHasher::new();
-    (scheme, bucket, settings()).hash(&mut hasher);
-    let wanted = (hasher.finish(), std::process::id());
-    if let Some((.., store)) = lock(&KEPT).iter().find(|kept| (kept.0, kept.1) == wanted) {
-        return Ok(store.clone());
+/// Its client has credentials.
+impl std::fmt::Debug for Bucket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Bucket").field(&self.url).finish()
     }
-    let store = build(scheme, bucket)?;
+}
+
+/// Clients are kept for their connections and credentials, until the settings change or the process forks.
+fn client(scheme: &str, bucket: &str) -> Result<Arc<Client>, Failure> {
+    static KEPT: Mutex<VecDeque<Arc<Client>>> = Mutex::new(VecDeque::new());
+    let (first_settings, process) = (settings_for(scheme)?, std::process::id());
+    let is_wanted = |kept: &&Arc<Client>| {
+        (&*kept.scheme, &*kept.bucket, &kept.first_settings, kept.process)
+            == (scheme, bucket, &first_settings, process)
+    };
+    if let Some(client) = lock(&KEPT).iter().find(is_wanted) {
+        return Ok(client.clone());
+    }
+    let connection = Mutex::new(Arc::new(Connection::new(scheme, bucket, first_settings.clone(), None)?));
+    let (scheme, bucket, upload_timeout) = (scheme.to_owned(), bucket.to_owned(), AtomicU64::new(0));
+    let client = Arc::new(Client { scheme, bucket, process, first_settings, connection, upload_timeout });
     let mut kept = lock(&KEPT);
-    // A parent's connections are not the child's to close.
-    if kept.front().is_some_and(|kept| kept.1 != wanted.1) {
+    if kept.front().is_some_and(|kept| kept.process != process) {
         std::mem::forget(std::mem::take(&mut *kept));
     }
-    kept.push_front((wanted.0, wanted.1, store.clone()));
+    kept.push_front(client.clone());
     kept.truncate(MAX_CLIENTS);
-    Ok(store)
+    Ok(client)
 }
 
-fn build(scheme: &str, bucket: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
-    Ok(match scheme {
-        "s3" => {
-            let mut retry = RetryConfig::default();
-            // AWS's own tools read it, and `object_store` does not.
-            if let Some(attempts) =
-                std::env::var("AWS_MAX_ATTEMPTS").ok().and_then(|text| text.parse::<usize>().ok())
-            {
-                retry.max_retries = attempts.saturating_sub(1);
-            }
-            Arc::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?)
-        }
-        "gs" => Arc::new(GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).build()?),
-        _ => Arc::new(MicrosoftAzureBuilder::from_env().with_container_name(bucket).build()?),
-    })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_has_slashes_however_the_system_joins_paths() {
+        let (bucket, path) =
+            (Bucket::new("s3", "b/run").unwrap(), Path::new(r"s3://b/run\step-1\manifest.json"));
+        assert_eq!(bucket.key(path, r"\").unwrap().as_ref(), "run/step-1/manifest.json");
+        assert_eq!(bucket.key(path, "/").unwrap().as_ref(), r"run\step-1\manifest.json");
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use object_store::{GetOptions, ObjectStoreExt, PutPayload};
@@ -14,6 +15,7 @@ use treepack_core::{Error, Result};
 use super::client::Object;
 use super::failure::Failure;
 use super::read_ahead::Queue;
+use super::retry::{Attempt, Pace};
 use super::runtime::{Task, run};
 
 /// A request costs more than this many bytes do, and a header is read in several small reads.
@@ -21,6 +23,11 @@ const MIN_READ: u64 = 8 << 10;
 const RECENT_READS: usize = 4;
 /// After this many bytes have been read in order with no plan, reading ahead starts.
 const STREAK: u64 = 512 << 10;
+/// With a round trip this long, short jumps are read through: those that parallel requests cover in one.
+const SLOW_ROUND_TRIP: Duration = Duration::from_millis(10);
+const BYTES_PER_MILLISECOND: u64 = 400 << 10;
+/// That starts after this many requests in a row, since a header and its data take a few too.
+const JUMPS: usize = 4;
 
 /// The object as it was when it was opened. Reading fails once it has been replaced.
 pub(super) struct Version {
@@ -54,30 +61,35 @@ impl Fetched {
 
 impl Version {
     pub fn fetch(self: &Arc<Self>, range: Range<u64>) -> io::Result<Task<Fetched>> {
-        let version = self.clone();
-        Task::start(async move {
-            let Self { object: Object { store, key }, e_tag } = &*version;
-            let options = GetOptions {
-                if_match: e_tag.clone(),
-                range: Some(range.clone().into()),
-                ..GetOptions::default()
-            };
-            let response = store.get_opts(key, options).await?;
-            // Not every server heeds the condition.
-            let is_same = response.meta.e_tag == *e_tag;
-            let fetched = Fetched { start: range.start, frames: collect(response).await? };
-            match is_same && fetched.range() == range {
-                true => Ok(fetched),
-                false => {
-                    Err(object_store::Error::Precondition { path: key.to_string(), source: "changed".into() })
-                }
+        let e_tag = self.e_tag.clone();
+        Task::start(self.object.clone().request(Pace::Download, move |attempt| {
+            let (e_tag, range) = (e_tag.clone(), range.clone());
+            async move {
+                let options =
+                    GetOptions::default().with_if_match(e_tag.clone()).with_range(Some(range.clone()));
+                let response =
+                    within(attempt.timeout, attempt.store.get_opts(&attempt.key, options)).await??;
+                // Not every server heeds the condition.
+                let is_same = response.meta.e_tag == e_tag;
+                let fetched =
+                    Fetched { start: range.start, frames: collect(response, attempt.timeout).await? };
+                if is_same && fetched.range() == range { Ok(fetched) } else { Err(Failure::replaced()) }
             }
-        })
+        }))
     }
 }
 
-async fn collect(response: object_store::GetResult) -> object_store::Result<PutPayload> {
-    Ok(response.into_stream().try_collect::<Vec<_>>().await?.into_iter().collect())
+async fn within<T>(timeout: Duration, work: impl Future<Output = T>) -> Result<T, Failure> {
+    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::timed_out(timeout))
+}
+
+/// It may take any time, as long as bytes keep coming.
+async fn collect(response: object_store::GetResult, timeout: Duration) -> Result<PutPayload, Failure> {
+    let (mut stream, mut frames) = (response.into_stream(), Vec::new());
+    while let Some(frame) = within(timeout, stream.try_next()).await?? {
+        frames.push(frame);
+    }
+    Ok(frames.into_iter().collect())
 }
 
 pub(super) struct Download {
@@ -91,31 +103,43 @@ struct State {
     plans: Vec<Weak<Queue>>,
     recent: VecDeque<Arc<Fetched>>,
     streak: Streak,
+    /// The shortest that has been seen.
+    round_trip: Duration,
 }
 
 /// Unplanned reads that follow each other, as in a search for the end of a string.
 #[derive(Default)]
 struct Streak {
     span: Range<u64>,
+    requests: usize,
     planned_until: u64,
     queue: Arc<Queue>,
 }
 
 impl Download {
     pub fn open(object: Object) -> io::Result<Self> {
-        let Object { store, key } = object.clone();
-        if key.as_ref().is_empty() {
+        if object.key.as_ref().is_empty() {
             return Err(ErrorKind::IsADirectory.into());
         }
-        let (meta, frames) = run(async move {
-            match store.get_opts(&key, GetOptions::default().with_range(Some(0..MIN_READ))).await {
-                Ok(response) => Ok((response.meta.clone(), collect(response).await?)),
-                // An empty object has no range.
-                Err(error) if is_range_error(&error) => Ok((store.head(&key).await?, PutPayload::new())),
-                Err(error) => Err(error),
-            }
-        })?;
-        let state = State { recent: [Arc::new(Fetched { start: 0, frames })].into(), ..State::default() };
+        let start = Instant::now();
+        let (meta, frames) =
+            run(object.clone().request(Pace::Download, async |Attempt { store, key, timeout, .. }| {
+                match within(
+                    timeout,
+                    store.get_opts(&key, GetOptions::default().with_range(Some(0..MIN_READ))),
+                )
+                .await?
+                {
+                    Ok(response) => Ok((response.meta.clone(), collect(response, timeout).await?)),
+                    // An empty object has no range.
+                    Err(error) if is_range_error(&error) => {
+                        Ok((within(timeout, store.head(&key)).await??, PutPayload::new()))
+                    }
+                    Err(error) => Err(error.into()),
+                }
+            }))?;
+        let recent = [Arc::new(Fetched { start: 0, frames })].into();
+        let state = State { recent, round_trip: start.elapsed(), ..State::default() };
         Ok(Self {
             version: Arc::new(Version { object, e_tag: meta.e_tag }),
             size: meta.size,
@@ -133,15 +157,21 @@ impl Download {
             {
                 return Ok(fetched.clone());
             }
-            planned = state.streak.extend(self, &wanted).take(&self.version, &wanted);
+            let round_trip =
+                Some(state.round_trip).filter(|&time| time >= SLOW_ROUND_TRIP).unwrap_or_default();
+            let reach = round_trip.as_millis().min(100) as u64 * BYTES_PER_MILLISECOND;
+            planned = state.streak.extend(self, &wanted, reach).take(&self.version, &wanted);
         }
         if let Some(request) = planned {
             return Ok(request.wait()?);
         }
         let range = wanted.start..wanted.end.max(wanted.start + MIN_READ).min(self.size);
+        let start = Instant::now();
         let fetched = Arc::new(self.version.fetch(range.clone())?.wait()?);
+        let mut state = lock(&self.state);
+        state.round_trip = state.round_trip.min(start.elapsed());
+        state.streak.requests += 1;
         if range.end > wanted.end {
-            let mut state = lock(&self.state);
             state.recent.push_front(fetched.clone());
             state.recent.truncate(RECENT_READS);
         }
@@ -158,15 +188,19 @@ fn is_range_error(error: &object_store::Error) -> bool {
 
 impl Streak {
     /// Keeps half the streak's length planned ahead, so that little is wasted when it ends.
-    fn extend(&mut self, download: &Download, read: &Range<u64>) -> &Queue {
+    ///
+    /// A jump of up to `reach` bytes does not end it.
+    fn extend(&mut self, download: &Download, read: &Range<u64>, reach: u64) -> &Queue {
         let len = self.span.end - self.span.start;
+        let is_jumping = reach > 0 && self.requests >= JUMPS;
+        let ahead = (len / 2).max(if is_jumping { 8 * reach } else { 0 });
         // Several threads take their turns a little out of order.
-        let slack = (len / 8).max(MIN_READ);
+        let slack = (len / 8).max(MIN_READ).max(reach);
         if read.start < self.span.start || read.start > self.span.end + slack {
             *self = Self { span: read.clone(), ..Self::default() };
-        } else if len >= STREAK && read.end + len / 4 > self.planned_until {
+        } else if (is_jumping || (reach == 0 && len >= STREAK)) && read.end + ahead / 2 > self.planned_until {
             let from = self.planned_until.max(read.start);
-            self.planned_until = (read.end + len / 2).min(download.size).max(from);
+            self.planned_until = (read.end + ahead).min(download.size).max(from);
             self.queue.push_guess(&download.version, from..self.planned_until);
         }
         self.span.end = self.span.end.max(read.end);

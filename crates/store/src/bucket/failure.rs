@@ -1,61 +1,100 @@
-//! A store's errors, without the credentials that they may quote.
+//! A store's errors: what each calls for, and its text without the credentials that they may quote.
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
-/// The environment variables that configure the stores.
-pub(super) fn settings() -> BTreeMap<String, String> {
-    let all = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let prefixes = ["AWS_", "AZURE_", "GOOGLE_", "IDENTITY_", "SERVICE_ACCOUNT"];
-    all.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix))).collect()
-}
+use object_store::client::HttpError;
+
+use super::settings::environment;
 
 /// A store's error with its secrets redacted. The original is dropped, since its `Debug` would show them.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub kind: ErrorKind,
     pub message: String,
+    /// Whether the same request may work later.
+    pub is_transient: bool,
+    pub redirect: Option<Redirect>,
+}
+
+/// S3's word that the bucket is in another region.
+#[derive(Clone, Debug)]
+pub(super) enum Redirect {
+    Region(String),
+    Unnamed,
 }
 
 impl Failure {
     pub fn new(kind: ErrorKind, message: &str) -> Self {
-        Self { kind, message: message.to_owned() }
+        Self { kind, message: message.to_owned(), is_transient: false, redirect: None }
     }
 
     pub fn replaced() -> Self {
         Self::new(ErrorKind::Other, "the object was replaced while it was open")
     }
+
+    pub fn timed_out(after: Duration) -> Self {
+        let message = format!("the request timed out after {after:.0?}");
+        Self { is_transient: true, ..Self::new(ErrorKind::TimedOut, &message) }
+    }
 }
 
+/// The text of an XML element that holds a plain name.
+fn element<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let (content, _) = text.split_once(&format!("<{name}>"))?.1.split_once('<')?;
+    content.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-').then_some(content)
+}
+
+/// The library keeps the type of its errors private, so most of this comes from their text.
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
         use object_store::Error::{AlreadyExists, NotFound, PermissionDenied, Precondition, Unauthenticated};
         let text = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-        let cause =
-            std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);
-        let kind = match error {
-            NotFound { .. } => ErrorKind::NotFound,
-            AlreadyExists { .. } => ErrorKind::AlreadyExists,
-            PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
-            Precondition { .. } => return Self::replaced(),
+        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+        let (cause, code) = (causes().last().map(ToString::to_string), element(&text, "Code"));
+        let status =
+            text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+        let has_cause = |words| cause.as_ref().is_some_and(|cause| cause.contains(words));
+        let kind = match (&error, status, code) {
             // A listing's errors have no kinds.
-            _ if text.contains("status code: 404") => ErrorKind::NotFound,
-            _ if ["status code: 401", "status code: 403"].iter().any(|mark| text.contains(mark)) => {
-                ErrorKind::PermissionDenied
-            }
-            _ if cause.as_ref().is_some_and(|cause| cause.contains("timed out")) => ErrorKind::TimedOut,
+            (NotFound { .. }, ..) | (_, _, Some("NoSuchBucket" | "ContainerNotFound")) => ErrorKind::NotFound,
+            (AlreadyExists { .. }, ..) => ErrorKind::AlreadyExists,
+            (PermissionDenied { .. } | Unauthenticated { .. }, ..)
+            | (_, Some(401 | 403), _)
+            | (_, _, Some("ExpiredToken")) => ErrorKind::PermissionDenied,
+            (Precondition { .. }, ..) => return Self::replaced(),
+            _ if has_cause("timed out") => ErrorKind::TimedOut,
             _ => ErrorKind::Other,
         };
-        let text = match cause.filter(|cause| !text.contains(cause)) {
-            Some(cause) if cause.contains("scheme is not allowed") => {
+        let is_transient = match status {
+            _ if matches!(
+                code,
+                Some("InternalError" | "SlowDown" | "RequestTimeout" | "ConditionalRequestConflict")
+            ) =>
+            {
+                true
+            }
+            Some(status) => matches!(status, 408 | 429 | 500 | 502..),
+            None => {
+                causes().any(|cause| cause.is::<HttpError>())
+                    && !has_cause("scheme is not allowed")
+                    && !has_cause("certificate")
+            }
+        };
+        let redirect = match element(&text, "Region") {
+            Some(region) if status == Some(400) => Some(Redirect::Region(region.to_owned())),
+            _ => text.contains("redirect without LOCATION").then_some(Redirect::Unnamed),
+        };
+        let text = match cause.as_ref().filter(|cause| !text.contains(*cause)) {
+            Some(_) if has_cause("scheme is not allowed") => {
                 "the endpoint is not HTTPS; to allow that, set AWS_ALLOW_HTTP=true or its like".to_owned()
             }
             Some(cause) => format!("{text}: {cause}"),
             None => text,
         };
-        Self { kind, message: redact(&text, &settings()) }
+        Self { kind, message: redact(&text, &environment()), is_transient, redirect }
     }
 }
 
@@ -79,8 +118,6 @@ fn redact(text: &str, settings: &BTreeMap<String, String>) -> String {
         Some(after + text[after..].find(':')?)
     });
     let (head, body) = text.split_at(body_start.unwrap_or(text.len()));
-    let code =
-        body.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
     let host_only = |word: &str| match word.split_once("://") {
         Some((scheme, rest)) => {
             let authority = rest.split(['/', '?']).next().unwrap_or_default();
@@ -89,10 +126,7 @@ fn redact(text: &str, settings: &BTreeMap<String, String>) -> String {
         None => word.to_owned(),
     };
     let mut message = head.split_whitespace().map(host_only).collect::<Vec<_>>().join(" ");
-    message.extend(
-        code.filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-            .map(|code| format!(" ({code})")),
-    );
+    message.extend(element(body, "Code").map(|code| format!(" ({code})")));
     message
 }
 

@@ -1,10 +1,13 @@
 //! S3, Google Cloud Storage and Azure as a [`Storage`], through `object_store`, with calls that block.
 
 mod client;
+mod connection;
 mod download;
 mod failure;
 mod read_ahead;
+mod retry;
 mod runtime;
+mod settings;
 mod upload;
 
 use std::any::Any;
@@ -17,8 +20,8 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use treepack_core::{Error, Result};
 
 pub(crate) use self::client::Bucket;
-use self::client::Object;
 use self::download::Download;
+use self::retry::{Attempt, Pace};
 use self::runtime::run;
 use self::upload::Upload;
 use crate::file_input::Mapping;
@@ -35,13 +38,12 @@ impl Storage for Bucket {
         true
     }
 
-    fn supports_rename(&self) -> bool {
+    fn has_atomic_renames(&self, _: &Path) -> bool {
         false
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<FolderEntry>> {
-        let Object { store, key } = self.object(folder)?;
-        run(async move {
+        run(self.object(folder)?.request(Pace::Quick, async |Attempt { store, key, .. }| {
             // It follows the continuation tokens, so the list is whole.
             let listed = store.list_with_delimiter(Some(&key)).await?;
             let folders = listed.common_prefixes.iter().filter_map(|prefix| {
@@ -55,16 +57,16 @@ impl Storage for Bucket {
                 })
             });
             Ok(folders.chain(files).collect())
-        })
+        }))
     }
 
     /// One listing of the whole prefix is quicker than a request for each folder.
     fn walk(&self, path: &Path, is_wanted: &dyn Fn(&Path, bool) -> bool) -> Result<Vec<PathBuf>> {
-        let listed = self.object(path).and_then(|Object { store, key }| {
-            run(async move {
+        let listed = self.object(path).and_then(|object| {
+            run(object.request(Pace::Slow, async |Attempt { store, key, .. }| {
                 let objects: Vec<_> = store.list(Some(&key)).try_collect().await?;
                 Ok(Vec::from_iter(objects.iter().filter_map(|object| relative_name(&key, object))))
-            })
+            }))
         });
         let names = listed.map_err(|cause| Error::io("cannot list the folder", cause))?;
         if names.is_empty() {
@@ -100,13 +102,17 @@ impl Storage for Bucket {
     }
 
     fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let (Object { store, key }, to) = (self.object(from)?, self.object(to)?.key);
-        run(async move { store.copy(&key, &to).await })
+        let to = self.object(to)?.key;
+        run(self.object(from)?.request(Pace::Slow, move |Attempt { store, key, .. }| {
+            let to = to.clone();
+            async move { Ok(store.copy(&key, &to).await?) }
+        }))
     }
 
     fn remove_file(&self, file: &Path) -> io::Result<()> {
-        let Object { store, key } = self.object(file)?;
-        run(async move { store.delete(&key).await })
+        run(self
+            .object(file)?
+            .request(Pace::Quick, async |Attempt { store, key, .. }| Ok(store.delete(&key).await?)))
     }
 
     fn remove_folder(&self, _: &Path) -> io::Result<()> {
@@ -114,6 +120,6 @@ impl Storage for Bucket {
     }
 
     fn lock(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        Ok(Box::new(()))
+        Err(io::ErrorKind::Unsupported.into())
     }
 }

@@ -16,7 +16,7 @@ const CHUNK: u64 = 8 << 20;
 const GAP: u64 = 4 << 10;
 /// How many bytes may be fetched and not read yet.
 const MAX_AHEAD: u64 = 96 << 20;
-const MAX_REQUESTS: usize = 32;
+const MAX_REQUESTS: usize = 96;
 /// Past this, chunks that were planned and then passed over are given up.
 const MAX_HELD: u64 = 160 << 20;
 

@@ -38,9 +38,9 @@ pub(super) struct Task<T> {
 }
 
 impl<T: Send + 'static> Task<T> {
-    pub fn start(work: impl Future<Output = object_store::Result<T>> + Send + 'static) -> io::Result<Self> {
+    pub fn start(work: impl Future<Output = Result<T, Failure>> + Send + 'static) -> io::Result<Self> {
         let (report, outcome) = channel();
-        let task = runtime()?.spawn(async move { drop(report.send(work.await.map_err(Failure::from))) });
+        let task = runtime()?.spawn(async move { drop(report.send(work.await)) });
         Ok(Self { outcome, abort: task.abort_handle(), process: std::process::id() })
     }
 
@@ -70,7 +70,7 @@ impl<T> Drop for Task<T> {
 }
 
 pub(super) fn run<T: Send + 'static>(
-    work: impl Future<Output = object_store::Result<T>> + Send + 'static,
+    work: impl Future<Output = Result<T, Failure>> + Send + 'static,
 ) -> io::Result<T> {
     Ok(Task::start(work)?.wait()?)
 }

@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
-use tokio::sync::Mutex;
+use object_store::multipart::PartId;
+use object_store::{MultipartId, ObjectStoreExt, PutMode, PutPayload};
 use treepack_core::io::Sink;
 use treepack_core::{Error, Result};
 
 use super::client::Object;
+use super::failure::Failure;
+use super::retry::{Attempt, Pace};
 use super::runtime::{Task, run};
 use crate::storage::PendingFile;
 
@@ -22,21 +23,24 @@ const MAX_PARTS: u64 = 10_000;
 const IN_FLIGHT: usize = 96 << 20;
 /// The error that stopped the upload should not wait long for a store that has gone.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(20);
+/// A smaller request says nothing of the link's speed.
+const MIN_UPLOAD: usize = 256 << 10;
 
-/// Some stores want all parts of one size, so they grow only where the total is not known.
-fn part_len(total: Option<u64>, index: u64) -> u64 {
-    total.map_or(MIN_PART_LEN << (index / 1000).min(9), |total| total.div_ceil(MAX_PARTS).max(MIN_PART_LEN))
+/// Cloudflare's R2 wants all parts but the last of one size. Where nothing is known of the total, they hold 312 GiB.
+fn part_len(total: Option<u64>) -> u64 {
+    total.map_or(4 * MIN_PART_LEN, |total| total.div_ceil(MAX_PARTS).max(MIN_PART_LEN))
 }
 
 /// Dropping it aborts the upload, and leaves the old object.
 pub(super) struct Upload {
     object: Object,
     overwrite: bool,
-    total: Option<u64>,
+    part_len: usize,
     part: Vec<u8>,
-    parts_sent: u64,
-    in_flight: VecDeque<Task<()>>,
-    multipart: Option<Box<dyn MultipartUpload>>,
+    bytes: u64,
+    in_flight: VecDeque<Task<PartId>>,
+    sent: Vec<PartId>,
+    id: Option<MultipartId>,
 }
 
 fn cannot_write(cause: impl Into<io::Error>) -> Error {
@@ -45,106 +49,126 @@ fn cannot_write(cause: impl Into<io::Error>) -> Error {
 
 impl Upload {
     pub fn new(object: Object, overwrite: bool) -> Self {
-        let (part, in_flight) = Default::default();
-        Self { object, overwrite, total: None, part, parts_sent: 0, in_flight, multipart: None }
-    }
-
-    fn part_len(&self) -> usize {
-        part_len(self.total, self.parts_sent).try_into().unwrap_or(usize::MAX)
+        let (part, in_flight, sent) = Default::default();
+        Self {
+            object,
+            overwrite,
+            part_len: part_len(None) as usize,
+            part,
+            bytes: 0,
+            in_flight,
+            sent,
+            id: None,
+        }
     }
 
     fn send_part(&mut self) -> io::Result<()> {
-        if self.parts_sent == MAX_PARTS {
+        let index = self.sent.len() + self.in_flight.len();
+        if index as u64 == MAX_PARTS {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        self.wait_until((IN_FLIGHT / self.part_len()).max(2) - 1)?;
-        let multipart = match &mut self.multipart {
-            Some(multipart) => multipart,
-            none => {
-                let Object { store, key } = self.object.clone();
-                none.insert(run(async move { store.put_multipart(&key).await })?)
-            }
+        self.wait_until((IN_FLIGHT / self.part_len).max(2) - 1)?;
+        // An upload whose answer was lost has no parts, and is left to the bucket's lifecycle rule.
+        let create = async |Attempt { store, key, .. }| Ok(store.create_multipart(&key).await?);
+        let id = self.id.take().map_or_else(|| run(self.object.clone().request(Pace::Quick, create)), Ok)?;
+        let (id, payload) = (self.id.insert(id).clone(), PutPayload::from(std::mem::take(&mut self.part)));
+        let send = move |Attempt { store, key, .. }| {
+            let (id, payload) = (id.clone(), payload.clone());
+            async move { Ok(store.put_part(&key, &id, index, payload).await?) }
         };
-        self.in_flight.push_back(Task::start(multipart.put_part(std::mem::take(&mut self.part).into()))?);
-        self.parts_sent += 1;
+        self.in_flight.push_back(Task::start(self.object.clone().request(Pace::Upload, send))?);
         Ok(())
     }
 
     fn wait_until(&mut self, max_in_flight: usize) -> io::Result<()> {
         while self.in_flight.len() > max_in_flight {
-            self.in_flight.pop_front().map_or(Ok(()), |part| part.wait())?;
+            self.sent.extend(self.in_flight.pop_front().map(|part| part.wait()).transpose()?);
         }
         Ok(())
     }
 
     fn put_whole(&mut self) -> io::Result<()> {
-        let (Object { store, key }, payload) =
-            (self.object.clone(), PutPayload::from(std::mem::take(&mut self.part)));
-        let mode = if self.overwrite { PutMode::Overwrite } else { PutMode::Create };
-        run(async move {
-            let Err(error) = store.put_opts(&key, payload.clone(), mode.clone().into()).await else {
-                return Ok(());
-            };
-            let is_ours = async || {
-                store
-                    .get(&key)
-                    .await
-                    .ok()?
-                    .bytes()
-                    .await
-                    .ok()
-                    .map(|found| found.iter().eq(payload.iter().flatten()))
-            };
-            match error {
-                object_store::Error::NotImplemented { .. } if store.head(&key).await.is_err() => {
-                    store.put(&key, payload).await.map(drop)
-                }
-                // The request may have worked and its answer have been lost.
-                _ if mode == PutMode::Create && is_ours().await == Some(true) => Ok(()),
-                _ => Err(error),
-            }
-        })
+        let pace = if self.part.len() < MIN_UPLOAD { Pace::Quick } else { Pace::Upload };
+        let (payload, overwrite) = (PutPayload::from(std::mem::take(&mut self.part)), self.overwrite);
+        run(self.object.clone().request(pace, move |attempt| put(attempt, payload.clone(), overwrite)))
     }
 
     fn complete(&mut self) -> io::Result<()> {
         self.send_part()?;
         self.wait_until(0)?;
-        let Object { store, key } = self.object.clone();
+        let old = run(self.object.clone().request(Pace::Quick, async |attempt| version(&attempt).await))?;
         // Completing cannot be made conditional, so this check is the best that can be done.
-        if !self.overwrite && run(async move { Ok(store.head(&key).await.is_ok()) })? {
+        if !self.overwrite && old.is_some() {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        let Some(multipart) = self.multipart.take() else { return Ok(()) };
-        // Shared, since an interrupt ends the request and drops what it holds.
-        let multipart = Arc::new(Mutex::new(multipart));
-        let shared = multipart.clone();
-        run(async move { shared.lock().await.complete().await.map(drop) }).inspect_err(|_| abort(multipart))
+        let (id, parts, bytes) =
+            (self.id.clone().unwrap_or_default(), std::mem::take(&mut self.sent), self.bytes);
+        let complete = move |attempt: Attempt| {
+            let (id, parts, old) = (id.clone(), parts.clone(), old.clone());
+            async move {
+                let Err(error) = attempt.store.complete_multipart(&attempt.key, &id, parts).await else {
+                    return Ok(());
+                };
+                // The upload is gone if an earlier try has completed it.
+                let new = if attempt.is_retry { version(&attempt).await? } else { None };
+                if new != old && new.is_some_and(|(size, _)| size == bytes) {
+                    Ok(())
+                } else {
+                    Err(error.into())
+                }
+            }
+        };
+        run(self.object.clone().request(Pace::Slow, complete)).map(|()| self.id = None)
     }
 }
 
-/// A failure here is ignored, so as not to hide the first. The bucket's lifecycle rule then removes the parts.
-fn abort(multipart: Arc<Mutex<Box<dyn MultipartUpload>>>) {
-    let aborted = async move { multipart.lock().await.abort().await };
-    let _ = run(async move { tokio::time::timeout(ABORT_TIMEOUT, aborted).await.unwrap_or(Ok(())) });
+/// The size and the tag of the object that is there now. A writer need not be allowed to ask.
+async fn version(Attempt { store, key, .. }: &Attempt) -> Result<Option<(u64, Option<String>)>, Failure> {
+    match store.head(key).await.map_err(Failure::from) {
+        Ok(found) => Ok(Some((found.size, found.e_tag))),
+        Err(failure) if failure.is_transient => Err(failure),
+        Err(_) => Ok(None),
+    }
+}
+
+async fn put(attempt: Attempt, payload: PutPayload, overwrite: bool) -> Result<(), Failure> {
+    let (Attempt { store, key, .. }, mode) =
+        (&attempt, if overwrite { PutMode::Overwrite } else { PutMode::Create });
+    match store.put_opts(key, payload.clone(), mode.into()).await {
+        Ok(_) => Ok(()),
+        Err(object_store::Error::NotImplemented { .. }) if version(&attempt).await?.is_none() => {
+            Ok(store.put(key, payload).await.map(drop)?)
+        }
+        Err(error) if overwrite => Err(error.into()),
+        // This request or an earlier one may have worked, and its answer have been lost.
+        Err(error) => match async { store.get(key).await?.bytes().await }.await.map_err(Failure::from) {
+            Ok(found) if found.iter().eq(payload.iter().flatten()) => Ok(()),
+            Err(failure) if failure.is_transient && attempt.is_retry => Err(failure),
+            _ => Err(error.into()),
+        },
+    }
 }
 
 impl Sink for Upload {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
-        self.total = Some(bytes);
-        if part_len(self.total, 0) > MAX_PART_LEN {
-            Err(cannot_write(ErrorKind::FileTooLarge))
-        } else {
-            Ok(())
+        self.expect_at_most(bytes);
+        if self.part_len as u64 > MAX_PART_LEN { Err(cannot_write(ErrorKind::FileTooLarge)) } else { Ok(()) }
+    }
+
+    fn expect_at_most(&mut self, bytes: u64) {
+        if self.id.is_none() {
+            self.part_len = part_len(Some(bytes)).try_into().unwrap_or(usize::MAX).max(self.part.len());
         }
     }
 
     fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
         while !bytes.is_empty() {
-            if self.part.len() == self.part_len() {
+            if self.part.len() == self.part_len {
                 self.send_part().map_err(cannot_write)?;
-                self.part.reserve_exact(self.part_len());
+                self.part.reserve_exact(self.part_len);
             }
-            let room = self.part_len() - self.part.len();
+            let room = self.part_len - self.part.len();
             self.part.extend_from_slice(bytes.split_off(..room.min(bytes.len())).unwrap_or_default());
         }
         Ok(())
@@ -153,16 +177,20 @@ impl Sink for Upload {
 
 impl PendingFile for Upload {
     fn commit(mut self: Box<Self>) -> Result<()> {
-        if self.multipart.is_some() { self.complete() } else { self.put_whole() }.map_err(cannot_write)
+        if self.id.is_some() { self.complete() } else { self.put_whole() }.map_err(cannot_write)
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
         self.in_flight.clear();
-        if let Some(multipart) = self.multipart.take() {
-            abort(Arc::new(Mutex::new(multipart)));
-        }
+        let Some(id) = self.id.take() else { return };
+        let aborted = self.object.clone().request(Pace::Quick, move |Attempt { store, key, .. }| {
+            let id = id.clone();
+            async move { Ok(store.abort_multipart(&key, &id).await?) }
+        });
+        // A failure here is ignored, so as not to hide the first. The bucket's lifecycle rule then removes the parts.
+        let _ = run(async move { tokio::time::timeout(ABORT_TIMEOUT, aborted).await.unwrap_or(Ok(())) });
     }
 }
 
@@ -174,10 +202,8 @@ mod tests {
     fn parts_are_within_the_limits_of_s3_up_to_five_tebibytes() {
         let sizes = (5 << 20)..=MAX_PART_LEN;
         for total in [1, 80 << 30, (80 << 30) + 1, 5 << 40] {
-            assert!(sizes.contains(&part_len(Some(total), 0)));
-            assert!(total.div_ceil(part_len(Some(total), 0)) <= MAX_PARTS);
+            assert!(sizes.contains(&part_len(Some(total))));
+            assert!(total.div_ceil(part_len(Some(total))) <= MAX_PARTS);
         }
-        assert!((0..MAX_PARTS).all(|index| sizes.contains(&part_len(None, index))));
-        assert!((0..MAX_PARTS).map(|index| part_len(None, index)).sum::<u64>() > 5 << 40);
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use rawzip::{CompressionMethod, ReaderAt, ZipFileHeaderRecord, ZipLocator};
-use treepack_core::io::Input;
+use treepack_core::io::{Input, ReadPlan};
 use treepack_core::limits::Headroom;
 use treepack_core::text::Excerpt;
 use treepack_core::{Error, ErrorKind, Limits, Result};
@@ -109,6 +109,18 @@ impl Archive {
         };
         let region = Region { input: self.input.clone(), start, len: fit(member.compressed_size)? };
         Ok(Content::new(region, fit(member.size)?, member.method == CompressionMethod::DEFLATE, member.crc))
+    }
+
+    /// Says that the headers of these members are about to be read, and the first `len` bytes of each.
+    pub fn plan_starts(&self, members: impl Iterator<Item = usize>, len: u64) -> ReadPlan {
+        let mut plan = ReadPlan::default();
+        for member in members.map(|at| &self.members[at]).take_while(|_| self.input.is_remote()) {
+            // With room for the header's extra field.
+            let end = member.header_offset.saturating_add(512 + member.name_bytes.len() as u64 + len);
+            self.input
+                .plan(member.header_offset..end.min(member.end_of_room).max(member.header_offset), &mut plan);
+        }
+        plan
     }
 
     fn data_offset(&self, member: &Member) -> Result<u64> {

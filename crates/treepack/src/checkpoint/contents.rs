@@ -4,15 +4,15 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use treepack_codec::format::Document;
+use treepack_codec::format::{Document, byte_array};
 use treepack_core::io::Input;
 use treepack_step::{ArrayFiles, Wanted};
-use treepack_store::{HEAD_LEN, Location};
+use treepack_store::{HEAD_LEN, Location, Region};
 
 use super::files::open_checked;
 use super::manifest::{ArrayFileEntry, Manifest};
 use super::names::{MANIFEST, is_array_file, is_step_file, is_tree_file, step_name, step_number};
-use super::sharded::Shards;
+use super::sharded::{Opened, Reads, Shards, open_index};
 use super::step::Step;
 use super::step_store::{self, State};
 use crate::formats::row_starting;
@@ -30,16 +30,29 @@ pub(crate) enum Contents {
         /// `None` if there is no manifest to read. The tree's own hashes then vouch for the arrays.
         files: Option<Vec<ArrayFileEntry>>,
     },
-    /// The index and the shards' sizes have been checked. Each piece is checked as it is read.
-    Sharded(Shards),
+    /// The index has been checked, and every file is there. Each block of those is checked as it is read.
+    Sharded(Opened),
+    /// The same for manifest 2.
+    Version2(Shards),
+}
+
+/// What is still to be checked of a step whose tree has been parsed.
+pub(crate) enum Unread {
+    Arrays(Wanted),
+    Pieces(Arc<Reads>),
+    Version2,
 }
 
 impl Contents {
     pub(super) fn of(step: &Step, options: &LoadOptions) -> Result<Self> {
-        if step.manifest.is_sharded() {
-            return Shards::open(step, options).map(Self::Sharded);
+        if !step.manifest.shards.is_empty() {
+            return Shards::open(step, options).map(Self::Version2);
         }
         let input = open_checked(&step.folder, &step.manifest.main, options, true)?;
+        if step.manifest.is_sharded() {
+            let text = byte_array(Region::whole(input)?)?.into_bytes()?;
+            return open_index(step, text, options).map(Self::Sharded);
+        }
         let (path, folder) = (step.path().join(&step.manifest.main.name), step.folder.clone());
         Ok(match step.manifest.arrays.clone() {
             None => Self::Tree(input, path),
@@ -71,22 +84,7 @@ impl Contents {
 
     /// For a load that was given a folder. The folder need not be named like a step.
     pub fn of_folder(folder: &Location, options: &LoadOptions) -> Result<Self> {
-        let entries = folder.list()?;
-        let is_a_step = entries.iter().any(|entry| is_step_file(&entry.name));
-        let state =
-            if is_a_step { step_store::open(folder.clone()).state_at(folder)? } else { State::Absent };
-        let message = match (state, entries.iter().filter_map(|entry| step_number(&entry.name)).max()) {
-            (State::Whole(step), _) => return Self::of(&step, options),
-            (State::Damaged(error), _) => return Err(error),
-            (State::Absent, Some(newest)) => {
-                format!(
-                    "this is a folder of checkpoints; give one of its steps, such as {}",
-                    step_name(newest)
-                )
-            }
-            (State::Absent, None) => "there is no checkpoint's step here".to_owned(),
-        };
-        Err(Error::io(message, io::ErrorKind::IsADirectory.into()).in_file(Some(folder.path())))
+        Self::of(&step_in(folder)?, options)
     }
 
     /// The tree, and those of its arrays that are in files of their own.
@@ -95,11 +93,17 @@ impl Contents {
         options: &LoadOptions,
         purpose: Purpose,
         span: &tracing::Span,
-    ) -> Result<(Document, Wanted)> {
+    ) -> Result<(Document, Unread)> {
         let settings = &options.settings;
         let document = match self {
             Self::Tree(input, file) => options.parse(input, None, Some(&file), purpose, span),
-            Self::Sharded(shards) => shards.into_document(settings),
+            Self::Version2(shards) => return Ok((shards.into_document(settings)?, Unread::Version2)),
+            Self::Sharded(opened) => {
+                opened.hold(options, purpose)?;
+                return opened
+                    .into_document(options)
+                    .map(|(document, reads)| (document, Unread::Pieces(reads)));
+            }
             Self::WithArrays { tree, path, folder, files } => {
                 let lookup = |name: &str| match &files {
                     Some(files) => {
@@ -114,10 +118,10 @@ impl Contents {
                 let document =
                     Document::parse_with(tree, None, Some(&path), settings, will_load, Some(&mut arrays))?;
                 span.record("bytes", bytes).record("array_bytes", document.array_bytes());
-                return Ok((document, arrays.into_wanted()));
+                return Ok((document, Unread::Arrays(arrays.into_wanted())));
             }
         };
-        document.map(|document| (document, Wanted::default()))
+        document.map(|document| (document, Unread::Arrays(Wanted::default())))
     }
 
     /// For a load that has no other step to go back to.
@@ -127,7 +131,25 @@ impl Contents {
         purpose: Purpose,
         span: &tracing::Span,
     ) -> Result<Document> {
-        let (document, arrays) = self.parse(options, purpose, span)?;
-        arrays.open().map(|()| document)
+        match self.parse(options, purpose, span)? {
+            (document, Unread::Arrays(arrays)) => arrays.open().map(|()| document),
+            (document, _) => Ok(document),
+        }
     }
+}
+
+/// The step that this folder is.
+pub(super) fn step_in(folder: &Location) -> Result<Step> {
+    let entries = folder.list()?;
+    let is_a_step = entries.iter().any(|entry| is_step_file(&entry.name));
+    let state = if is_a_step { step_store::open(folder.clone()).state_at(folder)? } else { State::Absent };
+    let message = match (state, entries.iter().filter_map(|entry| step_number(&entry.name)).max()) {
+        (State::Whole(step), _) => return Ok(step),
+        (State::Damaged(error), _) => return Err(error),
+        (State::Absent, Some(newest)) => {
+            format!("this is a folder of checkpoints; give one of its steps, such as {}", step_name(newest))
+        }
+        (State::Absent, None) => "there is no checkpoint's step here".to_owned(),
+    };
+    Err(Error::io(message, io::ErrorKind::IsADirectory.into()).in_file(Some(folder.path())))
 }

@@ -20,6 +20,16 @@ use crate::{Error, Result};
 /// They mostly wait for the disk. A bucket gets half as many, since each upload holds its parts in memory.
 const THREADS: usize = 4;
 
+/// Where the files go, and what they are like.
+#[derive(Clone, Copy)]
+pub(super) struct Destination<'a> {
+    pub staging: &'a Staging,
+    pub step: u64,
+    /// `None` outside a job.
+    pub rank: Option<usize>,
+    pub encoding: Encoding,
+}
+
 struct Job<'a> {
     name: String,
     entries: Vec<Entry<'a>>,
@@ -37,9 +47,7 @@ pub(super) struct Done<'a> {
 
 /// What the threads share.
 struct Work<'w, 'a> {
-    staging: &'w Staging,
-    step: u64,
-    encoding: Encoding,
+    destination: Destination<'w>,
     meter: Option<&'w Meter>,
     queue: Mutex<Receiver<Job<'a>>>,
     /// `None` after a failure, which stops the jobs that have not begun.
@@ -59,18 +67,14 @@ pub(super) struct FileJobs<'j, 'a> {
 
 /// Runs `plan`, which starts the jobs, waits for them, and syncs their files. They come back in the order of their files' names.
 pub(super) fn with_file_jobs<'a, R>(
-    staging: &Staging,
-    step: u64,
-    encoding: Encoding,
+    destination: Destination<'_>,
     reader: Reader<'_>,
     meter: Option<&Meter>,
     plan: impl FnOnce(&mut FileJobs<'_, 'a>) -> Result<R>,
 ) -> Result<(R, Vec<Done<'a>>)> {
     let ((sender, queue), done) = (channel(), Mutex::new(Some(Vec::new())));
     let work = Work {
-        staging,
-        step,
-        encoding,
+        destination,
         meter,
         queue: Mutex::new(queue),
         done,
@@ -79,7 +83,7 @@ pub(super) fn with_file_jobs<'a, R>(
     };
     let max_threads = match reader {
         Reader::Live(_) => 0,
-        Reader::Fixed if staging.folder.is_remote() => THREADS / 2,
+        Reader::Fixed if destination.staging.folder.is_remote() => THREADS / 2,
         Reader::Fixed => THREADS,
     };
     let planned = thread::scope(|scope| {
@@ -118,8 +122,9 @@ fn stopped() -> Error {
 impl<'a> FileJobs<'_, 'a> {
     /// Links the next file if it can, and otherwise writes it.
     pub fn start(&mut self, entries: Vec<Entry<'a>>, link: Option<Link>) {
-        let (number, Work { staging, encoding, .. }) = (self.names.len(), self.work);
-        let name = format!("arrays{}-{number:05}.{}", staging.suffix, encoding.extension());
+        let (number, Destination { staging, rank, encoding, .. }) = (self.names.len(), self.work.destination);
+        let rank = rank.map_or(String::new(), |rank| format!("-{rank:05}"));
+        let name = format!("arrays{}{rank}-{number:05}.{}", staging.suffix, encoding.extension());
         self.numbers.extend(entries.iter().map(|entry| (entry.name, number)));
         self.names.push(name.clone());
         // The queue outlives the sender.
@@ -154,7 +159,8 @@ impl<'a> Work<'_, 'a> {
     }
 
     fn run(&self, Job { name, entries, link }: Job<'a>, reader: Reader<'_>) -> Result<Done<'a>> {
-        let (location, mut shared, mut damage) = (self.staging.folder.join(&name), None, None);
+        let Destination { staging, step, rank, encoding } = self.destination;
+        let (location, mut shared, mut damage) = (staging.folder.join(&name), None, None);
         if let Some(link) = link {
             let checked = link.source().link_to(&location).map(|()| check_link(&location, &link));
             match checked {
@@ -171,12 +177,11 @@ impl<'a> Work<'_, 'a> {
             shared.is_none().then(|| location.remove_file()).transpose()?;
         }
         let (file, was_read) = match shared {
-            Some(link) => (ArrayFileEntry { name, ..link.file }, link.reads_back),
+            Some(link) => (ArrayFileEntry { name, rank, ..link.file }, link.reads_back),
             None => {
-                let (Summary { bytes, hash }, written) =
-                    write_file(&location, &entries, self.encoding, reader)?;
+                let (Summary { bytes, hash }, written) = write_file(&location, &entries, encoding, reader)?;
                 lock(&self.unsynced).push((location, written));
-                (ArrayFileEntry { name, bytes, hash, written_at: self.step }, false)
+                (ArrayFileEntry { name, bytes, hash, written_at: step, rank }, false)
             }
         };
         self.meter

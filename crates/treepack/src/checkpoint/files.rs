@@ -19,6 +19,11 @@ pub(super) fn is_missing(error: &Error) -> bool {
     matches!(io_kind(error), Some(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
 }
 
+/// NFS's word for a file or a folder that another host has removed, or replaced.
+pub(super) fn is_stale(error: &Error) -> bool {
+    io_kind(error) == Some(io::ErrorKind::StaleNetworkFileHandle)
+}
+
 /// Whether the bytes are wrong or gone, as opposed to out of reach or of a later version.
 pub(super) fn is_damage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Checksum | ErrorKind::Truncated | ErrorKind::Malformed)
@@ -63,7 +68,10 @@ pub(super) fn write_checksummed(
 }
 
 pub(super) fn list_if_present(folder: &Location) -> Result<Option<Vec<FolderEntry>>> {
-    folder.list().map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
+    folder
+        .list()
+        .map(Some)
+        .or_else(|error| if is_missing(&error) || is_stale(&error) { Ok(None) } else { Err(error) })
 }
 
 /// A folder or a file that has gone already is no error.
@@ -85,6 +93,10 @@ struct ChecksumSink<'a> {
 impl Sink for ChecksumSink<'_> {
     fn reserve(&mut self, bytes: u64) -> Result<()> {
         self.file.reserve(bytes)
+    }
+
+    fn expect_at_most(&mut self, bytes: u64) {
+        self.file.expect_at_most(bytes);
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {

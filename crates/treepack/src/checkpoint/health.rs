@@ -63,6 +63,11 @@ impl Health {
             let counts = tree.arrays().zip(digests).map(|((path, _), digest)| (path, digest.nans));
             found.extend(counts.filter(|(_, count)| *count > 0));
         }
+        Self::of(step, found, previous)
+    }
+
+    /// `found` has the path and the count of each array that has NaNs.
+    pub fn of(step: u64, found: Vec<(String, u64)>, previous: Option<&Step>) -> Self {
         let paths = || Vec::from_iter(found.iter().map(|(path, _)| path.clone()));
         let Some(previous) = previous.filter(|_| !found.is_empty()) else {
             return Self { expected_nans: paths(), nans: None };

@@ -14,19 +14,20 @@ use treepack_codec::format::{SnapshotMemory, SnapshotPlan};
 use treepack_core::parallel::lock;
 use treepack_core::remote::Demand;
 use treepack_core::text::Excerpt;
-use treepack_store::Location;
 
 use super::background::{Background, Job, Work};
+use super::claim::{Claim, another_writer};
 use super::cleanup::Cleanup;
 use super::files::is_damage;
 use super::manifest::{Manifest, Metrics};
 use super::names::{MANIFEST, is_data_file};
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
-use super::sharded::{Group, Round};
+use super::search::InJob;
+use super::sharded::{DamagedSteps, Group, Round};
 use super::snapshots::Snapshots;
 use super::step::Step;
-use super::step_store::Occasion;
+use super::step_store::{Occasion, StepStore};
 use super::writer::Writer;
 use crate::{Error, LoadOptions, Result, Value};
 
@@ -62,7 +63,7 @@ impl CheckpointManager {
         CheckpointOptions::new().manager(folder)
     }
 
-    pub(super) fn start(options: CheckpointOptions, reader: CheckpointReader) -> Result<Self> {
+    pub(super) fn start(options: CheckpointOptions, mut reader: CheckpointReader) -> Result<Self> {
         let layout = options.layout()?;
         let store = reader.store()?.clone();
         let (root, group) = (store.root(), Group::of(&options, &store)?);
@@ -75,7 +76,13 @@ impl CheckpointManager {
             );
         }
         let is_owner = group.as_ref().is_none_or(Group::is_leader);
-        let _lock = (options.locks && is_owner).then(|| lock_folder(root)).transpose()?;
+        let needs_lock = options.locks && is_owner;
+        let _lock = if needs_lock { lock_folder(&*store)? } else { None };
+        let lease = (needs_lock && _lock.is_none() && store.trusts_locks())
+            .then(|| Claim::lease(&store))
+            .transpose()?;
+        reader.job =
+            options.rank.as_ref().map(|rank| InJob { rank: rank.index, count: rank.count, agreeing: None });
         let (retention, damaged) = (options.retention.clone(), reader.damaged.clone());
         let cleanup = Arc::new(Cleanup::new(store.clone(), retention, damaged, options.warn.clone()));
         let steps = is_owner.then(|| cleanup.scan(Occasion::Start)).transpose()?.unwrap_or_default().whole;
@@ -83,9 +90,11 @@ impl CheckpointManager {
             Vec::from_iter(options.retention.best.iter().map(|(_, best)| best.metric.clone()));
         unseen_metrics.retain(|name| steps.iter().all(|step| !step.metrics().contains_key(name)));
         let highest = store.numbers()?.pop();
+        let for_later = || Claim::for_later(&store, steps.last().map(Step::number));
+        let claim = lease.or_else(|| (needs_lock && !store.trusts_locks()).then(for_later));
         let (sharing, last_durable) = Default::default();
         let mut writer =
-            Writer { store, options: options.save.clone(), layout, cleanup, sharing, last_durable };
+            Writer { store, options: options.save.clone(), layout, claim, cleanup, sharing, last_durable };
         writer.options.settings.refuses_shards = group.is_none();
         let background = Background::start()?;
         Ok(Self {
@@ -198,13 +207,16 @@ impl CheckpointManager {
     /// As for a [reader](CheckpointReader::restore), after the saves in flight.
     ///
     /// When it succeeds, the damaged steps that it has skipped are set aside, so that their numbers are free.
+    ///
+    /// In a job, each rank gets its own values back if the step was saved by as many. Before the first save, a restore
+    /// of anything but a given number waits for the same call in every rank, and all get the same step.
     pub fn restore<T: DeserializeOwned>(&mut self, pick: impl Into<Pick>) -> Result<Option<Restored<T>>> {
-        self.read(|reader| reader.restore(pick))
+        self.read(pick.into(), |reader, pick| reader.restore(pick))
     }
 
     /// Like [`restore`](Self::restore), but [leaves the arrays in the file](CheckpointReader::open).
     pub fn open(&mut self, pick: impl Into<Pick>) -> Result<Option<Restored<Value>>> {
-        self.read(|reader| reader.open(pick))
+        self.read(pick.into(), |reader, pick| reader.open(pick))
     }
 
     /// Like [`restore`](Self::restore), [through a function of yours](CheckpointReader::restore_with).
@@ -212,9 +224,9 @@ impl CheckpointManager {
         &mut self,
         pick: impl Into<Pick>,
         options: LoadOptions,
-        read: impl FnMut(Value, &Step) -> Result<T>,
+        mut read: impl FnMut(Value, &Step) -> Result<T>,
     ) -> Result<Option<Restored<T>>> {
-        self.read(|reader| reader.restore_with(pick, options, read))
+        self.read(pick.into(), |reader, pick| reader.restore_with(pick, options.clone(), &mut read))
     }
 
     /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
@@ -291,24 +303,38 @@ impl CheckpointManager {
 
     fn read<T>(
         &mut self,
-        read: impl FnOnce(&CheckpointReader) -> Result<Option<Restored<T>>>,
+        pick: Pick,
+        mut read: impl FnMut(&CheckpointReader, Pick) -> Result<Option<Restored<T>>>,
     ) -> Result<Option<Restored<T>>> {
         self.check_process()?;
         self.collect(0);
+        let resume =
+            self.group.as_mut().filter(|_| !matches!(pick, Pick::Step(_))).and_then(Group::next_resume);
         let known_damaged = lock(&self.reader.damaged).count;
-        let (restored, uploaded) = Demand::of_uploads(|| read(&self.reader));
+        let mut restore = |agreeing: Option<&DamagedSteps>| {
+            let mut reader = self.reader.clone();
+            reader.job.iter_mut().for_each(|job| job.agreeing = agreeing.cloned());
+            read(&reader, pick.clone())
+        };
+        let (restored, uploaded) = Demand::of_uploads(|| match resume {
+            Some(resume) => resume.run(|damaged| restore(Some(damaged)), |restored| self.set_aside(restored)),
+            None => restore(None)?
+                .map(|mut restored| self.set_aside(&mut restored).map(|()| restored))
+                .transpose(),
+        });
         if lock(&self.reader.damaged).count > known_damaged {
             self.writer.forget();
         }
-        let mut restored = restored?;
-        for skipped in
-            restored.iter_mut().filter(|_| self.is_owner()).flat_map(|restored| &mut restored.skipped)
-        {
+        restored.inspect(|_| self.prepare_memory(uploaded.into()))
+    }
+
+    fn set_aside<T>(&self, restored: &mut Restored<T>) -> Result<()> {
+        self.writer.claim.iter().for_each(|claim| claim.note_step(restored.step.number()));
+        for skipped in restored.skipped.iter_mut().filter(|_| self.is_owner()) {
             self.writer.forget();
             skipped.path = self.writer.store.set_aside(skipped.step)?;
         }
-        self.prepare_memory(uploaded.into());
-        Ok(restored)
+        Ok(())
     }
 
     /// Takes in the saves that have ended, and waits until at most `max_in_flight` are left.
@@ -356,6 +382,7 @@ impl CheckpointManager {
             return Ok(());
         }
         self.collect(0);
+        self.writer.hold_the_folder()?;
         let mut damaged = Vec::new();
         for later in self.writer.store.numbers()?.into_iter().rev().take_while(|&number| number >= step) {
             match self.is_good(later)? {
@@ -396,16 +423,19 @@ impl CheckpointManager {
     }
 }
 
-fn lock_folder(root: &Location) -> Result<Box<dyn Any + Send + Sync>> {
-    root.storage().lock(root.join(LOCK_FILE).path()).map_err(|cause| {
-        let message = match cause.kind() {
-            io::ErrorKind::WouldBlock => {
-                "another manager is writing to this folder; to read it, use a `CheckpointReader`"
-            }
-            _ => "cannot lock the folder",
-        };
-        Error::io(message, cause).in_file(Some(root.path()))
-    })
+/// `None` where there are no locks.
+fn lock_folder(store: &dyn StepStore) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+    let root = store.root();
+    let error = match root.storage().lock(root.join(LOCK_FILE).path()) {
+        Ok(lock) => return Ok(Some(lock)),
+        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+            another_writer("is writing to this folder")
+        }
+        // A mounted bucket may refuse to open the file a second time.
+        Err(cause) if cause.kind() == io::ErrorKind::Unsupported || !store.trusts_locks() => return Ok(None),
+        Err(cause) => Error::io("cannot lock the folder", cause),
+    };
+    Err(error.in_file(Some(root.path())))
 }
 
 impl Drop for CheckpointManager {

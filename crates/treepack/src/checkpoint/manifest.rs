@@ -1,12 +1,12 @@
 //! A step's manifest: its metrics, and the size and checksum of each of its files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::SystemTime;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use treepack_core::text::Excerpt;
-use treepack_step::Summary;
+use treepack_step::{Summary, check_size};
 use treepack_store::Location;
 
 use super::health::Health;
@@ -16,6 +16,7 @@ use crate::{Error, ErrorKind, Result, Value, to_value};
 
 /// A tree in one file.
 const ONE_FILE_VERSION: u64 = 1;
+/// A document for each rank. It is no longer written.
 const SHARDED_VERSION: u64 = 2;
 /// A tree with its large arrays in files beside it.
 const ARRAYS_VERSION: u64 = 3;
@@ -23,6 +24,7 @@ const ARRAYS_VERSION: u64 = 3;
 pub(super) const MAX_MANIFEST_LEN: u64 = 64 << 20;
 
 /// What a save says of its step.
+#[derive(Default)]
 pub(crate) struct Metrics {
     pub values: BTreeMap<String, f64>,
     /// Those that a rule ranks by, and that the save has not given.
@@ -42,9 +44,12 @@ pub(crate) struct Manifest {
     /// The tree, or the index of the shards.
     #[serde(rename = "tree", alias = "index")]
     pub main: FileEntry,
-    /// By rank. A plain step has none.
+    /// By rank, in version 2.
     #[serde(default)]
     pub shards: Vec<FileEntry>,
+    /// How many wrote it, if it is a sharded step of version 3.
+    #[serde(default)]
+    pub ranks: Option<usize>,
     #[serde(default)]
     pub arrays: Option<Vec<ArrayFileEntry>>,
     /// `None` if its NaNs were not counted.
@@ -61,6 +66,8 @@ pub(crate) struct ArrayFileEntry {
     pub hash: u128,
     /// The step that wrote the bytes. It is an earlier one if the file is shared.
     pub written_at: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<usize>,
 }
 
 impl ArrayFileEntry {
@@ -93,11 +100,7 @@ fn data_file_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, 
 
 impl FileEntry {
     pub fn check_size(&self, found: u64) -> Result<()> {
-        if found == self.bytes {
-            return Ok(());
-        }
-        let kind = if found < self.bytes { ErrorKind::Truncated } else { ErrorKind::Malformed };
-        Err(Error::new(kind, format_args!("the file has {found} bytes, but {} were saved", self.bytes)))
+        check_size(found, self.bytes)
     }
 }
 
@@ -112,13 +115,10 @@ impl Manifest {
             missing_metrics: metrics.missing,
             main: FileEntry::default(),
             shards: Vec::new(),
+            ranks: None,
             arrays: None,
             health: None,
         }
-    }
-
-    pub fn with_shards(self, main: FileEntry, shards: Vec<FileEntry>) -> Self {
-        Self { version: SHARDED_VERSION, main, shards, ..self }
     }
 
     pub fn with_arrays(self, main: FileEntry, arrays: Vec<ArrayFileEntry>) -> Self {
@@ -130,7 +130,7 @@ impl Manifest {
     }
 
     pub fn is_sharded(&self) -> bool {
-        !self.shards.is_empty()
+        self.ranks.is_some() || !self.shards.is_empty()
     }
 
     pub fn array_files(&self) -> &[ArrayFileEntry] {
@@ -141,6 +141,10 @@ impl Manifest {
     pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
         let whole = std::iter::once(&self.main).chain(&self.shards).map(|file| (&*file.name, file.bytes));
         whole.chain(self.array_files().iter().map(|file| (&*file.name, file.bytes)))
+    }
+
+    pub fn names(&self) -> HashSet<&str> {
+        self.files().map(|(name, _)| name).collect()
     }
 
     pub fn has_file(&self, name: &str) -> bool {
@@ -156,7 +160,7 @@ impl Manifest {
             (if self.is_sharded() { "index" } else { "tree" }, to_value(&self.main)?),
         ];
         let optional = [
-            self.is_sharded().then_some(("shards", to_value(&self.shards)?)),
+            self.ranks.map(|count| ("ranks", (count as u64).into())),
             self.arrays.is_some().then_some(("arrays", to_value(&self.arrays)?)),
             (!self.missing_metrics.is_empty())
                 .then_some(("missing_metrics", to_value(&self.missing_metrics)?)),
@@ -181,9 +185,11 @@ impl Manifest {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let manifest: Self = deserialize(tree, "manifest")?;
-        if manifest.is_sharded() != (manifest.version == SHARDED_VERSION) {
+        if manifest.shards.is_empty() == (manifest.version == SHARDED_VERSION) {
             return Err(Error::malformed("the manifest's version does not fit its list of shards"));
-        } else if manifest.arrays.is_some() != (manifest.version == ARRAYS_VERSION) {
+        } else if manifest.arrays.is_some() != (manifest.version == ARRAYS_VERSION)
+            || (manifest.ranks.is_some() && manifest.arrays.is_none())
+        {
             return Err(Error::malformed("the manifest's version does not fit its list of arrays"));
         }
         Ok(manifest)

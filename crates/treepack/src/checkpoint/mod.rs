@@ -2,6 +2,7 @@
 
 mod arrays;
 mod background;
+mod claim;
 mod cleanup;
 mod contents;
 mod damaged;
@@ -12,6 +13,7 @@ mod manager;
 mod manifest;
 mod names;
 mod options;
+mod packing;
 mod reader;
 mod retention;
 mod seal;
@@ -30,7 +32,8 @@ pub(crate) use self::contents::Contents;
 pub use self::health::Nans;
 pub use self::manager::CheckpointManager;
 pub use self::options::CheckpointOptions;
-pub use self::reader::{CheckpointReader, Pick, Restored, Skipped};
+pub use self::reader::{CheckpointReader, Pick, Restored, Skipped, verify_step};
 pub use self::retention::Best;
+pub(crate) use self::sharded::RankChoice;
 pub use self::sharded::{Rank, Shard};
 pub use self::step::Step;

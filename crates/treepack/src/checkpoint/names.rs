@@ -46,7 +46,7 @@ impl fmt::Display for Token {
     }
 }
 
-/// The `KIND` of a file named `KIND-TOKEN[-NUMBER].EXTENSION`, `tree.EXTENSION` or `arrays-NUMBER.EXTENSION`.
+/// The `KIND` of a file named `KIND-TOKEN[-RANK][-NUMBER].EXTENSION`, `tree.EXTENSION` or `arrays-NUMBER.EXTENSION`.
 fn kind_of(name: &str) -> Option<&str> {
     let (stem, extension) = name.split_once('.')?;
     let (kind, token, number) = match stem.split('-').collect::<Vec<_>>()[..] {
@@ -54,6 +54,7 @@ fn kind_of(name: &str) -> Option<&str> {
         ["arrays", number] if !number.is_empty() => ("arrays", None, number),
         [kind, token] => (kind, Some(token), ""),
         [kind, token, number] => (kind, Some(token), number),
+        ["arrays", token, rank, number] if rank.parse::<u64>().is_ok() => ("arrays", Some(token), number),
         _ => return None,
     };
     let is_ours = extension.bytes().all(|byte| byte.is_ascii_alphanumeric())
@@ -76,12 +77,18 @@ pub(super) fn is_array_file(name: &str) -> bool {
     kind_of(name) == Some("arrays")
 }
 
-/// Whether it is a message between the ranks of a sharded save.
+/// Whether it is a message between the ranks of a job, or between the managers of a folder, or is not whole yet.
 pub(super) fn is_message(name: &str) -> bool {
-    matches!(
-        kind_of(name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name)),
-        Some("start" | "receipt" | "refusal")
-    )
+    name.strip_suffix(PARTIAL_SUFFIX) == Some(MANIFEST)
+        || matches!(
+            kind_of(name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name)),
+            Some("start" | "offer" | "plan" | "receipt" | "refusal" | "commit")
+        )
+}
+
+/// The name that NFS or FUSE gives a removed file, until it is closed.
+pub(super) fn is_removed_but_open(name: &str) -> bool {
+    name.starts_with(".nfs") || name.starts_with(".fuse_hidden")
 }
 
 /// Whether a step has, or may leave, a file of this name.

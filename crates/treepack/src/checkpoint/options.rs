@@ -116,7 +116,7 @@ impl CheckpointOptions {
 
     /// Makes the manager one of a job's, each of which saves its own [`Shard`](super::Shard)s of every step.
     ///
-    /// Every rank must save the same steps. Rank 0 commits them, with its metrics, and alone changes the folder
+    /// Every rank must save the same steps, and before its first save make the same restores. Rank 0 commits them, with its metrics, and alone changes the folder
     /// in any other way.
     pub fn rank(mut self, rank: Rank) -> Self {
         self.rank = Some(rank);
@@ -129,8 +129,7 @@ impl CheckpointOptions {
         self
     }
 
-    /// Whether to lock the folder. Turn it off only on a file system that has no locks, and then see to it
-    /// yourself that there is one manager.
+    /// Whether to keep a second manager out. Without it, see to it yourself that there is only one.
     pub fn lock(mut self, lock: bool) -> Self {
         self.locks = lock;
         self
@@ -175,6 +174,7 @@ impl CheckpointOptions {
         CheckpointReader {
             store: root.map(|root| step_store::open(root.absolute())),
             options: self.load.clone(),
+            job: None,
             damaged: Arc::default(),
             warn: self.warn.clone(),
         }
@@ -189,8 +189,11 @@ impl CheckpointOptions {
             _ if self.save.compression_for(None) != Compression::None => {
                 refuse("a step cannot be compressed as a whole; use the manager's own option `compress`")
             }
-            (_, Encoding::Planes) if self.rank.is_some() => {
-                refuse("a sharded step cannot be compressed; leave out `compress`")
+            (Some(Format::Json), encoding) if self.rank.is_some() && !is_for_jaxns => {
+                Ok(Layout::Arrays(encoding))
+            }
+            (Some(_), _) if self.rank.is_some() => {
+                refuse("a sharded step has a layout of its own; leave out the format")
             }
             (Some(_), Encoding::Planes) => refuse("`compress` is for the default step; leave out the format"),
             (Some(format), Encoding::Raw) => Ok(Layout::OneFile(format)),

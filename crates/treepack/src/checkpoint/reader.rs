@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use treepack_store::Location;
 
+use super::contents::step_in;
 use super::damaged::SharedDamaged;
 use super::options::{CheckpointOptions, Report};
 use super::retention::Best;
-use super::search::Search;
+use super::search::{InJob, Search, check_files};
 use super::step::Step;
 use super::step_store::StepStore;
 use crate::load::Purpose;
@@ -65,6 +67,11 @@ pub struct Skipped {
     pub path: PathBuf,
 }
 
+/// Checks every byte of the step in this folder, whatever the folder's name, and whichever ranks the bytes are for.
+pub fn verify_step(folder: impl AsRef<Path>) -> Result<()> {
+    check_files(&step_in(&Location::parse(folder)?)?, &LoadOptions::new(), (0, 1))
+}
+
 /// Reads a folder of checkpoints, also while its [manager](super::CheckpointManager) saves and removes steps.
 ///
 /// It takes no lock and writes nothing.
@@ -73,6 +80,7 @@ pub struct CheckpointReader {
     /// Making a reader cannot fail, so a bad URL is the error of each call.
     pub(super) store: Result<Arc<dyn StepStore>, Arc<Error>>,
     pub(super) options: LoadOptions,
+    pub(super) job: Option<InJob>,
     /// For a manager's retention.
     pub(super) damaged: SharedDamaged,
     pub(super) warn: Report,
@@ -108,8 +116,8 @@ impl CheckpointReader {
 
     /// Loads a step's tree, and checks each byte as it is read. With a selection, it reads and checks only that.
     ///
-    /// A sharded step is chosen by its index and its files' sizes, so that all ranks choose the same. Each
-    /// piece is then checked as it is read.
+    /// A reader that takes only a part of a sharded step gets an error for a damaged piece, and no earlier step, since
+    /// other readers might not meet it. The managers of a job agree on a step that is good for them all.
     ///
     /// `None` only if the folder has no step at all, which is a fresh start. It is an error if every step is
     /// damaged, if the tree does not fit `T`, or if a file cannot be read for any reason but damage.
@@ -148,6 +156,7 @@ impl CheckpointReader {
             options: &self.options,
             damaged: &self.damaged,
             warn: &self.warn,
+            job: self.job.as_ref(),
         })
     }
 }

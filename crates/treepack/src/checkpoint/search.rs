@@ -10,16 +10,17 @@ use treepack_core::text::Excerpt;
 use treepack_step::ArrayFile;
 use treepack_store::map_requests;
 
-use super::contents::Contents;
+use super::contents::{Contents, Unread};
 use super::damaged::SharedDamaged;
 use super::files::{is_damage, open_checked};
 use super::names::is_array_file;
 use super::options::Report;
 use super::reader::{Pick, Restored, Skipped};
+use super::sharded::DamagedSteps;
 use super::step::Step;
 use super::step_store::{State, StepStore};
 use crate::load::{Purpose, span};
-use crate::{Error, LoadOptions, Result};
+use crate::{Error, LeftOut, LoadOptions, Result};
 
 /// How often a search starts again because a writer has removed the step that it chose.
 const MAX_TRIES: usize = 1000;
@@ -29,6 +30,16 @@ pub(super) struct Search<'a> {
     pub options: &'a LoadOptions,
     pub damaged: &'a SharedDamaged,
     pub warn: &'a Report,
+    pub job: Option<&'a InJob>,
+}
+
+/// What a manager in a job adds to a search.
+#[derive(Clone)]
+pub(super) struct InJob {
+    pub rank: usize,
+    pub count: usize,
+    /// If the ranks will agree on the result: the steps that they have found damaged so far.
+    pub agreeing: Option<DamagedSteps>,
 }
 
 /// Reads a step. The outer error may be damage to it; the inner one is the caller's, whatever its kind.
@@ -70,23 +81,12 @@ impl Search<'_> {
 
     pub fn verify(&self, step: u64) -> Result<bool> {
         self.until_unchanged(|| {
-            match self.try_step(step, &mut |step| self.check_every_byte(step).map(Ok))? {
+            match self.try_step(step, &mut |step| check_files(step, self.options, (0, 1)).map(Ok))? {
                 Tried::Good(..) => Ok(Ok(true)),
                 Tried::Damaged(cause) => Err(cause),
                 Tried::Absent => Ok(Ok(false)),
                 Tried::Changed => Ok(Err(Changed)),
             }
-        })
-    }
-
-    fn check_every_byte(&self, step: &Step) -> Result<()> {
-        for shard in &step.manifest.shards {
-            open_checked(&step.folder, shard, self.options, false)?;
-        }
-        Contents::of(step, self.options)?;
-        step.manifest.array_files().iter().try_for_each(|file| {
-            let checks = !self.options.settings.skip_checksums;
-            ArrayFile::open(&step.folder.join(&file.name), Some(file.summary()), checks)?.verify()
         })
     }
 
@@ -97,22 +97,15 @@ impl Search<'_> {
         purpose: Purpose,
         mut finish: impl FnMut(Document, &Step) -> Result<T>,
     ) -> Result<Option<Restored<T>>> {
-        let mut attempt = |step: &Step| {
-            Demand::forget_uploads();
-            let contents = Contents::of(step, self.options)?;
-            let span = span(purpose, Some(&step.path().join(&step.manifest.main.name))).entered();
-            let (document, arrays) = match contents.parse(self.options, purpose, &span) {
-                Ok(parsed) => parsed,
-                Err(error) if error.file().is_some_and(is_array_path) => return Err(error),
-                Err(error) => return Ok(Err(error)),
-            };
-            arrays.open()?;
-            let result = finish(document, step);
-            if result.is_ok() || arrays.has_met_damage() {
-                arrays.check_unread()?;
+        let (warn, root) = (self.warn.clone(), self.store.root().path().to_owned());
+        let mut options = self.options.or_on_left_out(move |what| {
+            if let LeftOut::OtherRanks(_) = what {
+                warn(Error::invalid(what).in_file(Some(&root)));
             }
-            Ok(result)
-        };
+            Ok(())
+        });
+        options.ranks.job = self.job.map(|job| (job.rank, job.count));
+        let mut attempt = |step: &Step| self.attempt(step, &options, purpose, &mut finish);
         let found = self.until_unchanged(|| self.find(pick, &mut attempt))?;
         for Skipped { step, cause, .. } in found.iter().flat_map(|found| &found.skipped) {
             tracing::warn!(step, cause = %format_args!("{cause:#}"), "skipped a damaged step");
@@ -126,6 +119,59 @@ impl Search<'_> {
             ))));
         }
         Ok(found)
+    }
+
+    /// The outer error may be damage, after which another step is tried.
+    fn attempt<T>(
+        &self,
+        step: &Step,
+        options: &LoadOptions,
+        purpose: Purpose,
+        finish: &mut impl FnMut(Document, &Step) -> Result<T>,
+    ) -> Result<Result<T>> {
+        Demand::forget_uploads();
+        let agreeing = self.job.filter(|job| job.agreeing.is_some());
+        if let Some(cause) = agreeing.and_then(|job| job.agreeing.as_ref()?.get(&step.number())) {
+            return Err(Error::malformed(cause));
+        }
+        let contents = Contents::of(step, options)?;
+        let span = span(purpose, Some(&step.path().join(&step.manifest.main.name))).entered();
+        let (document, unread) = match contents.parse(options, purpose, &span) {
+            Ok(parsed) => parsed,
+            Err(error) if error.file().is_some_and(is_array_path) => return Err(error),
+            Err(error) => return Ok(Err(error)),
+        };
+        match (&unread, agreeing) {
+            (Unread::Arrays(arrays), _) => arrays.open()?,
+            // What it reads later could not change the choice, so the ranks check it all now, between them.
+            (_, Some(job)) if purpose == Purpose::Open => check_files(step, options, (job.rank, job.count))?,
+            _ => {}
+        }
+        let result = finish(document, step);
+        let (checked, is_partial) = match unread {
+            Unread::Arrays(arrays) if result.is_ok() || arrays.has_met_damage() => {
+                (arrays.check_unread(), false)
+            }
+            Unread::Pieces(reads) => (reads.check(), reads.is_partial()),
+            Unread::Version2 if agreeing.is_some() && result.as_ref().is_err_and(is_damage) => {
+                (check_files(step, options, (0, 1)), true)
+            }
+            Unread::Arrays(_) | Unread::Version2 => (Ok(()), false),
+        };
+        match checked {
+            // Other processes that read other pieces would go on with this step, and this one with an older.
+            Err(damage) if is_partial && agreeing.is_none() && self.is_unchanged(step)? => {
+                Ok(result.and(Err(damage)))
+            }
+            checked => checked.map(|()| result),
+        }
+    }
+
+    fn is_unchanged(&self, step: &Step) -> Result<bool> {
+        self.store.root().refresh();
+        Ok(
+            matches!(self.store.state(step.number())?, State::Whole(now) if now.manifest.main == step.manifest.main),
+        )
     }
 
     fn until_unchanged<T>(&self, mut search: impl FnMut() -> Result<Result<T, Changed>>) -> Result<T> {
@@ -223,17 +269,26 @@ impl Search<'_> {
         match attempt(&step) {
             Ok(result) => Ok(Tried::Good(step, result?)),
             // The error means nothing if the step has been removed or replaced meanwhile.
-            Err(error) => match self.store.state(number)? {
-                State::Whole(now) if now.manifest.main != step.manifest.main => Ok(Tried::Changed),
-                State::Whole(_) if is_damage(&error) => {
-                    lock(self.damaged).insert(&step, &error);
-                    Ok(Tried::Damaged(error))
-                }
-                State::Whole(_) => Err(error),
-                State::Damaged(_) | State::Absent => Ok(Tried::Changed),
-            },
+            Err(_) if !self.is_unchanged(&step)? => Ok(Tried::Changed),
+            Err(error) if is_damage(&error) => {
+                lock(self.damaged).insert(&step, &error);
+                Ok(Tried::Damaged(error))
+            }
+            Err(error) => Err(error),
         }
     }
+}
+
+/// Checks every byte of one share of a step's files, of `count` shares.
+pub(super) fn check_files(step: &Step, options: &LoadOptions, (share, count): (usize, usize)) -> Result<()> {
+    for shard in step.manifest.shards.iter().skip(share).step_by(count) {
+        open_checked(&step.folder, shard, options, false)?;
+    }
+    Contents::of(step, options)?;
+    step.manifest.array_files().iter().skip(share).step_by(count).try_for_each(|file| {
+        let checks = !options.settings.skip_checksums;
+        ArrayFile::open(&step.folder.join(&file.name), Some(file.summary()), checks)?.verify()
+    })
 }
 
 fn is_array_path(file: &Path) -> bool {

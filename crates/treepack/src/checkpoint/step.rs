@@ -43,7 +43,7 @@ impl Step {
         self.manifest.health.as_ref()?.nans.as_ref()
     }
 
-    /// Whether it has no such [NaNs](Self::nans). A sharded step always passes, since they are not counted there.
+    /// Whether it has no such [NaNs](Self::nans). A step of release 0.1 always passes, since they were not counted.
     pub fn is_healthy(&self) -> bool {
         self.nans().is_none()
     }

@@ -7,11 +7,14 @@ use treepack_codec::format::with_feed;
 use treepack_core::parallel::lock;
 use treepack_step::{Encoding, Reader};
 
-use super::arrays::Saving;
+use super::arrays::write_tree;
+use super::claim::Claim;
 use super::cleanup::Cleanup;
+use super::file_jobs::Destination;
 use super::files::write_checksummed;
 use super::health::Health;
 use super::manifest::{Manifest, Metrics};
+use super::packing::Packing;
 use super::sharded::Round;
 use super::sharing::{Sharing, separate};
 use super::step::Step;
@@ -33,6 +36,8 @@ pub(super) struct Writer {
     pub store: Arc<dyn StepStore>,
     pub options: SaveOptions,
     pub layout: Layout,
+    /// Where the folder has no lock.
+    pub claim: Option<Arc<Claim>>,
     pub cleanup: Arc<Cleanup>,
     pub sharing: Arc<Mutex<Sharing>>,
     pub last_durable: Arc<Mutex<Option<u64>>>,
@@ -49,6 +54,9 @@ impl Writer {
     ) -> Result<()> {
         let staging = self.store.stage(step, None);
         let manifest = Manifest::now(step, metrics);
+        if let Err(error) = self.hold_the_folder() {
+            return self.finish(step, Err(error));
+        }
         let saved =
             self.store.discard(&staging).and_then(|()| self.write(&staging, manifest, value, is_snapshot));
         // If this fails too, the next save tries again. The first error is the one that matters.
@@ -56,7 +64,19 @@ impl Writer {
     }
 
     pub fn save_shard(&self, round: &Round, tree: Value, metrics: Metrics) -> Result<()> {
-        self.finish(round.step, round.save(&self.options, tree, metrics))
+        self.finish(round.step, round.save(self, tree, metrics))
+    }
+
+    /// Call it before any change to the folder.
+    pub fn hold_the_folder(&self) -> Result<()> {
+        self.claim.as_ref().map_or(Ok(()), |claim| claim.hold())
+    }
+
+    pub fn commit(&self, staging: &Staging, manifest: &Manifest) -> Result<()> {
+        match &self.claim {
+            Some(claim) => claim.commit(staging, manifest),
+            None => self.store.commit(staging, manifest),
+        }
     }
 
     /// For when damage has been found. Shared files are then read back before they are shared again.
@@ -67,7 +87,7 @@ impl Writer {
 
     /// The two newest steps that are left may share files, so those are then copied.
     pub fn remove(&self, step: u64) -> Result<()> {
-        let mut steps = self.cleanup.good_steps()?;
+        let mut steps = self.hold_the_folder().and_then(|()| self.cleanup.good_steps())?;
         self.cleanup.forget();
         self.store.remove(step)?;
         steps.retain(|other| other.number() != step);
@@ -95,8 +115,11 @@ impl Writer {
         self.cleanup.good_steps()
     }
 
-    /// For a folder with no step of its own: a run may start from a symlink to another's.
-    fn linked_step(&self) -> Result<Option<Step>> {
+    /// What the next step's health is judged by. A run with no step of its own may start from a symlink to another's.
+    pub fn previous_step(&self, steps: &[Step]) -> Result<Option<Step>> {
+        if let Some(last) = steps.last() {
+            return Ok(Some(last.clone()));
+        }
         let state = self.store.numbers()?.pop().and_then(|number| self.store.state(number).ok());
         Ok(if let Some(State::Whole(step)) = state { Some(step) } else { None })
     }
@@ -111,14 +134,16 @@ impl Writer {
         let span = span(Some(self.store.step_folder(manifest.step).path())).entered();
         // First, since it may clear the folder of leftovers.
         let steps = self.earlier_steps()?;
-        let previous = steps.last().cloned().map_or_else(|| self.linked_step(), |step| Ok(Some(step)))?;
+        let previous = self.previous_step(&steps)?;
         let previous = previous.as_ref();
         staging.folder.create_folder()?;
         let manifest = match self.layout {
             Layout::Arrays(encoding) => with_feed(value, &self.options.settings, |tree, feed| {
                 let reader = if is_snapshot { Reader::Fixed } else { Reader::Live(feed) };
-                let saving = Saving { writer: self, staging, steps: &steps, previous, tree, feed, reader };
-                let manifest = saving.write(manifest.clone(), encoding, &mut lock(&self.sharing))?;
+                let destination = Destination { staging, step: manifest.step, rank: None, encoding };
+                let progress = self.options.settings.progress.clone();
+                let packing = Packing { destination, ranks: 1, steps: &steps, reader, progress };
+                let manifest = write_tree(self, packing, (tree, feed), previous, manifest.clone())?;
                 span.record("bytes", manifest.files().map(|(_, bytes)| bytes).sum::<u64>());
                 span.record("array_bytes", tree.array_bytes());
                 Ok(manifest)
@@ -138,7 +163,7 @@ impl Writer {
                 manifest.with_tree(tree)
             }
         };
-        self.store.commit(staging, &manifest).map(|()| manifest)
+        self.commit(staging, &manifest).map(|()| manifest)
     }
 
     /// Old steps go only once the new one is durable. Only the rank that has committed it has the manifest.

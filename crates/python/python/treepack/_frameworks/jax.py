@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src.lax.lax import _convert_element_type
 
 from .. import _dtypes
 from .._engine import Array, note_upload
@@ -172,12 +171,9 @@ def _to_read(wanted: list[Box], saved: Array) -> list[Box]:
 
 
 def _own_pieces(array: Any) -> list[tuple[list[int], Array]]:
-    """Each with the index of its first element."""
-    return [
-        ([start for start, _ in _box(shard.index, array.shape)], _export_piece(shard.data))
-        for shard in array.addressable_shards
-        if shard.replica_id == 0
-    ]
+    """One of each box that this process has, with the index of its first element."""
+    by_box = {_box(shard.index, array.shape): shard for shard in reversed(array.addressable_shards)}
+    return [([start for start, _ in box], _export_piece(by_box[box].data)) for box in sorted(by_box)]
 
 
 def _export_data(array: Any) -> Array:
@@ -245,5 +241,7 @@ def _hinted(array: Any, saved: Array) -> Any:
         return jax.random.wrap_key_data(array, impl=hint.removeprefix("prng:"))
     if hint == "weak":
         # No public function gives any dtype a weak type, and a changed `aval` misleads the cache of `jit`.
+        from jax._src.lax.lax import _convert_element_type
+
         return _convert_element_type(array, array.dtype, weak_type=True)
     return array

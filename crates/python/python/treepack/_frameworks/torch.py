@@ -66,7 +66,7 @@ class Torch(Framework):
             return None
         from . import dtensor
 
-        if (box := dtensor.own_box(array)) is None or not dtensor.is_first_replica(array):
+        if (box := dtensor.own_box(array)) is None:
             return Shard(array.shape, [], [])
         return Shard(array.shape, [[start for start, _ in box]], [self.export(array.detach().to_local())])
 

@@ -4,17 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::messages::Mailbox;
+use super::resume::{FOLDER_PREFIX, Resume};
 use super::round::Round;
 use crate::checkpoint::names::Token;
 use crate::checkpoint::options::CheckpointOptions;
-use crate::checkpoint::step_store::StepStore;
-use crate::{Dialect, Error, ErrorKind, Format, Result};
+use crate::checkpoint::step_store::{Staging, StepStore};
+use crate::{Error, Result};
 
 /// One of the processes that save each step together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rank {
-    pub(super) index: usize,
-    pub(super) count: usize,
+    pub(crate) index: usize,
+    pub(crate) count: usize,
     attempt: String,
 }
 
@@ -36,6 +38,8 @@ pub(crate) struct Group {
     timeout: Duration,
     /// How often each step has been saved, which is the same in every rank.
     tries: HashMap<u64, u64>,
+    /// So is this.
+    resumes: u64,
 }
 
 impl Group {
@@ -45,16 +49,13 @@ impl Group {
             return Err(Error::invalid(format_args!(
                 "there is no rank {index} among {count}, which count from 0"
             )));
-        } else if options.save.format.is_some_and(|format| format != Format::Json)
-            || options.save.settings.dialect != Dialect::Native
-        {
-            return Err(Error::new(ErrorKind::Unsupported, "a sharded step is always native JSON"));
         }
         Ok(Some(Self {
             store: store.clone(),
             rank: rank.clone(),
             timeout: options.rank_timeout,
             tries: HashMap::new(),
+            resumes: 0,
         }))
     }
 
@@ -63,8 +64,24 @@ impl Group {
     }
 
     pub fn next_round(&mut self, step: u64) -> Round {
+        let is_first = self.tries.is_empty();
         *self.tries.entry(step).or_default() += 1;
-        self.last_round(step)
+        let mut round = self.last_round(step);
+        round.is_first = is_first;
+        round
+    }
+
+    /// `None` once it has saved: a restore in the middle of a run may be one rank's alone.
+    pub fn next_resume(&mut self) -> Option<Resume<impl Fn(usize) -> Mailbox + use<>>> {
+        self.resumes += 1;
+        let (store, resumes, Rank { count, attempt, .. }) =
+            (self.store.clone(), self.resumes, self.rank.clone());
+        let mailbox = move |round| {
+            let folder = store.root().join(format!("{FOLDER_PREFIX}{}", Token::of(&attempt)));
+            let suffix = format!("-{}", Token::of(&format!("{resumes} {round} {count} {attempt}")));
+            Mailbox { store: store.clone(), staging: Staging { folder, suffix } }
+        };
+        self.tries.is_empty().then(|| Resume { mailbox, rank: self.rank.clone(), timeout: self.timeout })
     }
 
     pub fn last_round(&self, step: u64) -> Round {

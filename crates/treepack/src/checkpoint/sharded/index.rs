@@ -1,138 +1,135 @@
-//! Reading a sharded step through its index, which is the skeletons of its shards.
+//! The form of a sharded step's index, which docs/scale.md describes.
 
 use std::collections::HashMap;
-use std::io;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
 
-use treepack_codec::format::{Document, Entry, ReadSettings};
-use treepack_core::io::{Input, ReadPlan};
-use treepack_core::source::check_crc;
-use treepack_store::Location;
+use serde::{Deserialize, Serialize};
+use treepack_step::BLOCK;
 
-use super::merge::merge;
-use super::skeleton::Skeleton;
-use crate::checkpoint::manifest::FileEntry;
-use crate::checkpoint::step::Step;
-use crate::{Error, LoadOptions, Result, Value};
+use super::table::encode;
+use crate::Value;
 
-/// On a disk, any further shard is opened for each read, since a process may have only 1,024 files open.
-const MAX_OPEN_FILES: usize = 256;
+/// Starts a string that stands for an array. A string of the tree's own that starts so has it twice.
+pub(super) const ESCAPE: char = '@';
+/// Follows that, in a string that is the text of a node. It is parsed only by the rank that wants it.
+pub(super) const TEXT: char = '=';
+/// A record whose field `array` has such a string, for an array that has marks.
+pub(super) const MARKED_CLASS: &str = "treepack.Marked";
+/// A record for a node that the ranks differ in, or that only some of them have.
+pub(super) const BY_RANK_CLASS: &str = "treepack.ByRank";
+/// From this size on, one rank's array in place of another's would be a wrong model, and not a detail.
+pub(super) const MAX_SMALL: usize = 1 << 20;
 
-pub(crate) struct Shards {
-    folder: Location,
-    shards: Vec<Arc<ShardInput>>,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Index {
+    pub tree: Value,
+    pub kinds: Vec<Kind>,
+    pub tables: Vec<String>,
 }
 
-impl Shards {
-    pub fn new(folder: &Location, files: &[FileEntry], skeletons: &[Value]) -> Result<Self> {
-        let shard = |(rank, file): (usize, &FileEntry)| {
-            Some(Arc::new(ShardInput {
-                skeleton: Skeleton::of_value(skeletons.get(rank)?, file.bytes)?,
-                file: folder.join(&file.name),
-                opened: (rank < MAX_OPEN_FILES || folder.is_remote()).then(OnceLock::new),
-            }))
-        };
-        let shards = files.iter().enumerate().map(shard).collect::<Option<_>>();
-        let shards = shards.ok_or_else(|| {
-            Error::malformed("the index does not fit the shards").in_file(Some(folder.path()))
-        })?;
-        Ok(Self { folder: folder.clone(), shards })
+/// What an array's elements are.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Elements {
+    pub dtype: String,
+    pub item_size: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_device: bool,
+}
+
+/// What the arrays of one shape and sharding share. The numbers of `cuts` and `boxes` are those of tables.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Kind {
+    pub elements: Elements,
+    pub shape: Vec<usize>,
+    /// For a grid, whose cells count in C order: where they start on each axis.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cuts: Vec<usize>,
+    /// For any other cells: all their starts on the first axis, then all their ends there, and so on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boxes: Option<usize>,
+    /// Into how many runs of blocks each cell is cut, for several ranks to write.
+    pub parts: usize,
+}
+
+/// `@KIND,WRITERS[,DIFFERENCES][ NAME]`
+pub(super) struct Reference {
+    pub kind: usize,
+    /// The table of the rank that has written each part of each cell.
+    pub writers: usize,
+    /// The table of the cells that ranks differ in: each one once for each holder, then the holders, then their writers.
+    pub differences: Option<usize>,
+    /// That of its pieces, if it is not the usual one for its path.
+    pub name: Option<String>,
+}
+
+impl Reference {
+    pub fn to_text(&self) -> String {
+        let differences = self.differences.map_or(String::new(), |table| format!(",{table}"));
+        let name = self.name.as_ref().map_or(String::new(), |name| format!(" {name}"));
+        format!("{ESCAPE}{},{}{differences}{name}", self.kind, self.writers)
     }
 
-    /// Checks the index, and that each shard is there with its size.
-    pub fn open(step: &Step, options: &LoadOptions) -> Result<Self> {
-        let (saved, file) = (&step.manifest.main, step.folder.join(&step.manifest.main.name));
-        let text = file.read(saved.bytes.saturating_add(1))?;
-        let parse = || {
-            saved.check_size(text.len() as u64)?;
-            if !options.settings.skip_checksums {
-                check_crc(crc32fast::hash(&text), saved.crc)?;
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.strip_prefix(ESCAPE)?;
+        let (numbers, name) =
+            text.split_once(' ').map_or((text, None), |(numbers, name)| (numbers, Some(name.to_owned())));
+        match numbers.split(',').map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?[..] {
+            [kind, writers] => Some(Self { kind, writers, differences: None, name }),
+            [kind, writers, differences] => {
+                Some(Self { kind, writers, differences: Some(differences), name })
             }
-            LoadOptions::new().limits(options.settings.limits).from_slice::<Vec<Value>>(&text)
-        };
-        let skeletons = parse().map_err(|error| error.in_file(Some(file.path())))?;
-        let shards = Self::new(&step.folder, &step.manifest.shards, &skeletons)?;
-        shards.check_sizes(&step.manifest.shards).map(|()| shards)
-    }
-
-    /// A bucket's listing has the sizes, which saves a request for each shard.
-    pub fn check_sizes(&self, files: &[FileEntry]) -> Result<()> {
-        let listed: HashMap<_, _> =
-            self.folder.list()?.into_iter().map(|entry| (entry.name, entry.bytes)).collect();
-        files.iter().zip(&self.shards).try_for_each(|(saved, shard)| {
-            let size = match listed.get(&saved.name) {
-                Some(Some(size)) => Ok(*size),
-                Some(None) => shard.open().map(|file| file.size()),
-                None => Err(Error::io("cannot open", io::ErrorKind::NotFound.into())),
-            };
-            size.and_then(|size| saved.check_size(size))
-                .map_err(|error| error.in_file(Some(shard.file.path())))
-        })
-    }
-
-    pub(super) fn merged(self, settings: &ReadSettings) -> Result<Value> {
-        let settings = ReadSettings {
-            limits: settings.limits,
-            skip_checksums: settings.skip_checksums,
-            ..Default::default()
-        };
-        let parse = |shard: Arc<ShardInput>| {
-            Document::parse(shard.clone(), None, Some(shard.file.path()), &settings, false)
-        };
-        merge(self.shards.into_iter().map(|shard| parse(shard).map(Document::into_tree)))
-    }
-
-    pub fn into_document(self, settings: &ReadSettings) -> Result<Document> {
-        let step = self.folder.path().to_owned();
-        let tree = self.merged(settings).map_err(|error| error.blame_file().in_file(Some(&step)))?;
-        Document::of_entry(Entry::Tree(tree), Some(&step), settings)
-    }
-}
-
-/// A shard's bytes. They come from its skeleton where that has them, and else from its file.
-struct ShardInput {
-    skeleton: Skeleton,
-    file: Location,
-    /// `None` if the file is opened for each read.
-    opened: Option<OnceLock<Arc<dyn Input>>>,
-}
-
-impl ShardInput {
-    fn open(&self) -> Result<Arc<dyn Input>> {
-        let Some(opened) = &self.opened else { return self.file.open(None) };
-        let file = opened.get().cloned().map_or_else(|| self.file.open(None), Ok)?;
-        Ok(opened.get_or_init(|| file).clone())
-    }
-}
-
-impl Input for ShardInput {
-    fn size(&self) -> u64 {
-        self.skeleton.size()
-    }
-
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        match self.skeleton.has(&(offset..offset.saturating_add(out.len() as u64))) {
-            true => self.skeleton.read_at(offset, out),
-            false => self.open()?.read_at(offset, out),
+            _ => None,
         }
     }
+}
 
-    fn plan(&self, range: Range<u64>, plan: &mut ReadPlan) {
-        // A failure to open is left for the read to report.
-        if self.file.is_remote()
-            && !self.skeleton.has(&range)
-            && let Ok(file) = self.open()
-        {
-            file.plan(range, plan);
-        }
+/// The usual name for the pieces of a child, which has this key or else this position.
+pub(super) fn child_name(parent: &str, key: Option<&Value>, position: usize) -> String {
+    let own = key.and_then(|key| key.as_str().map(str::to_owned).or_else(|| Some(key.as_i64()?.to_string())));
+    format!(
+        "{parent}{}{}",
+        if parent.is_empty() { "" } else { "." },
+        own.unwrap_or_else(|| position.to_string())
+    )
+}
+
+/// What a part of a cell is called in its writer's files.
+pub(super) fn piece_name(array: &str, cell: usize, part: usize, parts: usize) -> String {
+    if parts == 1 { format!("{array}@{cell}") } else { format!("{array}@{cell}.{part}") }
+}
+
+/// The bytes that a part has of a cell of `len`. The last parts of a short cell have none.
+pub(super) fn part_range(len: usize, part: usize, parts: usize) -> Range<usize> {
+    let part_len = len.div_ceil(BLOCK).div_ceil(parts) * BLOCK;
+    len.min(part.saturating_mul(part_len))..len.min((part + 1).saturating_mul(part_len))
+}
+
+/// Numbers things in the order in which they first come.
+pub(super) struct Numbered<T>(HashMap<T, usize>);
+
+impl<T> Default for Numbered<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T: std::hash::Hash + Eq> Numbered<T> {
+    pub fn add(&mut self, thing: T) -> usize {
+        let next = self.0.len();
+        *self.0.entry(thing).or_insert(next)
     }
 
-    fn is_remote(&self) -> bool {
-        true
+    pub fn into_vec(self) -> Vec<T> {
+        let mut things = Vec::from_iter(self.0);
+        things.sort_by_key(|(_, number)| *number);
+        things.into_iter().map(|(thing, _)| thing).collect()
     }
+}
 
-    fn structure(&self) -> Option<&dyn Input> {
-        Some(&self.skeleton)
+impl Numbered<String> {
+    pub fn add_table(&mut self, numbers: &[usize]) -> usize {
+        self.add(encode(numbers))
     }
 }

@@ -1,33 +1,45 @@
 //! One try of all the ranks at saving a step.
 //!
-//! Rank 0 starts it. Each rank writes its shard and a receipt. Rank 0 checks that they fit together, and commits.
+//! Rank 0 starts it. Each rank offers what it has. Rank 0 checks that it all fits together, and tells each what to write.
+//! Each writes that and a receipt, and rank 0 commits.
 
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use treepack_codec::format::ReadSettings;
-use treepack_core::io::Sink;
+use serde::{Deserialize, Serialize};
 use treepack_store::{Location, map_requests};
 
 use super::group::Rank;
-use super::index::Shards;
-use super::messages::{Mailbox, Message, Receipt, poll, timed_out};
-use super::shard::split_into_tiles;
-use super::skeleton::{Skeleton, SkeletonSink};
-use crate::checkpoint::files::{io_kind, is_missing, remove_files, write_checksummed};
+use super::merge::Merged;
+use super::messages::{Mailbox, Message, poll, timed_out};
+use super::offer::Holdings;
+use super::orders::{Orders, Receipt};
+use super::plan::Plan;
+use super::resume::remove_resume_folders;
+use crate::checkpoint::files::{io_kind, is_missing, is_stale, remove_files, write_checksummed};
+use crate::checkpoint::health::Health;
 use crate::checkpoint::manifest::{Manifest, Metrics};
 use crate::checkpoint::names::{Token, is_data_file};
 use crate::checkpoint::seal::deserialize;
 use crate::checkpoint::step_store::{State, StepStore};
+use crate::checkpoint::writer::Writer;
 use crate::save::span;
-use crate::{Error, Format, Result, SaveOptions, Value};
+use crate::{Error, Result, SaveOptions, Value};
 
-const MAX_RANKS_NAMED: usize = 20;
+/// Rank 0 holds this many offers at once.
+const OFFERS_AT_ONCE: usize = 32;
+
+#[derive(Serialize, Deserialize)]
+struct Offer {
+    tree: Value,
+}
 
 pub(crate) struct Round {
     pub step: u64,
+    /// Whether its manager has tried no save before.
+    pub is_first: bool,
     mailbox: Mailbox,
     rank: Rank,
     timeout: Duration,
@@ -41,19 +53,26 @@ impl Round {
         rank: Rank,
         timeout: Duration,
     ) -> Self {
-        Self { step, mailbox: Mailbox { staging: store.stage(step, Some(token)), store }, rank, timeout }
+        Self {
+            step,
+            is_first: false,
+            mailbox: Mailbox { staging: store.stage(step, Some(token)), store },
+            rank,
+            timeout,
+        }
     }
 
     /// Returns when the step is durable. Rank 0 gets its manifest.
-    pub fn save(&self, options: &SaveOptions, tree: Value, metrics: Metrics) -> Result<Option<Manifest>> {
+    pub fn save(&self, writer: &Writer, tree: Value, metrics: Metrics) -> Result<Option<Manifest>> {
+        let _span = span(Some(self.mailbox.store.step_folder(self.step).path())).entered();
         let saved = match self.rank.index {
-            0 => self.lead(options, tree, metrics).map(Some),
-            _ => self.follow(options, tree).map(|()| None),
+            0 => self.lead(writer, tree, metrics).map(Some),
+            _ => self.follow(writer, tree).map(|()| None),
         };
         saved.map_err(|error| error.in_file(Some(self.mailbox.store.root().path())))
     }
 
-    /// Tells the others that this rank will write no shard. If that fails too, they time out.
+    /// Tells the others that this rank has nothing to offer. If that fails too, they time out.
     pub fn abandon(&self, error: &Error) {
         let _ = match self.rank.index {
             0 => self
@@ -61,7 +80,7 @@ impl Round {
                 .create_folder()
                 .and_then(|()| self.mailbox.post_failure(Message::Refusal, error)),
             index => {
-                self.await_start().and_then(|()| self.mailbox.post_failure(Message::Receipt(index), error))
+                self.await_start().and_then(|()| self.mailbox.post_failure(Message::Offer(index), error))
             }
         };
     }
@@ -85,24 +104,26 @@ impl Round {
     }
 
     fn is_committed(&self) -> Result<bool> {
-        let state = self.mailbox.store.state(self.step)?;
+        let store = &self.mailbox.store;
+        [store.root(), &store.step_folder(self.step)].into_iter().for_each(Location::refresh);
+        let state = store.state(self.step)?;
         Ok(matches!(state, State::Whole(step) if self.owns(&step.manifest.main.name)))
     }
 
-    fn lead(&self, options: &SaveOptions, tree: Value, metrics: Metrics) -> Result<Manifest> {
-        self.start().inspect_err(|error| self.abandon(error))?;
-        let gathered = self.write_shard(options, tree).and_then(|own| self.gather(own));
-        let manifest = gathered.and_then(|receipts| self.write_index(receipts, options, metrics));
-        let manifest = manifest.inspect_err(|error| {
+    fn lead(&self, writer: &Writer, tree: Value, metrics: Metrics) -> Result<Manifest> {
+        writer.hold_the_folder().and_then(|()| self.start()).inspect_err(|error| self.abandon(error))?;
+        let manifest = self.write_step(writer, tree, metrics).inspect_err(|error| {
             self.abandon(error);
             // The messages stay until the next commit, for any rank that is late.
             let _ = remove_files(self.folder(), |name| is_data_file(name) && self.owns(name));
         })?;
         // A commit that fails may still have happened, so the data stays. The others check for a commit first.
-        self.mailbox
-            .store
-            .commit(&self.mailbox.staging, &manifest)
-            .inspect_err(|error| self.abandon(error))?;
+        writer.commit(&self.mailbox.staging, &manifest).inspect_err(|error| self.abandon(error))?;
+        if self.is_first
+            && let Err(error) = remove_resume_folders(self.mailbox.store.root())
+        {
+            writer.cleanup.warn(error.about("removing leftover files failed"));
+        }
         Ok(manifest)
     }
 
@@ -118,77 +139,98 @@ impl Round {
         })
     }
 
-    fn write_shard(&self, options: &SaveOptions, mut tree: Value) -> Result<Receipt> {
-        let Mailbox { store, staging } = &self.mailbox;
-        let span = span(Some(store.step_folder(self.step).path())).entered();
-        split_into_tiles(&mut tree, self.rank.index == 0)?;
-        let (name, mut skeleton) =
-            (format!("shard{}-{:05}.json", staging.suffix, self.rank.index), Skeleton::default());
-        let shard = write_checksummed(&staging.folder, name, |sink| {
-            let encode = |sink: &mut dyn Sink| options.encode(Format::Json, &tree, sink);
-            options.write(None, Format::Json, &mut SkeletonSink::new(sink, &mut skeleton), &span, encode)
+    /// Everything up to the commit.
+    fn write_step(&self, writer: &Writer, mut tree: Value, metrics: Metrics) -> Result<Manifest> {
+        let (mut holdings, staging, others) =
+            (Holdings::default(), &self.mailbox.staging, Vec::from_iter(1..self.rank.count));
+        holdings.take_from(&mut tree)?;
+        let plan = Plan::new(self.merge_offers(tree, &others)?, self.rank.count)?;
+        let index = SaveOptions::new().limits(writer.options.settings.limits).to_vec(&plan.index)?;
+
+        let (steps, mut manifest) = (writer.cleanup.good_steps()?, Manifest::now(self.step, metrics));
+        manifest.health =
+            Some(Health::of(self.step, plan.nans.clone(), writer.previous_step(&steps)?.as_ref()));
+        let fallback = writer.cleanup.fallback(&steps, &manifest);
+        let may_share = fallback.is_none_or(|step| writer.cleanup.is_still_there(step));
+        let orders = |rank| Orders::new(&plan, rank, &steps, fallback, may_share);
+        map_requests(self.folder(), &others, |&rank| self.mailbox.post(Message::Plan(rank), &orders(rank)))?;
+        let mut receipts = vec![orders(0).carry_out(writer, staging, self.step, &self.rank, &holdings)?];
+        let is_here = |rank, names: &HashSet<_>| names.contains(&self.mailbox.name(Message::Receipt(rank)));
+        self.mailbox.gather((self.rank.count, self.timeout, "shard"), is_here, |ranks| {
+            receipts.extend(map_requests(self.folder(), ranks, |&rank| {
+                self.mailbox.take::<Receipt>(Message::Receipt(rank))
+            })?);
+            Ok(())
         })?;
-        Ok(Receipt { shard, skeleton: skeleton.into_value()? })
-    }
 
-    /// Waits for the other ranks' receipts, and returns them all by rank.
-    fn gather(&self, own: Receipt) -> Result<Vec<Receipt>> {
-        let (mut receipts, mut awaited) = (vec![(0, own)], Vec::from_iter(1..self.rank.count));
-        let all_here = poll(self.timeout, || {
-            let names: HashSet<_> = self.folder().list()?.into_iter().map(|entry| entry.name).collect();
-            let is_here = |rank: &mut usize| names.contains(&self.mailbox.name(Message::Receipt(*rank)));
-            let here: Vec<_> = awaited.extract_if(.., is_here).collect();
-            receipts
-                .extend(map_requests(self.folder(), &here, |&rank| Ok((rank, self.read_receipt(rank)?)))?);
-            Ok(awaited.is_empty().then_some(()))
+        if let Some(first) = plan.drifted.first() {
+            let advice = "all are kept, but the step restores only on as many ranks, or with one named";
+            writer.cleanup.warn(Error::invalid(format_args!(
+                "large arrays such as {first} differ between ranks; {advice}"
+            )));
+        }
+        let mut files =
+            Vec::from_iter(receipts.into_iter().flat_map(|receipt| receipt.accept(writer, &steps)));
+        files.sort_by(|a, b| a.name.cmp(&b.name));
+        self.folder().refresh();
+        let index = write_checksummed(self.folder(), format!("index{}.json", staging.suffix), |sink| {
+            sink.write(&index)
         })?;
-        all_here
-            .ok_or_else(|| timed_out(format!("no shard from {} in {:?}", named(&awaited), self.timeout)))?;
-        receipts.sort_by_key(|(rank, _)| *rank);
-        Ok(receipts.into_iter().map(|(_, receipt)| receipt).collect())
+        manifest.ranks = Some(self.rank.count);
+        let manifest = manifest.with_arrays(index, files);
+        self.check_is_all_here(&manifest).map(|()| manifest)
     }
 
-    fn read_receipt(&self, rank: usize) -> Result<Receipt> {
-        let gone = || Error::malformed(format_args!("the receipt of rank {rank} is gone"));
-        deserialize(
-            self.mailbox.read(Message::Receipt(rank))?.ok_or_else(gone)?,
-            &format!("receipt of rank {rank}"),
-        )
+    /// A failure that a rank has posted ends the wait at once.
+    fn merge_offers(&self, own: Value, others: &[usize]) -> Result<Merged> {
+        let is_here = |rank, names: &HashSet<_>| names.contains(&self.mailbox.name(Message::Offer(rank)));
+        self.mailbox.gather((self.rank.count, self.timeout, "shard"), is_here, |ranks| {
+            map_requests(self.folder(), ranks, |&rank| self.mailbox.check_is_no_failure(Message::Offer(rank)))
+                .map(drop)
+        })?;
+        let mut merged = Merged::default();
+        merged.add(0, own)?;
+        for ranks in others.chunks(OFFERS_AT_ONCE) {
+            let offers =
+                map_requests(self.folder(), ranks, |&rank| self.mailbox.take::<Offer>(Message::Offer(rank)))?;
+            ranks.iter().zip(offers).try_for_each(|(&rank, offer)| merged.add(rank, offer.tree))?;
+        }
+        Ok(merged)
     }
 
-    /// First merges the shards as a reader would, so that a step that would not open is never committed.
-    fn write_index(
-        &self,
-        receipts: Vec<Receipt>,
-        options: &SaveOptions,
-        metrics: Metrics,
-    ) -> Result<Manifest> {
-        let (files, skeletons): (Vec<_>, Vec<_>) =
-            receipts.into_iter().map(|receipt| (receipt.shard, receipt.skeleton)).unzip();
-        let shards = Shards::new(self.folder(), &files, &skeletons)?;
-        shards.check_sizes(&files)?;
-        shards.merged(&ReadSettings { limits: options.settings.limits, ..ReadSettings::default() })?;
-        let (name, text) =
-            (format!("index{}.json", self.mailbox.staging.suffix), crate::to_vec(&Value::List(skeletons))?);
-        let index = write_checksummed(self.folder(), name, |sink| sink.write(&text))?;
-        Ok(Manifest::now(self.step, metrics).with_shards(index, files))
+    /// So that a step that would not open is never committed.
+    fn check_is_all_here(&self, manifest: &Manifest) -> Result<()> {
+        let names = HashSet::<_>::from_iter(self.folder().list()?.into_iter().map(|entry| entry.name));
+        let Some((gone, _)) = manifest.files().find(|(name, _)| !names.contains(*name)) else {
+            return Ok(());
+        };
+        Err(Error::io("a rank's file is gone", io::ErrorKind::NotFound.into())
+            .in_file(Some(self.folder().join(gone).path())))
     }
 
-    fn follow(&self, options: &SaveOptions, tree: Value) -> Result<()> {
+    fn follow(&self, writer: &Writer, mut tree: Value) -> Result<()> {
+        let (mut holdings, rank, mailbox) = (Holdings::default(), self.rank.index, &self.mailbox);
+        let taken = holdings.take_from(&mut tree);
         self.await_start()?;
-        let message = Message::Receipt(self.rank.index);
-        let posted = self.write_shard(options, tree).and_then(|receipt| self.mailbox.post(message, &receipt));
-        posted.inspect_err(|error| drop(self.mailbox.post_failure(message, error)))?;
+        let offered = taken.and_then(|()| mailbox.post(Message::Offer(rank), &Offer { tree }));
+        offered.inspect_err(|error| drop(mailbox.post_failure(Message::Offer(rank), error)))?;
+
+        let timeout = self.timeout.saturating_mul(3);
+        let late = || timed_out(format!("rank 0 has not planned the step in {timeout:?}"));
+        let orders = mailbox.wait_for(Message::Plan(rank), timeout)?.ok_or_else(late)?;
+        let written = deserialize::<Orders>(orders, "plan")
+            .and_then(|orders| orders.carry_out(writer, &mailbox.staging, self.step, &self.rank, &holdings))
+            .and_then(|receipt| mailbox.post(Message::Receipt(rank), &receipt));
+        written.inspect_err(|error| drop(mailbox.post_failure(Message::Receipt(rank), error)))?;
         self.await_commit()
     }
 
     fn await_start(&self) -> Result<()> {
-        let check = || self.mailbox.read(Message::Refusal).and_then(|_| self.mailbox.read(Message::Start));
         let late = || timed_out(format!("rank 0 has not started the step in {:?}", self.timeout));
-        poll(self.timeout, check)?.map(drop).ok_or_else(late)
+        self.mailbox.wait_for(Message::Start, self.timeout)?.map(drop).ok_or_else(late)
     }
 
-    /// It waits three timeouts: rank 0 may finish its shard one later than this rank, and wait another for others.
+    /// It waits three timeouts: rank 0 may finish its part one later than this rank, and wait another for others.
     fn await_commit(&self) -> Result<()> {
         let (store, timeout) = (&self.mailbox.store, self.timeout.saturating_mul(3));
         let check =
@@ -197,17 +239,8 @@ impl Round {
         poll(timeout, check)?.ok_or_else(late)?;
         // The step is visible, but rank 0 may not have synced it yet. It may also have removed it again.
         match store.step_folder(self.step).sync_folder() {
-            Err(error) if !is_missing(&error) => Err(error),
+            Err(error) if !is_missing(&error) && !is_stale(&error) => Err(error),
             _ => store.root().sync_folder(),
         }
-    }
-}
-
-fn named(ranks: &[usize]) -> String {
-    let shown: Vec<_> = ranks.iter().take(MAX_RANKS_NAMED).map(usize::to_string).collect();
-    match ranks.len() {
-        1 => format!("rank {}", shown[0]),
-        count if count <= MAX_RANKS_NAMED => format!("ranks {}", shown.join(", ")),
-        count => format!("ranks {} and {} more", shown.join(", "), count - MAX_RANKS_NAMED),
     }
 }

@@ -1,15 +1,14 @@
 //! The node that holds one process's pieces of an array.
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
-use treepack_codec::format::{Marks, SHARD_CLASS, Tile};
-use treepack_core::source::crc_of;
+use treepack_codec::format::{SHARD_CLASS, Tile};
 
-use crate::checkpoint::seal::{format_crc, parse_crc};
+use crate::checkpoint::seal::parse_crc;
 use crate::{Array, Dict, Error, Record, Result, Value};
 
 /// The pieces that one [`Rank`](super::Rank) has of an array, to be saved in the array's place.
 ///
-/// Together, the ranks must give each element once: of several that have the same piece, only one gives it. A
+/// Together, the ranks' pieces must have each element. Two may be the same box, and must not overlap otherwise. A
 /// restore has the whole array there, of which [`Array::slice`] reads any part.
 ///
 /// A piece is anything that saves as an array, such as an [`Array`], a `DeviceArray`, or a reference to one.
@@ -47,8 +46,13 @@ impl<A: Serialize> Serialize for Shard<A> {
 
 impl From<Shard> for Value {
     fn from(Shard { shape, offsets, pieces }: Shard) -> Self {
-        let tiles = offsets.into_iter().zip(pieces).map(|(offset, array)| Tile { offset, array }).collect();
-        Pieces { shape, tiles, replica_crc: None }.into()
+        let numbers = |numbers: &[usize]| Value::list(numbers.iter().map(|&number| number as u64));
+        let fields = [
+            ("shape", numbers(&shape)),
+            ("offsets", Value::list(offsets.iter().map(|offset| numbers(offset)))),
+            ("pieces", Value::list(pieces)),
+        ];
+        Record::new(SHARD_CLASS, Dict::from_iter(fields)).into()
     }
 }
 
@@ -56,7 +60,7 @@ impl From<Shard> for Value {
 pub(super) struct Pieces {
     pub shape: Vec<usize>,
     pub tiles: Vec<Tile>,
-    /// For an array that every rank has whole: the checksum of this rank's data and dtype.
+    /// In version 2, for an array that every rank has whole: the checksum of this rank's data and dtype.
     pub replica_crc: Option<u32>,
 }
 
@@ -82,47 +86,4 @@ impl Pieces {
         };
         parse().map(Some).ok_or_else(|| Error::invalid("a shard needs a shape, and an array for each offset"))
     }
-}
-
-impl From<Pieces> for Value {
-    fn from(Pieces { shape, tiles, replica_crc }: Pieces) -> Self {
-        let numbers = |numbers: &[usize]| Value::list(numbers.iter().map(|&number| number as u64));
-        let fields = [
-            ("shape", numbers(&shape)),
-            ("offsets", Value::list(tiles.iter().map(|tile| numbers(&tile.offset)))),
-            ("pieces", Value::list(tiles.into_iter().map(|tile| tile.array))),
-        ];
-        let crc = replica_crc.map(|crc| ("crc32", format_crc(crc).into()));
-        Record::new(SHARD_CLASS, fields.into_iter().chain(crc).collect::<Dict>()).into()
-    }
-}
-
-/// Turns every array of a snapshot into a shard node of small tiles. Only rank 0 keeps the data of a plain array.
-pub(super) fn split_into_tiles(node: &mut Value, is_leader: bool) -> Result<()> {
-    let mut pieces = match (Pieces::of(node)?, node.as_array()) {
-        (Some(pieces), _) => pieces,
-        (None, Some(array)) => {
-            let whole =
-                is_leader.then(|| Tile { offset: vec![0; array.shape().len()], array: array.clone() });
-            let mut crc = crc32fast::Hasher::new_with_initial(crc_of(array.source())?);
-            crc.update(array.dtype().to_string().as_bytes());
-            let replica_crc = Some(crc.finalize());
-            Pieces { shape: array.shape().to_vec(), tiles: Vec::from_iter(whole), replica_crc }
-        }
-        (None, None) => {
-            let mut children = node.children_mut();
-            return children.try_for_each(|(segment, child)| {
-                split_into_tiles(child, is_leader).map_err(|error| error.within(segment))
-            });
-        }
-    };
-    for tile in std::mem::take(&mut pieces.tiles) {
-        pieces.tiles.extend(tile.split(&pieces.shape)?);
-    }
-    // The marks are those of the whole array.
-    pieces.tiles.iter_mut().for_each(|tile| tile.array.set_marks(Marks::default()));
-    let marks = node.marks().clone();
-    *node = pieces.into();
-    node.set_marks(marks);
-    Ok(())
 }

@@ -1,6 +1,6 @@
-//! The protocol for a bucket: files are written in place under unique names, and the manifest commits them.
+//! The protocol for a bucket, mounted or not: files are written in place under unique names, and the manifest commits them.
 //!
-//! There is no lock, so it must stay safe beside a second writer.
+//! There may be no lock, so it must stay safe beside a second writer.
 
 use std::collections::HashSet;
 use std::io;
@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use treepack_store::{Location, WriteMode, map_requests};
 
-use super::{Occasion, Scan, Staging, State, StepStore};
+use super::{Occasion, Scan, Staging, State, StepStore, write_whole};
+use crate::checkpoint::claim::marks_of_the_displaced;
 use crate::checkpoint::files::{list_if_present, remove_files};
 use crate::checkpoint::manifest::{MAX_MANIFEST_LEN, Manifest};
 use crate::checkpoint::names::{MANIFEST, Token, is_data_file, is_message, set_aside_number, step_name};
@@ -24,8 +25,8 @@ impl StepStore for ManifestLast {
         &self.root
     }
 
-    fn create(&self) -> Result<()> {
-        self.root.create_folder()
+    fn trusts_locks(&self) -> bool {
+        false
     }
 
     fn stage(&self, step: u64, token: Option<Token>) -> Staging {
@@ -40,13 +41,15 @@ impl StepStore for ManifestLast {
         Ok(())
     }
 
-    fn write_message(&self, staging: &Staging, name: &str, text: &[u8]) -> Result<()> {
-        staging.folder.join(name).write(text, WriteMode::InPlace)
-    }
-
     /// A second manifest is refused, so of two writers only one succeeds.
     fn commit(&self, Staging { folder, .. }: &Staging, manifest: &Manifest) -> Result<()> {
-        folder.join(MANIFEST).write(&manifest.to_bytes()?, WriteMode::InPlace)?;
+        if !folder.is_remote() && folder.list()?.iter().any(|entry| entry.name == MANIFEST) {
+            let error = Error::io("cannot write", io::ErrorKind::AlreadyExists.into());
+            return Err(error.in_file(Some(folder.join(MANIFEST).path())));
+        }
+        folder.sync_folder()?;
+        write_whole(&folder.join(MANIFEST), &manifest.to_bytes()?)?;
+        folder.sync_folder().and_then(|()| self.root.sync_folder())?;
         // Another writer may have taken the files for leftovers while they had no manifest.
         let names: HashSet<_> = folder.list()?.into_iter().map(|entry| entry.name).collect();
         let Some((gone, _)) = manifest.files().find(|(name, _)| !names.contains(*name)) else {
@@ -58,27 +61,47 @@ impl StepStore for ManifestLast {
     }
 
     fn remove_leftovers(&self, manifest: &Manifest) -> Result<()> {
-        self.sweep(manifest.step, |name| manifest.has_file(name))
+        let files = manifest.names();
+        self.sweep(manifest.step, |name| name == MANIFEST || files.contains(name), &[])
     }
 
     fn remove(&self, step: u64) -> Result<()> {
         let State::Whole(step) = <dyn StepStore>::state(self, step)? else { return Ok(()) };
         step.folder.join(MANIFEST).remove_file()?;
-        remove_files(&step.folder, |name| step.manifest.has_file(name))
+        step.folder.sync_folder()?;
+        // A refusal may be what tells a late rank of this removal.
+        let files = step.manifest.names();
+        remove_files(&step.folder, |name| {
+            files.contains(name) || (is_message(name) && !name.starts_with("refusal"))
+        })?;
+        // It stays if it has other files, and a mount may have dropped it with its last.
+        let _ = step.folder.remove_folder();
+        Ok(())
     }
 
     /// Only the manifest moves, since a move is a copy.
     fn move_aside(&self, step: &Location, to: &Location) -> Result<PathBuf> {
         let manifest = step.join(MANIFEST);
+        to.create_folder()?;
         to.join(MANIFEST).write(&manifest.read(MAX_MANIFEST_LEN)?, WriteMode::InPlace)?;
+        to.sync_folder().and_then(|()| self.root.sync_folder())?;
         manifest.remove_file().map(|()| step.path().to_owned())
     }
 
     /// An unfinished step may be another writer's. So it goes only under a retention rule, once a later one is whole.
     fn recover(&self, scan: &Scan, occasion: Occasion) -> Vec<Error> {
         let newest = scan.whole.last().filter(|_| occasion == Occasion::Retention).map(|step| step.number());
-        let passed = scan.unfinished.iter().filter(|&&step| Some(step) < newest);
-        passed.filter_map(|&step| self.sweep(step, |_| false).err()).collect()
+        let sweep = |&step: &u64| {
+            self.sweep(step, |_| false, &marks_of_the_displaced(&self.root)?)?;
+            let _ = self.root.join(step_name(step)).remove_folder();
+            Ok(())
+        };
+        scan.unfinished
+            .iter()
+            .filter(|&&step| Some(step) < newest)
+            .map(sweep)
+            .filter_map(Result::err)
+            .collect()
     }
 
     /// Every step starts and ends with no manifest.
@@ -89,9 +112,17 @@ impl StepStore for ManifestLast {
 
 impl ManifestLast {
     /// Removes what tries at this step have left. If one was set aside, all data stays, since it may be that one's.
-    fn sweep(&self, step: u64, is_kept: impl Fn(&str) -> bool) -> Result<()> {
+    ///
+    /// Nothing goes if one of `marks` is there, or a manifest has come: another writer is committing the step.
+    fn sweep(&self, step: u64, is_kept: impl Fn(&str) -> bool, marks: &[String]) -> Result<()> {
         let folder = self.root.join(step_name(step));
         let mut entries = list_if_present(&folder)?.unwrap_or_default();
+        if entries
+            .iter()
+            .any(|entry| marks.contains(&entry.name) || (entry.name == MANIFEST && !is_kept(MANIFEST)))
+        {
+            return Ok(());
+        }
         entries
             .retain(|entry| is_message(&entry.name) || (is_data_file(&entry.name) && !is_kept(&entry.name)));
         // The root's listing grows with the run, so it is read only if there is data to remove.

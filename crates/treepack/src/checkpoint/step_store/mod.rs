@@ -14,13 +14,14 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use treepack_store::Location;
+use treepack_store::{Location, WriteMode};
 
 use self::manifest_last::ManifestLast;
 use self::renaming::Renaming;
 pub(super) use self::scan::{Occasion, Scan, State};
+use super::files::io_kind;
 use super::manifest::Manifest;
-use super::names::Token;
+use super::names::{PARTIAL_SUFFIX, Token};
 use crate::{Error, Result};
 
 /// What differs between the protocols. The operations that they share are in [`scan`].
@@ -30,8 +31,8 @@ pub(crate) trait StepStore: Debug + Send + Sync {
     /// The folder that holds the steps.
     fn root(&self) -> &Location;
 
-    /// Makes that folder, durably.
-    fn create(&self) -> Result<()>;
+    /// Whether a lock on the folder, if it can be had, keeps out the managers of other hosts too.
+    fn trusts_locks(&self) -> bool;
 
     /// Where to write a step's files. It does no I/O. The ranks of a sharded save pass the token that they share.
     fn stage(&self, step: u64, token: Option<Token>) -> Staging;
@@ -40,7 +41,9 @@ pub(crate) trait StepStore: Debug + Send + Sync {
     fn discard(&self, staging: &Staging) -> Result<()>;
 
     /// Writes a small file that other ranks see whole or not at all.
-    fn write_message(&self, staging: &Staging, name: &str, text: &[u8]) -> Result<()>;
+    fn write_message(&self, staging: &Staging, name: &str, text: &[u8]) -> Result<()> {
+        write_whole(&staging.folder.join(name), text)
+    }
 
     /// Writes the manifest, and makes the staged files a durable step.
     fn commit(&self, staging: &Staging, manifest: &Manifest) -> Result<()>;
@@ -68,9 +71,31 @@ pub(crate) struct Staging {
     pub suffix: String,
 }
 
+/// Writes a small file that others see whole or not at all. If the name is taken, it fails or replaces that file.
+fn write_whole(file: &Location, text: &[u8]) -> Result<()> {
+    if !file.is_remote() {
+        let mut name = file.path().as_os_str().to_owned();
+        name.push(PARTIAL_SUFFIX);
+        let partial = Location::new(file.storage().clone(), name);
+        partial.remove_file().and_then(|()| partial.write(text, WriteMode::InPlace))?;
+        match partial.rename_to(file) {
+            Err(error) if is_refused_rename(&error) => partial.remove_file()?,
+            renamed => return renamed,
+        }
+    }
+    // A bucket shows a file only when it is whole, and so does a mount of one that has no renames.
+    file.write(text, WriteMode::InPlace)
+}
+
+/// Whether the file system does not do such a rename. overlayfs does none of a folder from its image.
+fn is_refused_rename(error: &Error) -> bool {
+    use std::io::ErrorKind::{CrossesDevices, PermissionDenied, Unsupported};
+    matches!(io_kind(error), Some(CrossesDevices | PermissionDenied | Unsupported))
+}
+
 pub(super) fn open(root: Location) -> Arc<dyn StepStore> {
-    if root.storage().supports_rename() {
-        Arc::new(Renaming { root })
+    if root.storage().has_atomic_renames(root.path()) {
+        Arc::new(Renaming { root, busy: Default::default() })
     } else {
         Arc::new(ManifestLast { root })
     }

@@ -1,20 +1,20 @@
 //! The protocol for a file system: a step is written under a hidden name, and its folder is then renamed.
 //!
-//! A step's folder that also holds someone else's files cannot be renamed. There the manifest is renamed instead,
-//! and the data comes or goes while the manifest has its hidden name.
+//! A step's folder that also holds someone else's files cannot be renamed, and some file systems refuse to rename
+//! one. There the manifest is renamed instead, and the data comes or goes while the manifest has its hidden name.
 
-use std::io::ErrorKind::{
-    AlreadyExists, DirectoryNotEmpty, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem,
-};
+use std::io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotADirectory, NotFound, ResourceBusy};
 use std::path::PathBuf;
+use std::sync::Mutex;
 
+use treepack_core::parallel::lock;
 use treepack_store::{Location, WriteMode};
 
-use super::{Occasion, Scan, Staging, StepStore};
-use crate::checkpoint::files::{io_kind, is_damage, is_missing, list_if_present, remove_files};
+use super::{Occasion, Scan, Staging, StepStore, is_refused_rename};
+use crate::checkpoint::files::{io_kind, is_damage, is_missing, is_stale, list_if_present, remove_files};
 use crate::checkpoint::manifest::Manifest;
 use crate::checkpoint::names::{
-    MANIFEST, PARTIAL_SUFFIX, REMOVED_MANIFEST, Token, is_message, is_step_file, step_name,
+    MANIFEST, REMOVED_MANIFEST, Token, is_message, is_removed_but_open, is_step_file, step_name,
 };
 use crate::{Error, Result};
 
@@ -26,6 +26,8 @@ const REMOVING_PREFIX: &str = ".treepack-removing-";
 #[derive(Debug)]
 pub(super) struct Renaming {
     pub root: Location,
+    /// Hidden folders that NFS has kept for a file that was still open. Each later removal tries them again.
+    pub busy: Mutex<Vec<Location>>,
 }
 
 impl StepStore for Renaming {
@@ -33,23 +35,8 @@ impl StepStore for Renaming {
         &self.root
     }
 
-    /// Syncs every ancestor even if the folder exists, since whoever made it may not have.
-    fn create(&self) -> Result<()> {
-        let ancestors =
-            || self.root.path().ancestors().map(|path| Location::new(self.root.storage().clone(), path));
-        let mut absent = Vec::new();
-        for folder in ancestors() {
-            match folder.list() {
-                Err(error) if io_kind(&error) == Some(NotFound) => absent.push(folder),
-                Err(error) if io_kind(&error) != Some(PermissionDenied) => return Err(error),
-                _ => break,
-            }
-        }
-        absent.iter().rev().try_for_each(Location::create_folder)?;
-        ancestors().try_for_each(|folder| match folder.sync_folder() {
-            Err(error) if matches!(io_kind(&error), Some(PermissionDenied | ReadOnlyFilesystem)) => Ok(()),
-            synced => synced,
-        })
+    fn trusts_locks(&self) -> bool {
+        true
     }
 
     fn stage(&self, _: u64, token: Option<Token>) -> Staging {
@@ -61,12 +48,6 @@ impl StepStore for Renaming {
         clear(&staging.folder)
     }
 
-    fn write_message(&self, staging: &Staging, name: &str, text: &[u8]) -> Result<()> {
-        let partial = staging.folder.join(format!("{name}{PARTIAL_SUFFIX}"));
-        partial.write(text, WriteMode::InPlace)?;
-        partial.rename_to(&staging.folder.join(name))
-    }
-
     fn commit(&self, Staging { folder, .. }: &Staging, manifest: &Manifest) -> Result<()> {
         folder.join(MANIFEST).write(&manifest.to_bytes()?, WriteMode::InPlace)?;
         folder.sync_folder()?;
@@ -75,22 +56,27 @@ impl StepStore for Renaming {
             Err(error) if matches!(io_kind(&error), Some(DirectoryNotEmpty | AlreadyExists)) => {
                 move_files(folder, &step, manifest)
             }
+            Err(error) if is_refused_rename(&error) => {
+                step.create_folder().and_then(|()| move_files(folder, &step, manifest))
+            }
             renamed => renamed,
         }?;
         self.root.sync_folder()
     }
 
     fn remove_leftovers(&self, manifest: &Manifest) -> Result<()> {
+        remove_files(&self.root.join(step_name(manifest.step)), is_message)?;
         if !manifest.is_sharded() {
             return Ok(());
         }
-        remove_files(&self.root.join(step_name(manifest.step)), is_message)?;
         let mut entries = self.root.list()?;
         entries.retain(|entry| entry.is_folder && is_sharded_staging(&entry.name));
         entries.iter().try_for_each(|entry| clear(&self.root.join(&entry.name)))
     }
 
     fn remove(&self, step: u64) -> Result<()> {
+        let busy = std::mem::take(&mut *lock(&self.busy));
+        busy.into_iter().try_for_each(|folder| self.clear_or_retry(folder))?;
         let folder = self.root.join(step_name(step));
         match folder.join(MANIFEST).rename_to(&folder.join(REMOVED_MANIFEST)) {
             Err(error) if !is_missing(&error) => Err(error),
@@ -99,7 +85,16 @@ impl StepStore for Renaming {
     }
 
     fn move_aside(&self, step: &Location, to: &Location) -> Result<PathBuf> {
-        step.rename_to(to)?;
+        match step.rename_to(to) {
+            Err(error) if is_refused_rename(&error) => {
+                to.create_folder()?;
+                step.list()?
+                    .iter()
+                    .try_for_each(|entry| step.join(&entry.name).rename_to(&to.join(&entry.name)))?;
+                to.sync_folder().and_then(|()| self.root.sync_folder()).and_then(|()| step.remove_folder())
+            }
+            renamed => renamed,
+        }?;
         self.root.sync_folder().map(|()| to.path().to_owned())
     }
 
@@ -109,7 +104,8 @@ impl StepStore for Renaming {
             let is_abandoned = occasion == Occasion::Start && is_sharded_staging(name);
             is_abandoned || *name == STAGING || name.starts_with(REMOVING_PREFIX)
         };
-        let cleared = scan.names.iter().filter(is_leftover).map(|name| clear(&self.root.join(name)));
+        let cleared =
+            scan.names.iter().filter(is_leftover).map(|name| self.clear_or_retry(self.root.join(name)));
         cleared
             .chain(scan.unfinished.iter().map(|&step| self.finish_removal(step)))
             .filter_map(Result::err)
@@ -120,7 +116,7 @@ impl StepStore for Renaming {
         match step.list() {
             Ok(entries) => Ok(entries.iter().all(|entry| entry.name != REMOVED_MANIFEST)),
             // The name is still listed if it is a link to a step that has gone.
-            Err(error) if io_kind(&error) == Some(NotFound) => Ok(self
+            Err(error) if io_kind(&error) == Some(NotFound) || is_stale(&error) => Ok(self
                 .root
                 .list()?
                 .iter()
@@ -132,6 +128,14 @@ impl StepStore for Renaming {
 }
 
 impl Renaming {
+    fn clear_or_retry(&self, folder: Location) -> Result<()> {
+        clear(&folder)?;
+        let left = list_if_present(&folder)?.unwrap_or_default();
+        let is_busy = left.iter().any(|entry| is_removed_but_open(&entry.name));
+        lock(&self.busy).extend((is_busy && !folder.path().ends_with(STAGING)).then_some(folder));
+        Ok(())
+    }
+
     /// The hidden manifest stays as long as the folder has the step's name, or it would look like a damaged step.
     fn finish_removal(&self, step: u64) -> Result<()> {
         let folder = self.root.join(step_name(step));
@@ -139,15 +143,29 @@ impl Renaming {
             Err(error) if is_damage(&error) => return Ok(()),
             manifest => manifest?,
         };
+        // A kill just after the commit has left the ranks' messages.
+        let files = manifest.names();
+        let is_data = |name: &str| files.contains(name) || is_message(name);
         let entries = folder.list()?;
-        if entries.iter().all(|entry| manifest.has_file(&entry.name) || entry.name == REMOVED_MANIFEST) {
-            let hidden = self.root.join(format!("{REMOVING_PREFIX}{step}"));
-            folder.rename_to(&hidden)?;
-            self.root.sync_folder()?;
-            clear(&hidden)?;
-        } else if entries.iter().any(|entry| manifest.has_file(&entry.name)) {
+        let is_all_ours = entries.iter().all(|entry| is_data(&entry.name) || entry.name == REMOVED_MANIFEST);
+        if is_all_ours {
+            let hidden = self.root.join(format!("{REMOVING_PREFIX}{step}-{}", Token::random()));
+            match folder.rename_to(&hidden) {
+                Err(error) if is_refused_rename(&error) => {}
+                renamed => {
+                    return renamed
+                        .and_then(|()| self.root.sync_folder())
+                        .and_then(|()| self.clear_or_retry(hidden));
+                }
+            }
+        }
+        if entries.iter().any(|entry| is_data(&entry.name)) {
             folder.sync_folder()?;
-            remove_files(&folder, |name| manifest.has_file(name))?;
+            remove_files(&folder, is_data)?;
+        }
+        if is_all_ours && folder.list()?.len() == 1 {
+            folder.sync_folder().and_then(|()| folder.join(REMOVED_MANIFEST).remove_file())?;
+            folder.remove_folder().and_then(|()| self.root.sync_folder())?;
         }
         Ok(())
     }
@@ -178,5 +196,13 @@ fn clear(folder: &Location) -> Result<()> {
     let Some(entries) = list_if_present(folder)? else { return Ok(()) };
     let (ours, others): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| is_step_file(&entry.name));
     ours.iter().try_for_each(|entry| folder.join(&entry.name).remove_file())?;
-    if others.is_empty() { folder.remove_folder() } else { Ok(()) }
+    if others.is_empty() { remove_unless_busy(folder) } else { Ok(()) }
+}
+
+/// On NFS, a removed file that is still open stays in its folder.
+fn remove_unless_busy(folder: &Location) -> Result<()> {
+    match folder.remove_folder() {
+        Err(error) if matches!(io_kind(&error), Some(DirectoryNotEmpty | ResourceBusy)) => Ok(()),
+        removed => removed,
+    }
 }

@@ -1,11 +1,12 @@
 //! Finding the steps of a folder, whatever its protocol, while a writer may be changing them.
 
+use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
 use std::path::PathBuf;
 
 use treepack_store::{Location, map_requests};
 
 use super::StepStore;
-use crate::checkpoint::files::{is_damage, list_if_present};
+use crate::checkpoint::files::{io_kind, is_damage, is_stale, list_if_present};
 use crate::checkpoint::manifest::Manifest;
 use crate::checkpoint::names::{
     MANIFEST, SET_ASIDE_PREFIX, is_step_file, set_aside_number, step_name, step_number,
@@ -45,6 +46,28 @@ pub(crate) enum Occasion {
 }
 
 impl dyn StepStore {
+    /// Makes the folder of steps, durably. It syncs every ancestor even if the folder exists, since whoever made it may not have.
+    pub fn create(&self) -> Result<()> {
+        if self.root().is_remote() {
+            return Ok(());
+        }
+        let ancestors =
+            || self.root().path().ancestors().map(|path| Location::new(self.root().storage().clone(), path));
+        let mut absent = Vec::new();
+        for folder in ancestors() {
+            match folder.list() {
+                Err(error) if io_kind(&error) == Some(NotFound) => absent.push(folder),
+                Err(error) if io_kind(&error) != Some(PermissionDenied) => return Err(error),
+                _ => break,
+            }
+        }
+        absent.iter().rev().try_for_each(Location::create_folder)?;
+        ancestors().try_for_each(|folder| match folder.sync_folder() {
+            Err(error) if matches!(io_kind(&error), Some(PermissionDenied | ReadOnlyFilesystem)) => Ok(()),
+            synced => synced,
+        })
+    }
+
     pub fn step_folder(&self, number: u64) -> Location {
         self.root().join(step_name(number))
     }
@@ -67,11 +90,13 @@ impl dyn StepStore {
     /// Judges by the manifest alone.
     pub fn state(&self, number: u64) -> Result<State> {
         let folder = self.step_folder(number);
-        let state = match self.state_at(&folder)? {
-            // A writer may have changed it between two of our reads, so read again.
-            State::Damaged(_) => self.state_at(&folder)?,
-            state => state,
-        };
+        let mut state = self.state_at(&folder);
+        // A writer may have changed it between two of our reads, or NFS may remember how it was, so read again.
+        if matches!(state, Ok(State::Damaged(_))) || state.as_ref().is_err_and(is_stale) {
+            [self.root(), &folder].into_iter().for_each(Location::refresh);
+            state = self.state_at(&folder);
+        }
+        let state = state?;
         Ok(match state {
             State::Whole(step) if step.number() != number => {
                 let error = Error::malformed(format_args!("the manifest is that of step {}", step.number()));

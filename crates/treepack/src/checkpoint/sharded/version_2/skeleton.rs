@@ -2,14 +2,10 @@
 
 use std::ops::Range;
 
-use treepack_core::io::{Input, Sink};
+use treepack_core::io::Input;
 
-use crate::{Array, Error, ErrorKind, Result, Value};
+use crate::{Error, ErrorKind, Result, Value};
 
-/// The last symbols of an array stay in the text, since a parser looks at their padding.
-const KEPT_SYMBOLS: u64 = 4;
-
-#[derive(Default)]
 pub(super) struct Skeleton {
     text: Vec<u8>,
     /// The ranges of the shard that the text leaves out, in order, each with the total size of the gaps so far.
@@ -25,15 +21,6 @@ impl Skeleton {
     /// The total size of the first `count` gaps.
     fn left_out(&self, count: usize) -> u64 {
         self.gaps[..count].last().map_or(0, |gap| gap.1)
-    }
-
-    pub fn into_value(self) -> Result<Value> {
-        let borders: Vec<u64> = self.gaps.iter().flat_map(|(gap, _)| [gap.start, gap.end]).collect();
-        let text = String::from_utf8(self.text).map_err(Error::invalid)?;
-        Ok(Value::dict([
-            ("text", Value::String(text)),
-            ("gaps", Array::from_vec(&[self.gaps.len(), 2], borders)?.into()),
-        ]))
     }
 
     /// `None` unless it is the skeleton of a shard of `bytes` bytes.
@@ -79,48 +66,5 @@ impl Input for Skeleton {
 
     fn is_remote(&self) -> bool {
         true
-    }
-}
-
-/// Records the skeleton of what passes through.
-pub(super) struct SkeletonSink<'a> {
-    sink: &'a mut (dyn Sink + Send),
-    skeleton: &'a mut Skeleton,
-    position: u64,
-}
-
-impl<'a> SkeletonSink<'a> {
-    pub fn new(sink: &'a mut (dyn Sink + Send), skeleton: &'a mut Skeleton) -> Self {
-        Self { sink, skeleton, position: 0 }
-    }
-}
-
-impl Sink for SkeletonSink<'_> {
-    fn reserve(&mut self, bytes: u64) -> Result<()> {
-        self.sink.reserve(bytes)
-    }
-
-    fn locate_data(&mut self, ranges: &mut dyn Iterator<Item = Range<u64>>) {
-        let gaps = ranges.map(|data| data.start..data.end.saturating_sub(KEPT_SYMBOLS));
-        gaps.filter(|gap| !gap.is_empty()).for_each(|gap| self.skeleton.add_gap(gap));
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let (start, end) = (self.position, self.position + bytes.len() as u64);
-        let Skeleton { text, gaps } = &mut *self.skeleton;
-        let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
-        let ahead = &gaps[gaps.partition_point(|(gap, _)| gap.end <= start)..];
-        let mut from = 0;
-        for (gap, _) in ahead.iter().take_while(|(gap, _)| gap.start < end) {
-            text.extend_from_slice(&bytes[from..within(gap.start)]);
-            from = within(gap.end);
-        }
-        text.extend_from_slice(&bytes[from..]);
-        self.position = end;
-        self.sink.write(bytes)
-    }
-
-    fn for_any_thread(&mut self) -> Option<&mut (dyn Sink + Send)> {
-        Some(self)
     }
 }

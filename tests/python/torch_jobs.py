@@ -1,0 +1,192 @@
+"""Trains in each parallel layout with four processes, and restores in the same, in another, and in one process.
+
+The processes are forked, since importing torch takes longer than all that they do.
+"""
+
+import json
+import os
+import pathlib
+import traceback
+import warnings
+
+import torch
+import torch.distributed as dist
+import treepack
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.utils._pytree import tree_leaves_with_path, tree_map
+
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+warnings.filterwarnings("error", ".*the ranks saved")
+torch.set_num_threads(1)
+
+
+def job(count, work, *arguments):
+    store, children = f"{work.__name__}{arguments}{count}.store", []
+    for rank in range(count):
+        if child := os.fork():
+            children.append(child)
+            continue
+        try:
+            dist.init_process_group("gloo", store=dist.FileStore(store, count), rank=rank, world_size=count)
+            work(*arguments)
+            dist.barrier()
+        except BaseException:  # noqa: BLE001
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * count, (work, arguments)
+
+
+def manager(folder):
+    return treepack.CheckpointManager(folder, distributed="torch", rank_timeout=60)
+
+
+def whole(tree):
+    return tree_map(lambda leaf: leaf.full_tensor() if isinstance(leaf, DTensor) else leaf, tree)
+
+
+def assert_equal(found, expected):
+    found, expected = (dict(tree_leaves_with_path(tree)) for tree in (found, expected))
+    assert found.keys() == expected.keys(), found.keys() ^ expected.keys()
+    for path, leaf in found.items():
+        assert torch.equal(leaf, expected[path]) if torch.is_tensor(leaf) else leaf == expected[path], path
+
+
+def mesh_of(**axes):
+    return init_device_mesh("cpu", tuple(axes.values()), mesh_dim_names=tuple(axes))
+
+
+def build(layout, seed):
+    torch.manual_seed(seed)
+    # 1,026 rows do not divide evenly among four.
+    model, count = nn.Sequential(nn.Linear(512, 1026), nn.ReLU(), nn.Linear(1026, 512)), dist.get_world_size()
+    if layout.startswith("ddp"):
+        # A new DDP regroups its gradients after its first step, which changes the order of a sum of more than two.
+        model.extend([nn.BatchNorm1d(512), nn.Dropout()])
+        model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=count > 2)
+    elif layout == "fsdp_over_tp":
+        mesh = mesh_of(data=count // 2, tensor=2)
+        parallelize_module(model, mesh["tensor"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+        fully_shard(model, mesh=mesh["data"])
+    else:
+        fully_shard(
+            model, mesh=mesh_of(copies=2, data=count // 2) if layout == "hsdp" else mesh_of(data=count)
+        )
+    torch.manual_seed(seed + dist.get_rank() // (2 if layout == "fsdp_over_tp" else 1))
+    return model, torch.optim.Adam(model.parameters())
+
+
+def state_of(model, optimizer):
+    return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
+
+
+def train(model, optimizer):
+    for _ in range(2):
+        model(torch.randn(8, 512)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def trains_and_resumes(layout):
+    run = build(layout, 1)
+    train(*run)
+    with manager(layout) as steps:
+        steps.save(1, state_of(*run) | {"generator": torch.get_rng_state()})
+    expected = whole(state_of(*run))
+    if dist.get_rank() == 0:
+        torch.save(expected, f"{layout}.pt")
+    train(*run)
+
+    resumed = build(layout, 2)
+    with manager(layout) as steps:
+        tree = steps.restore(into=state_of(*resumed) | {"generator": ...}).tree
+    set_state_dict(*resumed, model_state_dict=tree["model"], optim_state_dict=tree["optimizer"])
+    torch.set_rng_state(tree["generator"])
+    train(*resumed)
+    assert_equal(whole(state_of(*resumed)), whole(state_of(*run)))
+
+
+def restores_on_another_mesh(saved, layout):
+    like = state_of(*build(layout, 3)) | {"generator": ...}
+    with manager(saved) as steps, warnings.catch_warnings(record=True, action="always") as caught:
+        tree = steps.restore(like=like).tree
+    assert any("/generator" in str(warning.message) for warning in caught) == (dist.get_world_size() != 4)
+    del tree["generator"]
+    assert_equal(whole(tree), torch.load(f"{saved}.pt"))
+
+
+def layer(number):
+    return torch.arange(35.0).reshape(7, 5) + number
+
+
+def stage(stages, scale):
+    """Each stage of a pipeline has its own layers and their optimizer, on its own part of the mesh."""
+    mesh = mesh_of(stage=stages, tensor=dist.get_world_size() // stages)
+    own = torch.arange(5).tensor_split(stages)[mesh["stage"].get_local_rank()].tolist()
+    layers = {f"layer{n}": distribute_tensor(scale * layer(n), mesh["tensor"], [Shard(n % 2)]) for n in own}
+    optimizer = torch.optim.SGD(layers.values(), momentum=0.5)
+    # Every stage has this one, on a submesh of its own.
+    tied = distribute_tensor(scale * layer(9), mesh["tensor"], [Shard(0)])
+    return {
+        "layers": layers,
+        "tied": tied,
+        "copied": distribute_tensor(scale * layer(8), mesh, [Replicate()] * 2),
+    }, optimizer
+
+
+def pipeline_saves():
+    tree, optimizer = stage(2, 1)
+    for tensor in tree["layers"].values():
+        optimizer.state[tensor]["momentum_buffer"] = tensor.full_tensor()
+    with manager("pipeline") as steps:
+        steps.save(1, {"model": tree, "optimizer": optimizer.state_dict()})
+    fresh, fresh_optimizer = stage(2, 0)
+    with manager("pipeline") as steps:
+        found = steps.restore(into={"model": fresh, "optimizer": fresh_optimizer.state_dict()}).tree
+    assert_equal(whole(found), whole({"model": tree, "optimizer": optimizer.state_dict()}))
+
+
+def pipeline_restores(stages):
+    with manager("pipeline") as steps:
+        assert_equal(
+            whole(steps.restore(like=stage(stages, 0)[0], root="/model").tree), whole(stage(stages, 1)[0])
+        )
+
+
+def on_four():
+    for layout in ("ddp", "fsdp_over_tp", "hsdp"):
+        trains_and_resumes(layout)
+    restores_on_another_mesh("hsdp", "fsdp_over_tp")
+    restores_on_another_mesh("fsdp_over_tp", "fsdp")
+    pipeline_saves()
+    pipeline_restores(4)
+
+
+def on_two():
+    trains_and_resumes("ddp_of_two")
+    for saved, layout in [("ddp", "ddp"), ("fsdp_over_tp", "fsdp"), ("hsdp", "fsdp_over_tp")]:
+        restores_on_another_mesh(saved, layout)
+    pipeline_restores(1)
+
+
+def largest_share(layout):
+    files = json.loads(pathlib.Path(layout, "step-00000001/manifest.json").read_text())["arrays"]
+    written = [sum(file["bytes"] for file in files if file["rank"] == rank) for rank in range(4)]
+    size = sum(
+        leaf.nbytes for _, leaf in tree_leaves_with_path(torch.load(f"{layout}.pt")) if torch.is_tensor(leaf)
+    )
+    return max(written) / size
+
+
+job(4, on_four)
+job(2, on_two)
+for layout in ("ddp", "fsdp_over_tp", "hsdp"):
+    found = treepack.load(f"{layout}/step-00000001", rank=0, select=["/model", "/optimizer"])
+    assert_equal(found, torch.load(f"{layout}.pt"))
+    assert largest_share(layout) < 0.35
+expected = {"layers": {f"layer{n}": layer(n) for n in range(5)}, "tied": layer(9), "copied": layer(8)}
+assert_equal(treepack.load("pipeline/step-00000001", root="/model"), expected)
