@@ -1,12 +1,12 @@
 //! Mounted buckets, NFS, overlayfs and file systems with no locks, by their rules.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier, Once};
 use std::time::Duration;
 
-use treepack::ErrorKind::Io;
+use treepack::ErrorKind::{Invalid, Io};
 use treepack::checkpoint::{CheckpointOptions, Pick, Rank};
-use treepack::{CheckpointManager, LoadOptions, Value};
+use treepack::{CheckpointManager, LoadOptions, SaveOptions, Value};
 use treepack_store::Storage;
 use treepack_tests::{assert_fails, partly_frozen_at};
 
@@ -41,7 +41,7 @@ fn names(model: &Model) -> Vec<String> {
 
 #[test]
 fn a_process_and_a_job_save_and_resume_under_each_set_of_rules() {
-    for rules in [Rules::Bucket, Rules::Nfs, Rules::NoLocks] {
+    for rules in [Rules::Bucket, Rules::BucketWithRenames, Rules::Nfs, Rules::NoLocks] {
         let (model, timeout) = (Model::new(), Duration::from_secs(20));
         let mut alone = host(&model, rules.clone()).manager(FOLDER).unwrap();
         (1..=3).try_for_each(|step| save(&mut alone, step)).unwrap();
@@ -63,6 +63,26 @@ fn a_process_and_a_job_save_and_resume_under_each_set_of_rules() {
         assert_eq!(latest(&host(&model, rules.clone())), state(6));
         assert_eq!(names(&model), ["step-00000006"], "{rules:?}");
     }
+}
+
+#[test]
+fn ranks_on_one_mount_wait_for_the_files_that_are_still_open() {
+    let options = host(&Model::new(), Rules::Bucket);
+    let mut team =
+        [0, 1, 2].map(|rank| options.clone().rank(Rank::new(rank, 3, "a")).manager(FOLDER).unwrap());
+    for step in 1..=5 {
+        team.iter_mut().for_each(|manager| manager.save(step, &state(step)).unwrap());
+        team.iter_mut().for_each(|manager| manager.wait().unwrap());
+    }
+    assert_eq!(latest(&options), state(5));
+}
+
+#[test]
+fn on_a_mounted_bucket_an_attempt_that_is_used_again_is_refused() {
+    let options = host(&Model::new(), Rules::BucketWithRenames).rank_timeout(Duration::from_millis(20));
+    let start = || save(&mut options.clone().rank(Rank::new(0, 2, "a")).manager(FOLDER).unwrap(), 1);
+    assert_fails(start(), Io, "no shard from rank 1");
+    assert_fails(start(), Invalid, "the same attempt");
 }
 
 #[test]
@@ -119,6 +139,40 @@ fn with_no_locks_a_second_writer_is_still_kept_out() {
     save(&mut first, 1).unwrap();
     drop(first);
     save(&mut host(&model, Rules::NoLocks).manager(FOLDER).unwrap(), 2).unwrap();
+}
+
+#[test]
+fn with_no_locks_a_displaced_writer_leaves_the_new_ones_files() {
+    let model = Model::new();
+    // Its save stops in the middle, from one wait at the barrier until the next.
+    let stalling = || {
+        let (barrier, once) = (Arc::new(Barrier::new(2)), Once::new());
+        let own = barrier.clone();
+        let stall = move |done, _| {
+            if done > 0 {
+                once.call_once(|| _ = (own.wait(), own.wait()));
+            }
+        };
+        let options = host(&model, Rules::NoLocks).save_options(SaveOptions::new().progress(stall));
+        let mut manager = options.manager(FOLDER).unwrap();
+        manager.save(1, &state(1)).unwrap();
+        barrier.wait();
+        (manager, barrier)
+    };
+    let (mut old, old_barrier) = stalling();
+    let claims = Path::new(FOLDER).join(".treepack-writers");
+    model
+        .list(&claims)
+        .unwrap()
+        .iter()
+        .for_each(|claim| model.remove_file(&claims.join(&claim.name)).unwrap());
+    let (mut new, new_barrier) = stalling();
+    old_barrier.wait();
+    let displaced = old.wait();
+    new_barrier.wait();
+    new.wait().unwrap();
+    assert!(displaced.is_err());
+    assert_eq!(latest(&host(&model, Rules::NoLocks)), state(1));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use treepack::{Error, Result};
 use treepack_core::io::{Input, Sink};
@@ -14,8 +15,11 @@ use crate::model::{Image, Model};
 
 #[derive(Clone, Debug)]
 pub enum Rules {
-    /// A mounted bucket: no renames, links or locks, and a file appears when it is closed.
+    /// A mounted bucket: no renames, links or locks, and a file appears when it is closed. Until then, its own host
+    /// lists it and cannot open it.
     Bucket,
+    /// One that renames files, and puts them in the place of any that is there.
+    BucketWithRenames,
     /// A name that was not found stays so until its folder is read again. A removed file that this host has open keeps
     /// a hidden name, and one that another host has removed is stale.
     Nfs,
@@ -30,13 +34,15 @@ pub struct Mount {
     model: Arc<Model>,
     rules: Rules,
     missing: Mutex<HashSet<PathBuf>>,
+    uploading: Mutex<HashSet<PathBuf>>,
     /// By node.
     handles: Mutex<HashMap<usize, Weak<Handle>>>,
 }
 
 impl Mount {
     pub fn new(model: &Arc<Model>, rules: Rules) -> Arc<Self> {
-        Arc::new(Self { model: model.clone(), rules, missing: Mutex::default(), handles: Mutex::default() })
+        let (missing, uploading, handles) = Default::default();
+        Arc::new(Self { model: model.clone(), rules, missing, uploading, handles })
     }
 
     fn handle(&self, file: &Path) -> Option<Arc<Handle>> {
@@ -78,7 +84,7 @@ impl Drop for Handle {
 }
 
 struct Upload<'a> {
-    model: &'a Model,
+    mount: &'a Mount,
     file: PathBuf,
     content: Vec<u8>,
 }
@@ -92,7 +98,11 @@ impl Sink for Upload<'_> {
 
 impl PendingFile for Upload<'_> {
     fn commit(self: Box<Self>) -> Result<()> {
-        self.model.put(&self.file, self.content).map_err(|cause| Error::io("cannot close", cause))
+        self.mount.uploading.lock().unwrap().insert(self.file.clone());
+        let put = self.mount.model.put(&self.file, self.content);
+        std::thread::sleep(Duration::from_millis(5));
+        self.mount.uploading.lock().unwrap().remove(&self.file);
+        put.map_err(|cause| Error::io("cannot close", cause))
     }
 }
 
@@ -102,7 +112,7 @@ impl Storage for Mount {
     }
 
     fn has_atomic_renames(&self, _: &Path) -> bool {
-        !matches!(self.rules, Rules::Bucket)
+        !matches!(self.rules, Rules::Bucket | Rules::BucketWithRenames)
     }
 
     fn refresh(&self, folder: &Path) {
@@ -119,7 +129,9 @@ impl Storage for Mount {
     }
 
     fn open(&self, file: &Path, mapping: Option<Mapping>) -> Result<Opened> {
-        if !matches!(self.rules, Rules::Nfs) {
+        if self.uploading.lock().unwrap().contains(file) {
+            return Err(Error::io("cannot open", ErrorKind::ResourceBusy.into()));
+        } else if !matches!(self.rules, Rules::Nfs) {
             return self.model.open(file, mapping);
         }
         let (mut missing, image) = (self.missing.lock().unwrap(), self.model.image());
@@ -139,8 +151,8 @@ impl Storage for Mount {
     fn create(&self, file: &Path, mode: WriteMode) -> Result<Box<dyn PendingFile + '_>> {
         self.missing.lock().unwrap().remove(file);
         match self.rules {
-            Rules::Bucket => {
-                Ok(Box::new(Upload { model: &self.model, file: file.into(), content: Vec::new() }))
+            Rules::Bucket | Rules::BucketWithRenames => {
+                Ok(Box::new(Upload { mount: self, file: file.into(), content: Vec::new() }))
             }
             _ => self.model.create(file, mode),
         }
@@ -159,6 +171,7 @@ impl Storage for Mount {
         self.missing.lock().unwrap().retain(|path| !path.starts_with(to));
         match &self.rules {
             Rules::Bucket => Err(ErrorKind::Unsupported.into()),
+            Rules::BucketWithRenames if self.model.list(from).is_ok() => Err(ErrorKind::Unsupported.into()),
             Rules::Overlay(lower) if lower.find(from).is_ok() && self.model.list(from).is_ok() => {
                 Err(ErrorKind::CrossesDevices.into())
             }
@@ -168,7 +181,7 @@ impl Storage for Mount {
 
     fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
         match self.rules {
-            Rules::Bucket => Err(ErrorKind::Unsupported.into()),
+            Rules::Bucket | Rules::BucketWithRenames => Err(ErrorKind::Unsupported.into()),
             _ => self.model.link(from, to),
         }
     }
@@ -187,7 +200,7 @@ impl Storage for Mount {
 
     fn lock(&self, file: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         match self.rules {
-            Rules::Bucket | Rules::NoLocks => Err(ErrorKind::Unsupported.into()),
+            Rules::Bucket | Rules::BucketWithRenames | Rules::NoLocks => Err(ErrorKind::Unsupported.into()),
             _ => self.model.lock(file),
         }
     }

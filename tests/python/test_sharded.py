@@ -133,7 +133,8 @@ def test_a_tree_that_one_rank_cannot_encode_fails_that_try_in_all(tmp_path):
     assert treepack.CheckpointReader(tmp_path).restore().tree.tolist() == [2, 2]
 
 
-def test_a_rank_takes_its_own_keys_and_any_that_it_asks_for(tmp_path):
+@pytest.fixture
+def job(tmp_path):
     def job(attempt, work):
         def run(rank):
             with treepack.CheckpointManager(tmp_path, distributed=Rank(rank, 2, attempt)) as manager:
@@ -142,13 +143,29 @@ def test_a_rank_takes_its_own_keys_and_any_that_it_asks_for(tmp_path):
         with ThreadPoolExecutor(2) as pool:
             return list(pool.map(run, (0, 1)))
 
+    return job
+
+
+def test_a_rank_gets_no_other_stages_optimizer_state(job):
+    def optimizer(state):
+        return {"state": state, "param_groups": [{"params": [0, 1]}]}
+
+    states = [optimizer({0: {"step": 5}, 1: {"step": 6}}), optimizer({0: {"step": 7}})]
+    job("a", lambda manager, rank: manager.save(1, states[rank]))
+    assert job("b", lambda manager, _: manager.restore(like=optimizer({})).tree) == states
+
+
+def test_a_rank_takes_its_own_keys_and_any_that_it_asks_for(job, tmp_path):
     stages = [{"model": {"a": 1, "b": 2}, "place": 10}, {"model": {"c": 3}, "place": 11}]
     job("a", lambda manager, rank: manager.save(1, stages[rank]))
     for like in (None, {"model": ..., "place": 0}):
         assert job(f"b{like}", lambda manager, _, like=like: manager.restore(like=like).tree) == stages
     anew = [{"a": 0}, {"b": 0, "c": 0}]
-    found = job("c", lambda manager, rank: manager.restore(like=anew[rank], root="/model").tree)
+    with pytest.warns(UserWarning, match="this rank saved /b, for which"):
+        found = job("c", lambda manager, rank: manager.restore(like=anew[rank], root="/model").tree)
     assert found == [{"a": 1}, {"b": 2, "c": 3}]
+    with pytest.raises(treepack.Error, match="/model/a: expected nothing"):
+        job("d", lambda manager, _: manager.restore(like={"model": {}, "place": 0}))
 
     step = tmp_path / "step-00000001"
     assert treepack.load(step, rank=1) == stages[1]

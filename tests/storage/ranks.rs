@@ -14,6 +14,7 @@ use crate::{named, read};
 on_disk_and_in_a_bucket!(
     each_rank_gets_its_own_values_back,
     large_arrays_that_differ_need_a_rank,
+    a_step_that_all_ranks_remove_is_restored_by_none,
     stages_with_their_own_keys_make_one_tree,
     what_several_ranks_have_is_written_once_and_shared_out,
     a_job_shares_frozen_arrays_and_notes_nans,
@@ -42,12 +43,13 @@ fn each_rank_gets_its_own_values_back(folder: &Path) {
             ("tail", Array::from(vec![1u8; rank]).into()),
             ("name", format!("@{rank},0").into()),
             ("zero", zero.into()),
+            ("shuffled", Value::dict((0..3).map(|n| (((n + rank) % 3).to_string(), true)))),
             ("same", every_node()),
         ])
     };
     save_all(&mut team(folder, 3, "a", 60.0), 1, own);
     for (rank, found) in restore_all(&mut team(folder, 3, "b", 60.0)).into_iter().enumerate() {
-        assert_eq!(found.unwrap(), own(rank));
+        assert_eq!(treepack::to_vec(&found.unwrap()).unwrap(), treepack::to_vec(&own(rank)).unwrap());
         assert_eq!(
             LoadOptions::new().rank(rank).load::<Value>(folder.join("step-00000001")).unwrap(),
             own(rank)
@@ -62,6 +64,19 @@ fn each_rank_gets_its_own_values_back(folder: &Path) {
     let warnings = Vec::from_iter(warnings.try_iter());
     assert_eq!(warnings.len(), 3);
     warnings.iter().for_each(|warning| assert_mentions(warning, "/mean, /place, /seen"));
+}
+
+fn a_step_that_all_ranks_remove_is_restored_by_none(folder: &Path) {
+    let mut team = team(folder, 2, "a", 60.0);
+    let newest =
+        |manager: &mut CheckpointManager| manager.restore::<u64>(Pick::Latest).unwrap().unwrap().tree;
+    (1..=2).for_each(|step| save_all(&mut team, step, |_| step.into()));
+    for manager in team.iter_mut().rev() {
+        manager.remove(2).unwrap();
+        assert_eq!(newest(manager), 1);
+    }
+    save_all(&mut team, 2, |_| 3.into());
+    assert_eq!(Vec::from_iter(team.iter_mut().map(newest)), [3, 3]);
 }
 
 fn large_arrays_that_differ_need_a_rank(folder: &Path) {

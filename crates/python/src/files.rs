@@ -95,7 +95,7 @@ impl Saver {
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
-pub struct Loader(pub LoadOptions, Arc<Mutex<Vec<(String, bool)>>>);
+pub struct Loader(pub LoadOptions, Arc<Mutex<Vec<(String, Option<bool>)>>>);
 
 #[pymethods]
 impl Loader {
@@ -130,8 +130,8 @@ impl Loader {
         Self(select.into_iter().fold(options, LoadOptions::select), optional)
     }
 
-    /// The keys that only some ranks saved in the step that has just been opened, and whether this one is not among them.
-    fn take_partial_keys(&self) -> Vec<(String, bool)> {
+    /// The keys that only some ranks saved in the step that has just been opened, and whether each is this one's.
+    fn take_partial_keys(&self) -> Vec<(String, Option<bool>)> {
         std::mem::take(&mut lock(&self.1))
     }
 

@@ -247,9 +247,12 @@ impl LoadOptions {
     /// Gives a rank the keys that only other ranks saved too, as a pipeline that is split anew needs.
     ///
     /// `report` gets the paths of the keys that not every rank saved, which a rank may do without. Each comes
-    /// with whether it is given only because of this option.
+    /// with whether it is this rank's own, if the job has as many ranks as saved the step.
     #[cfg(feature = "checkpoint")]
-    pub fn keys_of_all_ranks(mut self, report: impl Fn(Vec<(String, bool)>) + Send + Sync + 'static) -> Self {
+    pub fn keys_of_all_ranks(
+        mut self,
+        report: impl Fn(Vec<(String, Option<bool>)>) + Send + Sync + 'static,
+    ) -> Self {
         self.ranks.united = Some(Arc::new(report));
         self
     }

@@ -71,6 +71,10 @@ def step(key: object) -> str:
     )
 
 
+def listed(paths: Sequence[str]) -> str:
+    return paths[0] + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
 def printable(text: str) -> str:
     """A file's text must not drive the terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -27,7 +27,7 @@ from . import (
 )
 from ._decode import Decoder, built
 from ._engine import Array, Node, is_selected
-from ._errors import Error, Refusal, Unsupported, printable, step
+from ._errors import Error, Refusal, Unsupported, listed, printable, step
 from ._frameworks import NUMPY
 from ._frameworks.base import Template, box_at
 from ._in_place import InPlace
@@ -85,10 +85,11 @@ def restore(
             f"{path} was saved with another value; it is static, so that of `like` is used", UserWarning
         )
     if paths := matcher.other_autograd:
-        others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         decoder.warn(
-            f"{paths[0]}{others} had another `requires_grad` when saved; that of `like` is used", UserWarning
+            f"{listed(paths)} had another `requires_grad` when saved; that of `like` is used", UserWarning
         )
+    if paths := matcher.left_to_others:
+        decoder.warn(f"this rank saved {listed(paths)}, for which `like` has no place", UserWarning)
     matcher.orders.apply(matcher.templates)
     decoder.read(matcher.arrays, matcher.templates)
     if in_place is None:
@@ -126,6 +127,7 @@ class _Matcher:
         self.absent: list[tuple[str, str]] = []
         self.other_statics: list[str] = []
         self.other_autograd: list[str] = []
+        self.left_to_others: list[str] = []
         self._learned: dict[int, _Shared] = {}
         self._tied: dict[Hashable, _Shared] = {}
 
@@ -238,8 +240,8 @@ class _Matcher:
             return lambda: like
         if template is not None:
             return self._array(like, template, saved, path)
+        self._partial.drop_foreign(saved, path)
         if like is ...:
-            self._partial.drop_foreign(saved, path)
             self.arrays.extend(self._decoder.copies.arrays_to_read(saved))
             return lambda: self._decoder.value(saved)
         if type(like) in _VALUES and _is_value(saved, like):
@@ -419,9 +421,16 @@ class _Matcher:
         for key, saved in left.items():
             if _classes.is_cache(cls, key):
                 makers[key] = self._as_saved(saved)
-            elif key not in parts.static and path + step(key) not in self._partial:
-                self._misfit(path + step(key), "nothing", describe(saved))
+            elif key not in parts.static:
+                self._unexpected(path + step(key), saved, is_in_empty=not parts.content)
         return {key: makers[key] for key in sorted(makers, key=order.__getitem__)} if cls is dict else makers
+
+    def _unexpected(self, path: str, saved: Any, is_in_empty: bool) -> None:
+        """An empty dict is no new split of a pipeline. It is one that the run fills, and it must not lose its keys."""
+        if path not in self._partial or (is_in_empty and path in self._partial.own):
+            self._misfit(path, "nothing", describe(saved))
+        elif path in self._partial.own:
+            self.left_to_others.append(path)
 
     def _given(self, parts: Parts, key: Any, saved: Any, path: str) -> Maker:
         """A static field."""

@@ -39,7 +39,10 @@ def drop_other_stages(like: dict[Any, Any], saved: Any, path: str, partial: Part
     groups = (group for group in like["param_groups"] if type(group) is dict)
     own = {step(name) for group in groups for name in group.get("params", ())}
     for name, entry in list(saved["state"].items()):
-        if (entry_path := f"{path}/state{step(name)}") in partial and step(name) not in own:
+        entry_path = f"{path}/state{step(name)}"
+        # Each stage numbers its own parameters from 0.
+        is_of_another = type(name) is int and entry_path in partial.foreign
+        if is_of_another or (entry_path in partial and step(name) not in own):
             del saved["state"][name]
         else:
             partial.drop_foreign(entry, entry_path)

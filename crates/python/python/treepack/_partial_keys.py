@@ -8,13 +8,15 @@ from ._errors import step
 
 
 class PartialKeys:
-    """A rank's `like` may ask for any of them, and may lack any."""
+    """A rank's `like` may ask for any of them, and may lack any, since the stages may be split anew."""
 
-    def __init__(self, keys: Sequence[tuple[str, bool]]) -> None:
+    def __init__(self, keys: Sequence[tuple[str, bool | None]]) -> None:
         self._paths = {path for path, _ in keys}
-        self._foreign = {path for path, is_foreign in keys if is_foreign}
+        # Both are empty on another count of ranks.
+        self.own = {path for path, is_own in keys if is_own}
+        self.foreign = {path for path, is_own in keys if is_own is False}
         self._above_foreign = {
-            path[:end] for path in self._foreign for end, character in enumerate(path) if character == "/"
+            path[:end] for path in self.foreign for end, character in enumerate(path) if character == "/"
         }
 
     def __contains__(self, path: str) -> bool:
@@ -26,7 +28,7 @@ class PartialKeys:
             return
         content = saved.content if type(saved) is Node else saved
         if type(content) is dict:
-            for key in [key for key in content if path + step(key) in self._foreign]:
+            for key in [key for key in content if path + step(key) in self.foreign]:
                 del content[key]
         if type(content) in (dict, list):
             for key, child in content.items() if type(content) is dict else enumerate(content):

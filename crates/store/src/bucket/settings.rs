@@ -44,6 +44,10 @@ pub(super) fn settings_for(scheme: &str) -> Result<Settings, Failure> {
     };
     let mut keys = vec![("max_attempts", "AWS_MAX_ATTEMPTS")];
     if !has_any(&settings, &["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SKIP_SIGNATURE"]) {
+        // The `aws` command asks no process if the profile has keys of its own.
+        if profile.contains_key("aws_access_key_id") {
+            profile.remove("credential_process");
+        }
         if let Some(key) = INDIRECT.iter().find(|key| profile.contains_key(**key)) {
             return unsupported(
                 key,

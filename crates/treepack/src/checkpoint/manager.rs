@@ -24,7 +24,7 @@ use super::names::{MANIFEST, is_data_file};
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
 use super::search::InJob;
-use super::sharded::{DamagedSteps, Group, Round};
+use super::sharded::{DamagedSteps, Group, Rank, Round};
 use super::snapshots::Snapshots;
 use super::step::Step;
 use super::step_store::{Occasion, StepStore};
@@ -81,8 +81,8 @@ impl CheckpointManager {
         let lease = (needs_lock && _lock.is_none() && store.trusts_locks())
             .then(|| Claim::lease(&store))
             .transpose()?;
-        reader.job =
-            options.rank.as_ref().map(|rank| InJob { rank: rank.index, count: rank.count, agreeing: None });
+        let in_job = |rank: &Rank| InJob { rank: rank.index, count: rank.count, ..InJob::default() };
+        reader.job = options.rank.as_ref().map(in_job);
         let (retention, damaged) = (options.retention.clone(), reader.damaged.clone());
         let cleanup = Arc::new(Cleanup::new(store.clone(), retention, damaged, options.warn.clone()));
         let steps = is_owner.then(|| cleanup.scan(Occasion::Start)).transpose()?.unwrap_or_default().whole;
@@ -158,7 +158,7 @@ impl CheckpointManager {
         self.run(step, Box::new(move || writer.save(step, &tree, true, metrics)), memory)
     }
 
-    /// Call this in place of a `save` when this rank could not make its state. With no [`Rank`](super::Rank), it
+    /// Call this in place of a `save` when this rank could not make its state. With no [`Rank`], it
     /// does nothing.
     ///
     /// The ranks count their tries at each step, so one that skipped a `save` could never save that step with the
@@ -231,11 +231,12 @@ impl CheckpointManager {
 
     /// Removes a step for good, as when a run goes back to an earlier one. It refuses the last good step.
     ///
-    /// In a job, only rank 0's call does anything.
+    /// In a job, call it in every rank. Rank 0 removes the step, and the others' restores pass over it at once.
     pub fn remove(&mut self, step: u64) -> Result<()> {
         self.check_process()?;
         self.collect(0);
         if !self.is_owner() {
+            self.reader.job.iter_mut().for_each(|job| _ = job.removed.insert(step));
             return Ok(());
         } else if self.writer.cleanup.scan(Occasion::Request)?.whole.iter().all(|own| own.number() != step) {
             let message =
@@ -279,6 +280,7 @@ impl CheckpointManager {
     /// The other ranks are told of a failure, so that they need not wait for their timeout.
     fn save_shard<T: Serialize + ?Sized>(&mut self, round: Round, state: &T, metrics: Metrics) -> Result<()> {
         let (step, writer) = (round.step, self.writer.clone());
+        self.reader.job.iter_mut().for_each(|job| _ = job.removed.remove(&step));
         match self.admit(step, &metrics).and_then(|()| self.snapshot(step, state)) {
             Ok((tree, memory)) => {
                 self.run(step, Box::new(move || writer.save_shard(&round, tree, metrics)), memory)
@@ -325,7 +327,11 @@ impl CheckpointManager {
         if lock(&self.reader.damaged).count > known_damaged {
             self.writer.forget();
         }
-        restored.inspect(|_| self.prepare_memory(uploaded.into()))
+        let restored = restored?;
+        // In a bucket it may be another manager's, from after this one started.
+        self.highest = self.highest.max(restored.as_ref().map(|restored| restored.step.number()));
+        self.prepare_memory(uploaded.into());
+        Ok(restored)
     }
 
     fn set_aside<T>(&self, restored: &mut Restored<T>) -> Result<()> {

@@ -116,8 +116,8 @@ impl CheckpointOptions {
 
     /// Makes the manager one of a job's, each of which saves its own [`Shard`](super::Shard)s of every step.
     ///
-    /// Every rank must save the same steps, and before its first save make the same restores. Rank 0 commits them, with its metrics, and alone changes the folder
-    /// in any other way.
+    /// Every rank must save the same steps, and before its first save make the same restores. Rank 0 commits
+    /// the steps, with its metrics, and alone changes the folder in any other way.
     pub fn rank(mut self, rank: Rank) -> Self {
         self.rank = Some(rank);
         self

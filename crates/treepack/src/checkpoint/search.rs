@@ -1,6 +1,6 @@
 //! Choosing a good step while a writer may be adding and removing others. Nothing here changes the folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use treepack_codec::format::Document;
@@ -34,12 +34,14 @@ pub(super) struct Search<'a> {
 }
 
 /// What a manager in a job adds to a search.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct InJob {
     pub rank: usize,
     pub count: usize,
     /// If the ranks will agree on the result: the steps that they have found damaged so far.
     pub agreeing: Option<DamagedSteps>,
+    /// The steps that this rank has asked to remove, which rank 0 may not have done yet.
+    pub removed: BTreeSet<u64>,
 }
 
 /// Reads a step. The outer error may be damage to it; the inner one is the caller's, whatever its kind.
@@ -262,6 +264,7 @@ impl Search<'_> {
 
     fn try_step<T>(&self, number: u64, attempt: Attempt<'_, T>) -> Result<Tried<T>> {
         let step = match self.store.state(number)? {
+            _ if self.job.is_some_and(|job| job.removed.contains(&number)) => return Ok(Tried::Absent),
             State::Whole(step) => step,
             State::Damaged(cause) => return Ok(Tried::Damaged(cause)),
             State::Absent => return Ok(Tried::Absent),

@@ -14,6 +14,7 @@ use super::file_jobs::Destination;
 use super::files::write_checksummed;
 use super::health::Health;
 use super::manifest::{Manifest, Metrics};
+use super::names::Token;
 use super::packing::Packing;
 use super::sharded::Round;
 use super::sharing::{Sharing, separate};
@@ -52,7 +53,8 @@ impl Writer {
         is_snapshot: bool,
         metrics: Metrics,
     ) -> Result<()> {
-        let staging = self.store.stage(step, None);
+        // With no lock, a writer that has been displaced may still be writing, and then removes what it has staged.
+        let staging = self.store.stage(step, self.claim.as_ref().map(|_| Token::random()));
         let manifest = Manifest::now(step, metrics);
         if let Err(error) = self.hold_the_folder() {
             return self.finish(step, Err(error));

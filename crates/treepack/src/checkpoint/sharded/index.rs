@@ -1,4 +1,4 @@
-//! The form of a sharded step's index, which docs/scale.md describes.
+//! The form of a sharded step's index, which docs/format.md describes.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -76,7 +76,7 @@ fn is_plain(node: &Value) -> bool {
 
 impl Adding<'_> {
     fn add(&mut self, node: &mut Node, mut own: Value, trail: &Trail<'_>) -> Result<()> {
-        let (marks, is_plain) = (own.marks().clone(), is_plain(&own));
+        let (marks, is_plain) = (own.marks().clone(), is_plain(&own) || node.has_another_order(&own)?);
         let attributes = marks.attributes().cloned().unwrap_or_default();
         let tie = marks.tie.map(|tie| self.ties.entry(tie).or_insert_with(|| trail.to_string()).clone());
         own.set_marks(Marks::default());
@@ -125,6 +125,20 @@ impl Adding<'_> {
 }
 
 impl Node {
+    /// Whether it is a dict with no array, whose keys an earlier rank has in another order, as after a shuffle.
+    fn has_another_order(&self, own: &Value) -> Result<bool> {
+        let (Some(dict), Some(Content::Entries(_, _, positions))) =
+            (own.as_dict(), self.variants.first().map(|variant| &variant.content))
+        else {
+            return Ok(false);
+        };
+        if !is_bare(own) {
+            return Ok(false);
+        }
+        let keys = dict.iter().map(|(name, _)| KeyId::of(&dict.key(name).unwrap_or_default()));
+        Ok(!keys.collect::<Result<Vec<_>>>()?.iter().filter_map(|key| positions.get(key)).is_sorted())
+    }
+
     /// Adds a rank to the variant of this signature, which is made of `content` if it is new.
     fn join(
         &mut self,

@@ -75,7 +75,7 @@ impl Mailbox {
     pub fn read(&self, message: Message) -> Result<Option<Value>> {
         let file = self.staging.folder.join(self.name(message));
         self.refresh();
-        let content = match file.read(u64::MAX) {
+        let content = match self.store.read_when_closed(|| file.read(u64::MAX)) {
             Err(error) if is_missing(&error) || is_stale(&error) => return Ok(None),
             text => unseal(&text?, "message").map_err(|error| error.in_file(Some(file.path())))?,
         };
@@ -92,7 +92,8 @@ impl Mailbox {
 
     /// Reads only the start of a message that is not one.
     pub fn check_is_no_failure(&self, message: Message) -> Result<()> {
-        let start = self.staging.folder.join(self.name(message)).read(MAX_FAILURE_START)?;
+        let file = self.staging.folder.join(self.name(message));
+        let start = self.store.read_when_closed(|| file.read(MAX_FAILURE_START))?;
         if start.windows(8).any(|word| word == b"\"error\":") { self.read(message).map(drop) } else { Ok(()) }
     }
 

@@ -129,12 +129,16 @@ impl Round {
 
     fn start(&self) -> Result<()> {
         self.folder().create_folder()?;
+        let reused =
+            || Error::invalid("an earlier start of the job had the same attempt; give each a new one");
+        // A mounted bucket would replace that start's message, where a bucket refuses to.
+        if !self.folder().is_remote() && self.folder().list()?.iter().any(|entry| self.owns(&entry.name)) {
+            return Err(reused());
+        }
         // Without the nonce, a bucket would take an earlier start's message for a retry of this one.
         let content = Value::dict([("nonce", Token::random().to_string())]);
         self.mailbox.post(Message::Start, &content).map_err(|error| match io_kind(&error) {
-            Some(io::ErrorKind::AlreadyExists) => {
-                Error::invalid("an earlier start of the job had the same attempt; give each a new one")
-            }
+            Some(io::ErrorKind::AlreadyExists) => reused(),
             _ => error,
         })
     }

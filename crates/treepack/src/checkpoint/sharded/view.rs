@@ -19,8 +19,8 @@ use crate::{Array, Error, ErrorKind, LeftOut, LoadOptions, Placement, Result, Va
 /// Up to this many ranks, a reader asks a bucket for all the headers that it may need at once.
 const MAX_OPENED_AHEAD: usize = 128;
 
-/// The paths of the keys that only some ranks have, each with whether the reader's is not among them.
-type PartialKeys = Vec<(String, bool)>;
+/// The paths of the keys that only some ranks have. A reader that is one of the ranks learns which are its own.
+type PartialKeys = Vec<(String, Option<bool>)>;
 
 /// Whose values a load takes.
 #[derive(Clone, Default)]
@@ -103,7 +103,7 @@ impl Opened {
         if let Some(report) = united.as_ref().filter(|_| named.is_some() || job.is_some()) {
             let root = String::from_iter(segments(&settings.root).flat_map(|segment| ["/", segment]));
             let below_root =
-                |(path, is_foreign): (String, _)| Some((path.strip_prefix(&root)?.to_owned(), is_foreign));
+                |(path, is_own): (String, _)| Some((path.strip_prefix(&root)?.to_owned(), is_own));
             report(view.partial.into_iter().filter_map(below_root).collect());
         }
         if step.folder.is_remote() {
@@ -214,7 +214,7 @@ impl<'a> View<'a> {
         let own = self.rank.map(|rank| choices.get(rank).unwrap_or(0).checked_sub(1));
         let variants = node.get_mut("variants").and_then(Value::as_items_mut).ok_or_else(misfit)?;
         let differs = variants.len() > 1;
-        self.partial.extend(is_partial.then(|| (trail.to_string(), own == Some(None))));
+        self.partial.extend(is_partial.then(|| (trail.to_string(), own.map(|own| own.is_some()))));
         let choice = match own {
             Some(Some(own)) => own,
             Some(None) if is_partial && (differs || self.options.ranks.united.is_none()) => return Ok(None),

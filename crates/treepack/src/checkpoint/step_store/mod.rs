@@ -11,9 +11,12 @@ mod renaming;
 mod scan;
 
 use std::fmt::Debug;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use treepack_core::parallel::check_interrupt;
 use treepack_store::{Location, WriteMode};
 
 use self::manifest_last::ManifestLast;
@@ -23,6 +26,9 @@ use super::files::io_kind;
 use super::manifest::Manifest;
 use super::names::{PARTIAL_SUFFIX, Token};
 use crate::{Error, Result};
+
+/// How long a mounted bucket may take to close a message or a manifest.
+const MAX_UPLOAD: Duration = Duration::from_secs(60);
 
 /// What differs between the protocols. The operations that they share are in [`scan`].
 ///
@@ -64,6 +70,29 @@ pub(crate) trait StepStore: Debug + Send + Sync {
     fn has_lost_manifest(&self, step: &Location) -> Result<bool>;
 }
 
+impl dyn StepStore {
+    /// mountpoint-s3 lists a file that another process of the host is writing, and refuses to open it until it is closed.
+    pub fn read_when_closed<T>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
+        const EPERM: i32 = 1;
+        let is_open = |cause: &io::Error| {
+            cause.kind() == io::ErrorKind::ResourceBusy || cause.raw_os_error() == Some(EPERM)
+        };
+        let start = Instant::now();
+        loop {
+            match read() {
+                Err(error)
+                    if !self.trusts_locks()
+                        && error.io_error().is_some_and(is_open)
+                        && start.elapsed() < MAX_UPLOAD =>
+                {
+                    check_interrupt().map(|()| std::thread::sleep(Duration::from_millis(10)))?;
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
 /// Where one try at saving a step writes its files.
 pub(crate) struct Staging {
     pub folder: Location,
@@ -89,7 +118,7 @@ fn write_whole(file: &Location, text: &[u8]) -> Result<()> {
 
 /// Whether the file system does not do such a rename. overlayfs does none of a folder from its image.
 fn is_refused_rename(error: &Error) -> bool {
-    use std::io::ErrorKind::{CrossesDevices, PermissionDenied, Unsupported};
+    use io::ErrorKind::{CrossesDevices, PermissionDenied, Unsupported};
     matches!(io_kind(error), Some(CrossesDevices | PermissionDenied | Unsupported))
 }
 

@@ -18,7 +18,7 @@ use crate::checkpoint::names::{
 };
 use crate::{Error, Result};
 
-/// Where a step is written. A sharded step's folder has `-TOKEN` after this.
+/// Where a step is written. It has `-TOKEN` after this for a sharded step, and where there is no lock.
 const STAGING: &str = ".treepack-saving";
 /// What a step's folder is renamed to before it is emptied.
 const REMOVING_PREFIX: &str = ".treepack-removing-";
@@ -70,7 +70,7 @@ impl StepStore for Renaming {
             return Ok(());
         }
         let mut entries = self.root.list()?;
-        entries.retain(|entry| entry.is_folder && is_sharded_staging(&entry.name));
+        entries.retain(|entry| entry.is_folder && is_staging_with_token(&entry.name));
         entries.iter().try_for_each(|entry| clear(&self.root.join(&entry.name)))
     }
 
@@ -101,7 +101,7 @@ impl StepStore for Renaming {
     fn recover(&self, scan: &Scan, occasion: Occasion) -> Vec<Error> {
         let is_leftover = |name: &&String| {
             // At any other time, a rank may be waiting in a sharded save's folder.
-            let is_abandoned = occasion == Occasion::Start && is_sharded_staging(name);
+            let is_abandoned = occasion == Occasion::Start && is_staging_with_token(name);
             is_abandoned || *name == STAGING || name.starts_with(REMOVING_PREFIX)
         };
         let cleared =
@@ -171,7 +171,7 @@ impl Renaming {
     }
 }
 
-fn is_sharded_staging(name: &str) -> bool {
+fn is_staging_with_token(name: &str) -> bool {
     name.strip_prefix(STAGING).is_some_and(|suffix| suffix.starts_with('-'))
 }
 

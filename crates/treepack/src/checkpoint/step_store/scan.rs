@@ -107,7 +107,7 @@ impl dyn StepStore {
     }
 
     pub fn state_at(&self, folder: &Location) -> Result<State> {
-        match Manifest::read(&folder.join(MANIFEST)) {
+        match self.read_when_closed(|| Manifest::read(&folder.join(MANIFEST))) {
             Ok(manifest) => Ok(State::Whole(Step { folder: folder.clone(), manifest: manifest.into() })),
             Err(error) if !is_damage(&error) => Err(error),
             Err(error) if error.io_error().is_none() || self.has_lost_manifest(folder)? => {
