@@ -1,6 +1,5 @@
 //! A step that two ranks save, against a step of the same array from one process.
 
-use std::cell::{Cell, RefCell};
 use std::path::Path;
 
 use treepack::checkpoint::{CheckpointOptions, CheckpointReader, Pick, Rank, Shard};
@@ -14,33 +13,38 @@ const ROUNDS: usize = 5;
 const SIDE: usize = 16_384;
 
 pub fn run(folder: &Path) -> Result<()> {
-    let whole = Array::from_vec(
-        &[SIDE, SIDE],
-        crate::workloads::random(&[SIDE, SIDE], 1).into_raw_vec_and_offset().0,
-    )?;
-    let (bytes, options) = (whole.byte_len() as u64, CheckpointOptions::new().keep_last(1));
-    let (plain_run, sharded_run, step) = (folder.join("plain"), folder.join("sharded"), Cell::new(0));
-    let (plain, mut ranks) = (RefCell::new(options.manager(&plain_run)?), Vec::new());
+    // They take turns, or a step would only link the files of the one before.
+    let random = |seed| crate::workloads::random(&[SIDE, SIDE], seed).into_raw_vec_and_offset().0;
+    let wholes = [Array::from_vec(&[SIDE, SIDE], random(1))?, Array::from_vec(&[SIDE, SIDE], random(2))?];
+    let (bytes, options) = (wholes[0].byte_len() as u64, CheckpointOptions::new().keep_last(1));
+    let (plain_run, sharded_run) = (folder.join("plain"), folder.join("sharded"));
+    let (mut plain, mut ranks) = (options.manager(&plain_run)?, Vec::new());
     for rank in 0..2 {
-        let mut half = Value::from(whole.slice(&[rank * SIDE / 2..(rank + 1) * SIDE / 2, 0..SIDE])?);
-        half.load()?;
-        let shard = Shard::new(whole.shape()).with_piece(&[rank * SIDE / 2, 0], half.into_array()?);
-        ranks.push((
-            options.clone().rank(Rank::new(rank, 2, "bench")).manager(&sharded_run)?,
-            Value::from(shard),
-        ));
+        let shard = |whole: &Array| {
+            let mut half = Value::from(whole.slice(&[rank * SIDE / 2..(rank + 1) * SIDE / 2, 0..SIDE])?);
+            half.load()?;
+            Result::Ok(Value::from(
+                Shard::new(whole.shape()).with_piece(&[rank * SIDE / 2, 0], half.into_array()?),
+            ))
+        };
+        let manager = options.clone().rank(Rank::new(rank, 2, "bench")).manager(&sharded_run)?;
+        ranks.push((manager, [shard(&wholes[0])?, shard(&wholes[1])?]));
     }
-    let next = || step.replace(step.get() + 1);
-    let save_plain = || {
-        let mut plain = plain.borrow_mut();
-        plain.save(next(), &Value::from(whole.clone())).and_then(|()| plain.wait())
+    let (mut plain_step, mut step) = (0, 0);
+    let mut save_plain = || {
+        plain_step += 1;
+        plain
+            .save(plain_step, &Value::from(wholes[plain_step as usize % 2].clone()))
+            .and_then(|()| plain.wait())
     };
     let mut save_sharded = || {
-        let step = next();
-        ranks.iter_mut().try_for_each(|(manager, shard)| manager.save(step, shard))?;
+        step += 1;
+        ranks.iter_mut().try_for_each(|(manager, shards)| manager.save(step, &shards[step as usize % 2]))?;
         ranks.iter_mut().try_for_each(|(manager, _)| manager.wait())
     };
-    let saves = medians(ROUNDS, [&mut || timed(bytes, save_plain), &mut || timed(bytes, &mut save_sharded)])?;
+    let saves =
+        medians(ROUNDS, [&mut || timed(bytes, &mut save_plain), &mut || timed(bytes, &mut save_sharded)])?;
+    let whole = &wholes[step as usize % 2];
     let restore = |run| CheckpointReader::new(run).restore::<Value>(Pick::Latest);
     if restore(&sharded_run)?.map(|restored| restored.tree) != Some(whole.clone().into()) {
         return Err("a restore gave other values than were saved".into());

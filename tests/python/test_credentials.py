@@ -45,7 +45,9 @@ def region_of(request):
 
 def test_profiles_give_the_keys_and_the_region(bucket, proxy, aws, monkeypatch):
     (aws / "credentials").write_text(section("default") + section("wrong", "other") + section("work"))
-    (aws / "config").write_text("[profile work]\nregion = ap-south-1\ncredential_process = false\ns3 =\n  max_queue_size = 10\n")
+    (aws / "config").write_text(
+        "[profile work]\nregion = ap-south-1\ncredential_process = false\ns3 =\n  max_queue_size = 10\n"
+    )
     treepack.save(f"{bucket}/a.json", 1)
     monkeypatch.setenv("AWS_PROFILE", "work")
     assert treepack.load(f"{bucket}/a.json") == 1

@@ -10,11 +10,15 @@ def examples(page, language="python"):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scale.md", "docs/checkpoints.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/scale.md", "docs/checkpoints.md", "docs/training.md"]
+)
 def test_the_examples_run(python, page):
     assert "import treepack" in examples(page)
     if "import torch" in examples(page):
         pytest.importorskip("torch")
+    if "import lightning" in examples(page):
+        pytest.importorskip("lightning")
     python(examples(page), PYTHONWARNINGS="error::UserWarning")
 
 

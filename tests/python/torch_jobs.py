@@ -6,6 +6,7 @@ The processes are forked, since importing torch takes longer than all that they 
 import json
 import os
 import pathlib
+import signal
 import traceback
 import warnings
 
@@ -157,7 +158,44 @@ def pipeline_restores(stages):
         )
 
 
+def loop(layout, seed):
+    model, optimizer = build(layout, seed)
+    state = {"model": model, "optimizer": optimizer}
+    return state, treepack.torch.Checkpointer("loop", state, on_signal=signal.SIGUSR1, rank_timeout=60)
+
+
+def one_ranks_signal_saves_a_step_in_all():
+    """The ranks keep meeting in collectives, so one that waited for another's loop would hang."""
+    stopped = []
+    signal.signal(signal.SIGUSR1, lambda *_: stopped.append(run.manager.last_durable))
+    state, run = loop("fsdp", 1)
+    with run:
+        for step in range(run.resume(), 1000):
+            train(*state.values())
+            if (step, dist.get_rank()) == (1, 3):
+                signal.raise_signal(signal.SIGUSR1)
+            if run.maybe_save(step):
+                break
+    assert stopped == run.manager.steps() == [step]
+    expected = whole(state_of(*state.values()))
+    if dist.get_rank() == 0:
+        torch.save(expected, "loop.pt")
+
+
+def the_loop_resumes_on_another_count(layout):
+    state, run = loop(layout, 2)
+    with run, warnings.catch_warnings(record=True, action="always") as caught:
+        assert run.resume() == run.manager.steps()[0] + 1
+    assert any("saved by 4 processes" in str(warning.message) for warning in caught)
+    assert_equal(whole(state_of(*state.values())), torch.load("loop.pt"))
+    draws = [None] * dist.get_world_size()
+    dist.all_gather_object(draws, torch.rand(1).item())
+    assert len(set(draws)) == len(draws)
+    train(*state.values())
+
+
 def on_four():
+    one_ranks_signal_saves_a_step_in_all()
     for layout in ("ddp", "fsdp_over_tp", "hsdp"):
         trains_and_resumes(layout)
     restores_on_another_mesh("hsdp", "fsdp_over_tp")
@@ -167,6 +205,7 @@ def on_four():
 
 
 def on_two():
+    the_loop_resumes_on_another_count("fsdp_over_tp")
     trains_and_resumes("ddp_of_two")
     for saved, layout in [("ddp", "ddp"), ("fsdp_over_tp", "fsdp"), ("hsdp", "fsdp_over_tp")]:
         restores_on_another_mesh(saved, layout)
@@ -184,6 +223,7 @@ def largest_share(layout):
 
 job(4, on_four)
 job(2, on_two)
+job(1, the_loop_resumes_on_another_count, "fsdp")
 for layout in ("ddp", "fsdp_over_tp", "hsdp"):
     found = treepack.load(f"{layout}/step-00000001", rank=0, select=["/model", "/optimizer"])
     assert_equal(found, torch.load(f"{layout}.pt"))

@@ -21,6 +21,7 @@ macro_rules! on_disk_and_in_a_bucket {
 
 mod files;
 mod ranks;
+mod schedule;
 mod shards;
 mod slices;
 mod steps;

@@ -42,7 +42,7 @@ pub fn open(path: &Path, reading: &Reading, mut options: LoadOptions) -> Result<
             warn(path, "the file has several arrays or pickles, and only the first is read")
         }
         Some(LeftOut::LaterBytes) => warn(path, "the file goes on after its array, and the rest is not read"),
-        Some(ref what @ LeftOut::OtherRanks(_)) => warn(path, &what.to_string()),
+        Some(ref what @ LeftOut::OtherRanks(_)) => warn(path, what.to_string()),
         _ => {}
     }
     Ok((tree, left_out))

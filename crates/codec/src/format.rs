@@ -27,6 +27,7 @@ pub use crate::array::{
     Tile, View, byte_array, check_cover, in_pieces, join_tiles, joined, read_streamed, transposed,
 };
 pub use crate::document::{Document, LeftOut, ReadSettings};
+pub use crate::partial::{Outcome, Rules};
 pub use crate::read::{Container, Entry, Externals, Reference, StoredArray};
 pub use crate::registry::Context;
 pub use crate::restore::fill_targets;

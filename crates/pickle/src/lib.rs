@@ -31,7 +31,7 @@ use treepack_store::Region;
 
 pub use crate::expansion::Expansion;
 pub use crate::torch::read_torch;
-pub use crate::write::write_pickle;
+pub use crate::write::{write_pickle, write_torch, write_torch_archive};
 
 /// The tree of the pickle that `region` starts with, and where it ends. Its arrays stay unread.
 pub fn read_pickle(region: &Region, expansion: &Expansion) -> Result<(Value, usize)> {
@@ -53,6 +53,9 @@ const TENSOR_CLASS: &str = "torch.Tensor";
 const PARENT_HINT: &str = "parent";
 /// The attribute of an array that stands for a `Parameter` or a `bytearray`.
 const CLASS_ATTRIBUTE: &str = "__class__";
+/// A tensor's axes from the outermost in memory.
+const ORDER_ATTRIBUTE: &str = "__order__";
+const PARAMETER: &str = "torch.nn.parameter.Parameter";
 const BYTEARRAY: &str = "builtins.bytearray";
 const OBJECT_HINT: &str = "object";
 /// On a tuple with a class: its items are the list that is the object's state, and not its arguments.

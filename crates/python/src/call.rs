@@ -72,6 +72,8 @@ pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyA
     details.set_item("path", error.path())?;
     details.set_item("line", error.line())?;
     details.set_item("column", error.column())?;
+    let describe = |each: &treepack::Difference| (each.path().to_owned(), each.description().to_owned());
+    details.set_item("mismatches", Vec::from_iter(error.mismatches().iter().map(describe)))?;
     let (errors, text) = (py.import("treepack._errors")?, format!("{error:#}"));
     match error.io_error() {
         Some(cause) => {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use treepack::checkpoint::{
-    Best, CheckpointManager, CheckpointOptions, CheckpointReader, Pick, Rank, Restored, Step,
+    Best, CheckpointManager, CheckpointOptions, CheckpointReader, Due, Pick, Rank, Restored, Step,
 };
 
 use treepack::{ErrorKind, Value};
@@ -142,12 +143,31 @@ impl Reader {
     }
 }
 
+/// For a signal handler, which may run while the manager is busy.
+#[pyclass(frozen, module = "treepack._engine")]
+pub struct Flag(Arc<AtomicBool>);
+
+#[pymethods]
+impl Flag {
+    #[new]
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    fn set(&self, value: bool) {
+        self.0.store(value, SeqCst);
+    }
+}
+
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Rules {
     keep_last: Option<usize>,
     keep_every: Option<u64>,
     keep_best: Vec<(String, bool, usize)>,
+    every_steps: Option<u64>,
+    every_seconds: Option<f64>,
+    on_signal: Option<Py<Flag>>,
     saves_in_flight: usize,
     compress: bool,
     lock: bool,
@@ -166,8 +186,17 @@ pub struct Manager {
 impl Manager {
     #[new]
     fn new(py: Python<'_>, folder: PathBuf, saver: &Saver, rules: Rules) -> PyResult<Self> {
-        let Rules { keep_last, keep_every, keep_best, saves_in_flight, compress, lock, rank, rank_timeout } =
-            rules;
+        let Rules {
+            keep_last,
+            keep_every,
+            keep_best,
+            saves_in_flight,
+            compress,
+            lock,
+            rank,
+            rank_timeout,
+            ..
+        } = rules;
         let mut options = CheckpointOptions::new()
             .save_options(saver.0.clone())
             .saves_in_flight(saves_in_flight)
@@ -179,6 +208,13 @@ impl Manager {
         }
         options = keep_last.into_iter().fold(options, CheckpointOptions::keep_last);
         options = keep_every.into_iter().fold(options, CheckpointOptions::keep_every);
+        options = rules.every_steps.into_iter().fold(options, CheckpointOptions::every_steps);
+        options = rules.every_seconds.into_iter().fold(options, CheckpointOptions::every_seconds);
+        options = rules
+            .on_signal
+            .iter()
+            .map(|flag| flag.get().0.clone())
+            .fold(options, CheckpointOptions::on_signal);
         for (metric, is_highest, count) in keep_best {
             options = options.keep_best(count, best(metric, is_highest));
         }
@@ -201,6 +237,16 @@ impl Manager {
         // No signal handler runs during the snapshot, so one that saves finds the manager free.
         if self.saves_in_flight > 0 { uninterrupted(py, save) } else { released(py, save) }?;
         self.warnings.show(py)
+    }
+
+    /// Whether a save is due, and whether the run is then to stop.
+    fn due(&self, py: Python<'_>, step: u64) -> PyResult<(bool, bool)> {
+        let due = released(py, || self.manager.with(|manager| manager.due(step)))?;
+        self.warnings.show(py).map(|()| (due != Due::No, due == Due::Stop))
+    }
+
+    fn last_saved(&self, py: Python<'_>) -> PyResult<Option<u64>> {
+        released(py, || self.manager.with(|manager| Ok(manager.last_saved())))
     }
 
     fn prepare(&self, tree: &Bound<'_, PyAny>) -> PyResult<()> {

@@ -12,6 +12,7 @@ use treepack_core::parallel::lock;
 use crate::array::{Array, DType};
 use crate::buffer::Buffer;
 use crate::call::{OrRaise, released};
+use crate::progress::Progress;
 use crate::stream::FileObject;
 use crate::tree::{Opened, from_value, to_value};
 
@@ -51,7 +52,8 @@ pub struct Saver(pub SaveOptions);
 #[pymethods]
 impl Saver {
     #[new]
-    #[pyo3(signature = (*, dialect="native", sync=true, format=None, compression=None, deflate=false, metadata=None, wait_for_gpu=true))]
+    #[pyo3(signature = (*, dialect="native", sync=true, format=None, compression=None, deflate=false, metadata=None, wait_for_gpu=true, progress=None))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         dialect: &str,
         sync: bool,
@@ -60,6 +62,7 @@ impl Saver {
         deflate: bool,
         metadata: Option<BTreeMap<String, String>>,
         wait_for_gpu: bool,
+        progress: Option<&Progress>,
     ) -> PyResult<Self> {
         let dialect = choose("dialect", dialect, &[("native", Dialect::Native), ("jaxns", Dialect::Jaxns)])?;
         let mut options = SaveOptions::new()
@@ -80,7 +83,7 @@ impl Saver {
                 [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
             options = options.compression(choose("compression", name, &choices)?);
         }
-        Ok(Self(options))
+        Ok(Self(progress.map(Progress::reporter).into_iter().fold(options, SaveOptions::progress)))
     }
 
     fn to_path(&self, path: PathBuf, tree: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -95,12 +98,19 @@ impl Saver {
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
-pub struct Loader(pub LoadOptions, Arc<Mutex<Vec<(String, Option<bool>)>>>);
+pub struct Loader(pub LoadOptions, Arc<Mutex<OfRanks>>);
+
+/// About the sharded step that has just been opened.
+#[derive(Default)]
+struct OfRanks {
+    partial: Vec<(String, Option<bool>)>,
+    differing: Vec<String>,
+}
 
 #[pymethods]
 impl Loader {
     #[new]
-    #[pyo3(signature = (*, will_load, root="", select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None, rank=None, is_matched=false))]
+    #[pyo3(signature = (*, will_load, root="", select=None, checksums=true, flat=false, max_bytes=None, void_dtype=None, rank=None, is_matched=false, is_lenient=false, progress=None))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         will_load: bool,
@@ -112,6 +122,8 @@ impl Loader {
         void_dtype: Option<&DType>,
         rank: Option<usize>,
         is_matched: bool,
+        is_lenient: bool,
+        progress: Option<&Progress>,
     ) -> Self {
         let options = LoadOptions::new()
             .opens_to_load(will_load)
@@ -121,18 +133,34 @@ impl Loader {
             .limits(limits(max_bytes));
         let options =
             void_dtype.into_iter().fold(options, |options, dtype| options.void_dtype(dtype.0.clone()));
-        let (mut options, optional) =
-            (rank.into_iter().fold(options, LoadOptions::rank), Arc::<Mutex<_>>::default());
+        let options = progress.map(Progress::reporter).into_iter().fold(options, LoadOptions::progress);
+        let (mut options, found) =
+            (rank.into_iter().fold(options, LoadOptions::rank), Arc::<Mutex<OfRanks>>::default());
         if is_matched {
-            let optional = optional.clone();
-            options = options.keys_of_all_ranks(move |paths| *lock(&optional) = paths);
+            let found = found.clone();
+            options = options.keys_of_all_ranks(move |paths| lock(&found).partial = paths);
         }
-        Self(select.into_iter().fold(options, LoadOptions::select), optional)
+        // The caller leaves parts out, and so decides what matters.
+        if is_lenient {
+            let found = found.clone();
+            options = options.keep_unreadable(true).on_left_out(move |what| {
+                if let LeftOut::OtherRanks(paths) = what {
+                    lock(&found).differing = paths;
+                }
+                Ok(())
+            });
+        }
+        Self(select.into_iter().fold(options, LoadOptions::select), found)
     }
 
     /// The keys that only some ranks saved in the step that has just been opened, and whether each is this one's.
     fn take_partial_keys(&self) -> Vec<(String, Option<bool>)> {
-        std::mem::take(&mut lock(&self.1))
+        std::mem::take(&mut lock(&self.1).partial)
+    }
+
+    /// For a lenient restore: the paths in that step at which the first rank's value stands for different ones.
+    fn take_differing(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.1).differing)
     }
 
     /// Fails if a load may not allocate these. The default limit is the host's memory, and a GPU may have more.

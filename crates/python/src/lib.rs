@@ -14,9 +14,12 @@ mod files;
 mod fill;
 mod gpu;
 mod memory;
+mod partial;
 mod process;
+mod progress;
 mod slabs;
 mod stream;
+mod torch_file;
 mod tree;
 
 use pyo3::prelude::*;
@@ -30,7 +33,7 @@ mod _engine {
     #[pymodule_export]
     use crate::array::{Array, DType};
     #[pymodule_export]
-    use crate::checkpoint::{Manager, Reader};
+    use crate::checkpoint::{Flag, Manager, Reader};
     #[pymodule_export]
     use crate::dataset::{Blocks, Column, Dataset};
     #[pymodule_export]
@@ -41,6 +44,12 @@ mod _engine {
     use crate::fill::{fill, read_small};
     #[pymodule_export]
     use crate::gpu::{gpu_usage, note_upload, why_no_gpu};
+    #[pymodule_export]
+    use crate::partial::PartialRestore;
+    #[pymodule_export]
+    use crate::progress::Progress;
+    #[pymodule_export]
+    use crate::torch_file::TorchFile;
     #[pymodule_export]
     use crate::tree::{Node, is_same, tie};
 

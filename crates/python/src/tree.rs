@@ -14,6 +14,7 @@ use crate::array::Array;
 use crate::call::{OrRaise, released};
 
 /// A record, whose content is a dict; a tuple or an object array, with a list; or a callable, with its state.
+/// In a lenient load, a part that cannot be read is one too, with the reason as its name.
 #[pyclass(frozen, module = "treepack._engine")]
 pub struct Node {
     #[pyo3(get)]
@@ -257,6 +258,9 @@ fn plain<'py>(value: Value, found: &Found<'py>) -> Result<Bound<'py, PyAny>> {
                 node("callable", Some(callable.name()), callable.hint(), &[]),
                 callable.state().clone(),
             );
+        }
+        Value::Unreadable(part) => {
+            return with(node("unreadable", Some(part.error().message()), None, &[]), Value::Null);
         }
         other => {
             return Err(Error::new(

@@ -15,13 +15,16 @@ use crate::blocks::BLOCK;
 use crate::header::Summary;
 use crate::source::{Blocks, LazyFile, blames_the_step};
 
+/// A rank, its piece's name and size, and which bytes of that.
+type PieceRead = (usize, String, usize, Range<usize>);
+
 /// No file is opened until a piece of its rank is read, or it is asked to be.
 pub struct RankFiles {
     folder: Location,
     by_rank: HashMap<usize, Vec<Arc<LazyFile>>>,
     checks: bool,
-    /// The first read that met damage: its rank, its piece's name and size, and its bytes.
-    damaged: Mutex<Option<(usize, String, usize, Range<usize>)>>,
+    /// The first read that met damage.
+    damaged: Mutex<Option<PieceRead>>,
 }
 
 impl RankFiles {

@@ -56,7 +56,10 @@ pub(super) fn canonical(path: &str) -> String {
     segments(path).map(|segment| Segment::Key(&unescape(segment)).to_string()).collect()
 }
 
-pub(super) fn renamed<'a>(mut leaves: Leaves<'a>, renames: &[(String, String)]) -> Result<Leaves<'a>> {
+pub(super) fn renamed<T>(
+    mut leaves: Vec<(String, T)>,
+    renames: &[(String, String)],
+) -> Result<Vec<(String, T)>> {
     const JOINTS: [char; 2] = ['/', '.'];
     let mut is_used = vec![false; renames.len()];
     for (path, _) in &mut leaves {

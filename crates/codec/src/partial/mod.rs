@@ -1,5 +1,6 @@
 //! Restoring part of one tree into another that differs from it, as for fine-tuning.
 
+mod binding;
 mod leaves;
 mod pairing;
 mod report;
@@ -8,6 +9,7 @@ use std::mem::discriminant;
 
 use treepack_core::{DType, Difference, DifferenceKind, Error, Result};
 
+pub use self::binding::{Outcome, Rules};
 use self::leaves::{canonical, leaves_of};
 pub use self::report::Report;
 use crate::restore::{Target, Targets, Upload, Uploader, fill_targets};
@@ -22,6 +24,7 @@ use crate::tree::{Array, Summary, Value};
 #[must_use]
 pub struct PartialRestore {
     patterns: Option<Vec<String>>,
+    exclusions: Vec<String>,
     renames: Vec<(String, String)>,
     allows_missing: bool,
     allows_unexpected: bool,
@@ -40,6 +43,12 @@ impl PartialRestore {
         self.patterns
             .get_or_insert_default()
             .extend(patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()));
+        self
+    }
+
+    /// Does not look at what these patterns name, even if it is selected. A second call adds more.
+    pub fn exclude(mut self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.exclusions.extend(patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()));
         self
     }
 

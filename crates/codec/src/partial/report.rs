@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use treepack_core::Difference;
+use treepack_core::text::Excerpt;
+use treepack_core::{Difference, DifferenceKind};
 
 /// What a [`PartialRestore`](super::PartialRestore) did with each leaf, by the target's paths. It displays as
 /// the counts, and a line for each leaf that was passed over.
@@ -10,6 +11,7 @@ use treepack_core::Difference;
 pub struct Report {
     pub(super) restored: Vec<String>,
     pub(super) cast: Vec<String>,
+    pub(super) unselected: Vec<String>,
     pub(super) missing: Vec<Difference>,
     pub(super) unexpected: Vec<Difference>,
     pub(super) mismatched: Vec<Difference>,
@@ -24,6 +26,11 @@ impl Report {
     /// Those of the restored leaves that were saved with another dtype.
     pub fn cast(&self) -> &[String] {
         &self.cast
+    }
+
+    /// The target's leaves that were not selected, or were excluded.
+    pub fn unselected(&self) -> &[String] {
+        &self.unselected
     }
 
     /// The target's leaves that were not saved.
@@ -42,6 +49,17 @@ impl Report {
     }
 }
 
+impl Report {
+    pub(super) fn note_missing(&mut self, path: String) {
+        self.missing.push(Difference::new(path, DifferenceKind::Missing, "it was not saved"));
+    }
+
+    pub(super) fn note_unexpected(&mut self, path: &str, what: impl Display) {
+        let description = format!("the target has no place for {what}");
+        self.unexpected.push(Difference::new(path, DifferenceKind::Unexpected, description));
+    }
+}
+
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let passed_over = [&self.missing, &self.unexpected, &self.mismatched];
@@ -51,6 +69,9 @@ impl Display for Report {
             f,
             "{restored} restored ({cast} cast), {missing} missing, {unexpected} unexpected, {mismatched} mismatched"
         )?;
+        if let [first, others @ ..] = &self.unselected[..] {
+            write!(f, ", {} not selected, such as {}", 1 + others.len(), Excerpt(first))?;
+        }
         passed_over.into_iter().flatten().try_for_each(|difference| write!(f, "\n  {difference}"))
     }
 }

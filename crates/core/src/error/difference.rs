@@ -50,6 +50,11 @@ impl Difference {
         &self.path
     }
 
+    /// What differs there.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
     /// How they differ.
     pub fn kind(&self) -> DifferenceKind {
         self.kind

@@ -23,7 +23,7 @@ pub fn write_npz(tree: &Value, feed: Feed<'_>, is_deflated: bool, sink: &mut dyn
         size: text.len() as u64,
         head: text,
     }));
-    let stored_len = Writer::stored_len(members.iter().map(|member| (&*member.name, member.size)));
+    let stored_len = Writer::new(false).stored_len(members.iter().map(|member| (&*member.name, member.size)));
     if is_deflated {
         // Deflate makes nothing more than a little longer.
         sink.expect_at_most(stored_len + stored_len / 8);

@@ -10,13 +10,9 @@ use super::{Planner, misshapen, unsupported};
 use crate::graph::{Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::torch::{Signs, Storage, dtype_named, dtype_of_storage};
-use crate::{CLASS_ATTRIBUTE, TENSOR_CLASS, fields};
+use crate::{CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, PARAMETER, TENSOR_CLASS, fields};
 
 pub(super) const RESAVE: &str = "load it in Python, and save it again with `torch.save`";
-
-const PARAMETER: &str = "torch.nn.parameter.Parameter";
-
-const ORDER_ATTRIBUTE: &str = "__order__";
 
 /// An array's attributes are not counted for each of its copies, so they have to be small.
 const MAX_ATTRIBUTE_BYTES: u64 = 4096;

@@ -11,7 +11,7 @@ use treepack_core::source::Source;
 use treepack_core::text::Excerpt;
 use treepack_store::zip::{Archive, Member};
 
-pub(crate) use self::dtypes::{dtype_named, dtype_of_storage, quantized_dtype};
+pub(crate) use self::dtypes::{dtype_named, dtype_of_storage, quantized_dtype, storage_of};
 pub(crate) use self::storage::{Signs, Storage};
 use crate::expansion::Expansion;
 use crate::unsupported;

@@ -85,7 +85,12 @@ impl Pickler {
     fn empty_array(&mut self, class: &str) -> Result<()> {
         self.global("numpy.core.multiarray._reconstruct")?;
         self.global(class)?;
-        self.emit(&[BININT1, 0, TUPLE1, SHORT_BINBYTES, 1, b'b', TUPLE3]);
+        self.emit(&[BININT1, 0, TUPLE1]);
+        match self.is_for_torch() {
+            true => self.bytes_as_text(|pickler| pickler.text("b")),
+            false => self.emit(&[SHORT_BINBYTES, 1, b'b']),
+        }
+        self.emit(&[TUPLE3]);
         Ok(())
     }
 

@@ -13,9 +13,9 @@ impl Pickler {
         self.opcodes.extend_from_slice(bytes);
     }
 
-    /// The first opcode if the number fits a byte, and else the second, with the number in `long_len` bytes.
+    /// The first opcode if the number fits a byte and they differ, and else the second, with it in `long_len` bytes.
     fn with_number(&mut self, [short, long]: [u8; 2], number: u64, long_len: usize) {
-        let (opcode, len) = if number < 256 { (short, 1) } else { (long, long_len) };
+        let (opcode, len) = if number < 256 && short != long { (short, 1) } else { (long, long_len) };
         self.emit(&[opcode]);
         self.emit(&number.to_le_bytes()[..len]);
     }
@@ -41,14 +41,29 @@ impl Pickler {
     }
 
     pub(super) fn text(&mut self, text: &str) {
-        self.with_number([SHORT_BINUNICODE, BINUNICODE8], text.len() as u64, 8);
+        match u32::try_from(text.len()) {
+            Ok(len) if self.is_for_torch() => self.with_number([BINUNICODE; 2], len.into(), 4),
+            _ => self.with_number([SHORT_BINUNICODE, BINUNICODE8], text.len() as u64, 8),
+        }
         self.emit(text.as_bytes());
+    }
+
+    /// As protocol 2 has them: as text, which a call encodes.
+    pub(super) fn bytes_as_text(&mut self, write_text: impl FnOnce(&mut Self)) {
+        self.emit(b"c_codecs\nencode\n");
+        write_text(self);
+        self.text("latin1");
+        self.emit(&[TUPLE2, REDUCE]);
     }
 
     /// The array's data as bytes, which are written later.
     pub(super) fn data(&mut self, array: &Array) {
+        let hole = |pickler: &mut Self| pickler.holes.push((pickler.opcodes.len(), array.clone()));
+        if self.is_for_torch() {
+            return self.bytes_as_text(hole);
+        }
         self.with_number([SHORT_BINBYTES, BINBYTES8], array.byte_len() as u64, 8);
-        self.holes.push((self.opcodes.len(), array.clone()));
+        hole(self);
     }
 
     pub(super) fn sizes(&mut self, sizes: impl IntoIterator<Item = usize>) -> Result<()> {
@@ -60,7 +75,10 @@ impl Pickler {
 
     /// Gives what is on the stack a memo.
     pub(super) fn remember(&mut self) -> u32 {
-        self.emit(&[MEMOIZE]);
+        match self.is_for_torch() {
+            true => self.with_number([BINPUT, LONG_BINPUT], self.memos.into(), 4),
+            false => self.emit(&[MEMOIZE]),
+        }
         self.memos += 1;
         self.memos - 1
     }
@@ -75,7 +93,7 @@ impl Pickler {
             return Ok(());
         }
         let is_importable =
-            path.len() <= SHORT_TEXT && !path.contains('<') && !path.split('.').any(str::is_empty);
+            path.len() <= SHORT_TEXT && !path.contains(['<', '\n']) && !path.split('.').any(str::is_empty);
         let split =
             path.strip_prefix("builtins.").map_or(path.rsplit_once('.'), |name| Some(("builtins", name)));
         let Some((module, name)) = split.filter(|_| is_importable) else {
@@ -85,11 +103,18 @@ impl Pickler {
             )));
         };
         // Only Python can tell where the module ends in a name such as `pkg.Outer.Inner`.
-        if module.split('.').skip(1).any(|part| part.trim_start_matches('_').starts_with(char::is_uppercase))
-        {
+        let is_nested = module
+            .split('.')
+            .skip(1)
+            .any(|part| part.trim_start_matches('_').starts_with(char::is_uppercase));
+        // Protocol 2 has no dots in a name.
+        if is_nested || (self.is_for_torch() && name.contains('.')) {
             self.global("pkgutil.resolve_name")?;
             self.text(path);
             self.emit(&[TUPLE1, REDUCE]);
+        } else if self.is_for_torch() {
+            self.emit(&[GLOBAL]);
+            self.emit(format!("{module}\n{name}\n").as_bytes());
         } else {
             self.text(module);
             self.text(name);

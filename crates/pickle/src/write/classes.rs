@@ -33,13 +33,16 @@ impl Pickler {
         (0..).zip(tuple.items()).try_for_each(|(index, item)| {
             items.add(item).map_err(|error| error.within(Segment::Index(index)))
         })?;
-        if opcode == ADDITEMS {
+        if opcode == ADDITEMS && self.is_for_torch() {
+            self.global("builtins.set")?;
+            return self.list(tuple.items()).map(|()| self.emit(&[TUPLE1, REDUCE]));
+        } else if opcode == ADDITEMS {
             self.emit(&[EMPTY_SET]);
         }
         self.items(tuple.items(), opcode)
     }
 
-    fn call(&mut self, function: &str, args: &[Value]) -> Result<()> {
+    pub(super) fn call(&mut self, function: &str, args: &[Value]) -> Result<()> {
         self.global(function)?;
         self.items(args, TUPLE).map(|()| self.emit(&[REDUCE]))
     }
@@ -59,7 +62,9 @@ impl Pickler {
         let (class, fields) = (record.class(), record.fields());
         let is_of_tensors =
             class == "torch._C.Generator" || (class == TENSOR_CLASS && record.hint() != Some(OBJECT_HINT));
-        if is_of_tensors {
+        if is_of_tensors && self.is_for_torch() {
+            return self.made_of_tensors(record, attributes);
+        } else if is_of_tensors {
             return Err(unsupported(format_args!(
                 "torch could not rebuild this {class} from a pickle's NumPy arrays; use another format"
             )));

@@ -1,9 +1,11 @@
-//! Writing a tree as a pickle of protocol 4: the opcodes first, and then the arrays into their holes.
+//! Writing a tree as a pickle: the opcodes first, and then the arrays into their holes.
 
+mod archive;
 mod arrays;
 mod atoms;
 mod classes;
 mod keys;
+mod tensors;
 
 use std::collections::HashMap;
 
@@ -12,18 +14,13 @@ use treepack_codec::{Array, DType, Dict, Limits, Result, Value};
 use treepack_core::io::{Sink, Written};
 use treepack_core::path::Segment;
 
+pub use self::archive::{write_torch, write_torch_archive};
+use self::tensors::Tensors;
 use crate::opcodes::*;
 
-/// Writes `head`, and then the pickle.
+/// Writes `head`, and then a pickle of protocol 4.
 pub fn write_pickle(tree: &Value, feed: Feed<'_>, head: Vec<u8>, sink: &mut dyn Sink) -> Result<Written> {
-    let (holes, globals, dtypes, ties) = Default::default();
-    let mut pickler =
-        Pickler { opcodes: head, holes, globals, dtypes, ties, memos: 0, depth: 0, limits: *feed.limits };
-    pickler.emit(&[PROTO, 4]);
-    pickler.node(tree)?;
-    pickler.emit(&[STOP]);
-
-    let Pickler { opcodes, holes, .. } = pickler;
+    let Pickler { opcodes, holes, .. } = Pickler::run(tree, head, *feed.limits, None)?;
     let arrays: Vec<_> = holes.iter().map(|(_, array)| array).collect();
     let bytes = arrays
         .iter()
@@ -59,10 +56,30 @@ struct Pickler {
     memos: u32,
     depth: usize,
     limits: Limits,
+    /// For a `torch.save` file. That keeps to protocol 2 where it can, since `weights_only` knows no later opcode.
+    tensors: Option<Tensors>,
 }
 
 impl Pickler {
+    fn run(tree: &Value, opcodes: Vec<u8>, limits: Limits, tensors: Option<Tensors>) -> Result<Self> {
+        let (holes, globals, dtypes, ties) = Default::default();
+        let mut pickler = Self { opcodes, holes, globals, dtypes, ties, memos: 0, depth: 0, limits, tensors };
+        pickler.emit(&[PROTO, if pickler.is_for_torch() { 2 } else { 4 }]);
+        pickler.node(tree)?;
+        pickler.emit(&[STOP]);
+        Ok(pickler)
+    }
+
+    fn is_for_torch(&self) -> bool {
+        self.tensors.is_some()
+    }
+
     fn node(&mut self, node: &Value) -> Result<()> {
+        if let Some(array) =
+            node.as_array().filter(|array| self.tensors.as_ref().is_some_and(|all| all.takes(array)))
+        {
+            return self.tensor(array);
+        }
         let Some(tie) = node.marks().tie else { return self.untied(node) };
         match self.ties.get(&tie) {
             // One of the copies may have been edited since they were tied.

@@ -14,7 +14,7 @@ from ._errors import Refusal, StandInWarning, warn
 from ._frameworks.base import Device, Template
 from ._lazy import LazyArray
 from ._memory import SMALL
-from ._plain import LEFT_OUT, PARENT, PICKLED_CLASS, VALUE_HINTS, arrays_in, has_left_out
+from ._plain import LEFT_OUT, PARENT, PICKLED_CLASS, UNREADABLE, VALUE_HINTS, arrays_in, has_left_out
 from ._stand_in import Label, stand_in
 from ._ties import Copies
 
@@ -182,6 +182,8 @@ class Decoder:
             return stand_in(label, content)
 
     def _rebuild(self, label: Label, content: Any, node: Node) -> Any:
+        if label.kind == UNREADABLE:
+            raise Refusal(label.name or "", node=node)
         if label.kind == "record" and (registered := _registry.BY_NAME.get(label.name or "")) is not None:
             return built(registered.from_fields, content, node)
         if (standard := _standard.BY_LABEL.get(label)) is not None:

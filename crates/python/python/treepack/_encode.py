@@ -26,7 +26,7 @@ class Encoder:
     ) -> None:
         self._allows_pickle, self._is_sharded = allow_pickle, is_sharded
         self._is_for_jaxns = dialect == "jaxns" and format in (None, "json")
-        self._is_for_pickle = format == "pickle"
+        self._is_for_pickle, self._loses_order = format in ("pickle", "torch"), format == "pickle"
         self._is_for_npy = format == "npy"
         self._ancestors: set[int] = set()
         # Each value is kept, so that no other can take its identity.
@@ -56,7 +56,7 @@ class Encoder:
                 return self._tied(value, _ties.identity(value), leaf)
             self._enter(value)
             try:
-                if self._is_for_pickle and _optimizers.needs_its_order(value):
+                if self._loses_order and _optimizers.needs_its_order(value):
                     raise Refusal(
                         "a fused optimizer needs its state's memory order, which our pickle loses; use another format"
                     )

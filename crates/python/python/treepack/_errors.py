@@ -101,6 +101,6 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blames the first caller outside the package."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+    while frame is not None and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), category, stacklevel=level)

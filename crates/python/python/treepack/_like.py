@@ -43,7 +43,7 @@ from ._standard import tensors
 # Makes a part of the result, once the arrays have been read.
 Maker = Callable[[], Any]
 
-_ABSENT = object()
+ABSENT = object()
 _VALUES = (type(None), bool, int, float, str, bytes, bytearray, complex, np.str_, np.bytes_)
 _MOST_SHOWN = 200
 # What says nothing of the meaning of its fields, and so fits any class that has them.
@@ -60,13 +60,10 @@ def restore(
     partial: PartialKeys,
 ) -> Any:
     """Reads no array unless everything fits. With `in_place`, it fills the arrays of `like`."""
-    matcher = _Matcher(decoder, select, in_place, partial)
+    matcher = Matcher(decoder, select, in_place, partial)
     if in_place is not None:
         in_place.start()
-    try:
-        make = matcher.match(like, saved, "")
-    except RecursionError:
-        raise Refusal("`like` is too deep, or contains itself", "limit") from None
+    make = matcher.match_all(like, saved)
     if select is not None:
         wanted = is_selected(select, [path for path, _ in matcher.absent])
         matcher.mismatches += [
@@ -80,18 +77,7 @@ def restore(
         heading = f"the saved tree differs from {'the live one' if in_place else '`like`'} in {len(mismatches)} place{'s' * (len(mismatches) > 1)}:"
         message = "\n  ".join([heading if file is None else f"{file}: {heading}", *lines])
         raise Error(message, kind="mismatch", file=file, mismatches=mismatches)
-    for path in matcher.other_statics:
-        decoder.warn(
-            f"{path} was saved with another value; it is static, so that of `like` is used", UserWarning
-        )
-    if paths := matcher.other_autograd:
-        decoder.warn(
-            f"{listed(paths)} had another `requires_grad` when saved; that of `like` is used", UserWarning
-        )
-    if paths := matcher.left_to_others:
-        decoder.warn(f"this rank saved {listed(paths)}, for which `like` has no place", UserWarning)
-    matcher.orders.apply(matcher.templates)
-    decoder.read(matcher.arrays, matcher.templates)
+    matcher.read()
     if in_place is None:
         return make()
     in_place.fill()
@@ -114,7 +100,7 @@ class _Shared:
         return self.make()
 
 
-class _Matcher:
+class Matcher:
     def __init__(
         self, decoder: Decoder, select: Sequence[str] | None, in_place: InPlace | None, partial: PartialKeys
     ) -> None:
@@ -131,6 +117,27 @@ class _Matcher:
         self._learned: dict[int, _Shared] = {}
         self._tied: dict[Hashable, _Shared] = {}
 
+    def match_all(self, like: Any, saved: Any) -> Maker:
+        try:
+            return self.match(like, saved, "")
+        except RecursionError:
+            raise Refusal("`like` is too deep, or contains itself", "limit") from None
+
+    def read(self) -> None:
+        """For when everything fits."""
+        for path in self.other_statics:
+            self._decoder.warn(
+                f"{path} was saved with another value; it is static, so that of `like` is used", UserWarning
+            )
+        if paths := self.other_autograd:
+            self._decoder.warn(
+                f"{listed(paths)} had another `requires_grad` when saved; that of `like` is used", UserWarning
+            )
+        if paths := self.left_to_others:
+            self._decoder.warn(f"this rank saved {listed(paths)}, for which `like` has no place", UserWarning)
+        self.orders.apply(self.templates)
+        self._decoder.read(self.arrays, self.templates)
+
     def match(self, like: Any, saved: Any, path: str) -> Maker:
         if like is ... or not _ties.is_learned(like):
             return self._with_attributes(like, saved, path)
@@ -139,9 +146,9 @@ class _Matcher:
             shared = self._learned[id(like)] = _Shared(
                 like, saved, path, self._with_attributes(like, saved, path)
             )
-        elif shared.saved is _ABSENT and saved is not _ABSENT:
+        elif shared.saved is ABSENT and saved is not ABSENT:
             shared.saved, shared.path, shared.make = saved, path, self._with_attributes(like, saved, path)
-        elif saved is _ABSENT or (self._select is not None and _ties.is_module(like)):
+        elif saved is ABSENT or (self._select is not None and _ties.is_module(like)):
             # A selection may have other variables of a module in each place.
             self._with_attributes(like, saved, path)
         elif not _ties.are_equal(shared.saved, saved):
@@ -157,11 +164,11 @@ class _Matcher:
             )
         if type(saved) is Node and like is not ...:
             saved, attributes = _attributes.unwrapped(saved) or (_standard.in_our_form(saved), None)
-        is_live = self._in_place is not None and saved is not _ABSENT and _in_place.is_live(like)
+        is_live = self._in_place is not None and saved is not ABSENT and _in_place.is_live(like)
         make = (self._live if is_live else self._with_ties)(like, saved, path)
         is_tensor = _attributes.is_tensor(like)
         is_mapping = type(like) is collections.OrderedDict or (type(like) is dict and type(saved) is Node)
-        if not (is_tensor and saved is not _ABSENT) and not is_mapping:
+        if not (is_tensor and saved is not ABSENT) and not is_mapping:
             return make
         found, given = dict(attributes or getattr(saved, "attributes", None) or {}), _attributes.of(like)
         if is_tensor:
@@ -181,7 +188,7 @@ class _Matcher:
     def _live(self, like: Any, saved: Any, path: str) -> Maker:
         """An array that is filled where it is."""
         assert self._in_place is not None
-        in_place, template = self._in_place, _template(like)
+        in_place, template = self._in_place, template_of(like)
         try:
             storage = template and template.framework.storage(like)
         except Refusal as refusal:
@@ -222,21 +229,17 @@ class _Matcher:
             _optimizers.drop_other_stages(like, saved, path, self._partial)
             like = _optimizers.widened(like, saved, is_whole=self._select is None)
             self.orders.note_state(like, saved)
-        if saved is _ABSENT and self._select is None:
-            return self._misfit(path, _describe_like(like), "nothing")
+        if saved is ABSENT and self._select is None:
+            return self._misfit(path, describe_like(like), "nothing")
         if type(saved) is Array and saved.hint == "pickle":
             return self._as_saved(saved)
-        if type(like) is Shard and saved is not _ABSENT:
+        if type(like) is Shard and saved is not ABSENT:
             return self._shard(like, saved, path)
-        try:
-            template = _template(like)
-            parts = None if template or like is ... or type(like) in _VALUES else _parts(like, saved)
-        except Unsupported:
-            template = parts = None
+        template, parts = examine(like, saved)
         if parts is not None and parts.build is not None:
             return self._container(like, parts, saved, path)
-        if saved is _ABSENT:
-            self.absent.append((path, f"expected {_describe_like(like)}, found nothing"))
+        if saved is ABSENT:
+            self.absent.append((path, f"expected {describe_like(like)}, found nothing"))
             return lambda: like
         if template is not None:
             return self._array(like, template, saved, path)
@@ -280,7 +283,7 @@ class _Matcher:
                 return True
             if 0 in template.shape and saved.dtype == template.dtype:
                 advice = " (put `...` in its place to take any shape)"
-        self._misfit(path, _describe_like(like), describe(saved) + advice)
+        self._misfit(path, describe_like(like), describe(saved) + advice)
         return False
 
     def _read(self, saved: Array, template: Template) -> Maker:
@@ -293,11 +296,11 @@ class _Matcher:
             return self._misfit(path, f"the shape {list(like.shape)} of a whole array", describe(saved))
         pieces = []
         for offset, piece in zip(like.offsets, like.pieces, strict=True):
-            template = _template(piece)
+            template = template_of(piece)
             box = box_at(offset, template.shape) if template and len(template.shape) == len(offset) else None
             if box is None or any(stop > length for (_, stop), length in zip(box, saved.shape, strict=True)):
                 return self._misfit(
-                    path, f"room for {_describe_like(piece)} at {list(offset)}", describe(saved)
+                    path, f"room for {describe_like(piece)} at {list(offset)}", describe(saved)
                 )
             pieces.append(self.match(piece, saved.slice(box), path))
         return lambda: Shard(like.shape, like.offsets, [make() for make in pieces])
@@ -305,36 +308,36 @@ class _Matcher:
     def _leaf(self, like: Any, parts: Parts | None, saved: Any, path: str) -> Maker:
         """What `like` gives only the type of."""
         if type(saved) is not Node:
-            return self._misfit(path, _describe_like(like), describe(saved))
+            return self._misfit(path, describe_like(like), describe(saved))
         if parts is None:
             if saved.kind == "callable" and _is_same_class(saved.name, _functions.name_of(like) or ""):
                 if _static.differs(_functions.arguments_of(like), saved.content):
                     self.other_statics.append(path)
                 return lambda: like
-            return self._misfit(path, _describe_like(like), describe(saved))
+            return self._misfit(path, describe_like(like), describe(saved))
         if self._select is not None and not is_selected(self._select, [path])[0]:
-            return self._misfit(path, f"all of the {_describe_like(like)}", "a part, which `select` has made")
+            return self._misfit(path, f"all of the {describe_like(like)}", "a part, which `select` has made")
         label = parts.label
         if label.kind == "callable" == saved.kind:
             return self._as_saved(saved)
         if not _standard.is_form_of(saved, label) and (
             saved.kind != label.kind or not _is_same_class(saved.name, label.name)
         ):
-            return self._misfit(path, _describe_like(like), describe(saved))
+            return self._misfit(path, describe_like(like), describe(saved))
         if label.name in (tensors.TENSOR, tensors.GENERATOR) and not isinstance(like, StandIn):
             return self._of_tensors(like, saved, path)
         if label.name is None and (saved.hint, tuple(saved.shape)) != (label.hint, label.shape):
-            return self._misfit(path, _describe_like(like), describe(saved))
+            return self._misfit(path, describe_like(like), describe(saved))
         if isinstance(like, np.ndarray) and not like.dtype.hasobject:
             data, wanted = next(arrays_in(saved), None), NUMPY.template(like)
             if data is None or (data.dtype, data.shape) != (wanted.dtype, wanted.shape):
-                return self._misfit(path, _describe_like(np.asarray(like)), describe(data))
+                return self._misfit(path, describe_like(np.asarray(like)), describe(data))
         if not hasattr(type(like), "_member_map_"):
             return self._as_saved(saved)
         try:
             member = _classes.rebuild_by_position(type(like), saved.hint, saved.content)
         except _classes.CannotRebuild as reason:
-            return self._misfit(path, _describe_like(like), f"another: {reason}")
+            return self._misfit(path, describe_like(like), f"another: {reason}")
         return lambda: member
 
     def _of_tensors(self, like: Any, saved: Node, path: str) -> Maker:
@@ -352,15 +355,15 @@ class _Matcher:
         return self._as_saved(saved)
 
     def _container(self, like: Any, parts: Parts, saved: Any, path: str) -> Maker:
-        is_left_out = saved is _ABSENT
+        is_left_out = saved is ABSENT
         content = type(parts.content)() if is_left_out else _content(saved, parts)
         if content is None:
-            return self._misfit(path, _describe_like(like), describe(saved))
+            return self._misfit(path, describe_like(like), describe(saved))
         if type(content) is list:
             count = len(parts.content)
             if len(content) != count and not is_left_out:
                 self._misfit(path, f"{count} items", str(len(content)))
-            found = [_ABSENT] * count if is_left_out else self._without_holes(content, path)
+            found = [ABSENT] * count if is_left_out else self._without_holes(content, path)
             items = [
                 self.match(*pair, f"{path}/{n}")
                 for n, pair in enumerate(zip(parts.content, found, strict=False))
@@ -389,34 +392,30 @@ class _Matcher:
             return items
         kept = is_selected(self._select, [f"{path}/{n}" for n in range(len(items))])
         return [
-            _ABSENT if item is None and not is_kept else item
+            ABSENT if item is None and not is_kept else item
             for item, is_kept in zip(items, kept, strict=True)
         ]
 
     def _fields(self, cls: type, parts: Parts, content: dict[Any, Any], path: str) -> dict[Any, Maker]:
         left = {
-            _findable(self._decoder.key(key) if type(key) in (Array, Node) else key): child
+            findable(self._decoder.key(key) if type(key) in (Array, Node) else key): child
             for key, child in content.items()
             if key != PICKLED_CLASS or cls is dict
         }
         positions = {key: n for n, key in enumerate(left)}
         makers, order = {}, {}
         for key, like in parts.content.items():
-            name = _findable(key)
+            name = findable(key)
             # jaxns has made strings of such keys.
             if name not in left and type(key) in (type(None), bool, int, float):
                 name = name if json.dumps(key) in parts.content else json.dumps(key)
-            saved, order[key] = left.pop(name, _ABSENT), positions.get(name, len(positions))
-            if saved is _ABSENT and _classes.is_cache(cls, key):
+            saved, order[key] = left.pop(name, ABSENT), positions.get(name, len(positions))
+            if saved is ABSENT and _classes.is_cache(cls, key):
                 continue
-            is_data = key not in parts.static or (
-                _classes.is_derived(cls, key)
-                and key != STATIC
-                and saved is not _ABSENT
-                and not has_left_out(saved)
-            )
             makers[key] = (
-                self.match(like, saved, path + step(key)) if is_data else self._given(parts, key, saved, path)
+                self.match(like, saved, path + step(key))
+                if is_data(cls, parts, key, saved)
+                else self._given(parts, key, saved, path)
             )
         for key, saved in left.items():
             if _classes.is_cache(cls, key):
@@ -435,7 +434,7 @@ class _Matcher:
     def _given(self, parts: Parts, key: Any, saved: Any, path: str) -> Maker:
         """A static field."""
         like = parts.content[key]
-        if saved is not _ABSENT and _static.differs(like, saved):
+        if saved is not ABSENT and _static.differs(like, saved):
             # Only the static data says what children with no names are.
             if key == STATIC and any(type(child) is int for child in parts.content):
                 return self._misfit(path + step(key), repr(like)[:_MOST_SHOWN], "other static data")
@@ -449,12 +448,12 @@ def _with_static(fields: dict[Any, Any]) -> dict[Any, Any]:
     return fields | {STATIC: list(fields)} if is_by_position else fields
 
 
-def _findable(key: Any) -> Any:
+def findable(key: Any) -> Any:
     """A NaN is found only by its identity."""
     return math.nan if type(key) is float and math.isnan(key) else key
 
 
-def _template(like: Any) -> Template | None:
+def template_of(like: Any) -> Template | None:
     if type(like) is Template:
         return like
     if type(like) in _registry.BY_CLASS or type(like) in _VALUES:
@@ -468,6 +467,22 @@ def _template(like: Any) -> Template | None:
         return _frameworks.named("jax").template(like)
     framework = _frameworks.owner(like)
     return None if framework is None or framework.is_in_parts(like) else framework.template(like)
+
+
+def examine(like: Any, saved: Any) -> tuple[Template | None, Parts | None]:
+    """An array has a template, and an object has parts. It is a container if those can build another."""
+    try:
+        template = template_of(like)
+        return template, None if template or like is ... or type(like) in _VALUES else _parts(like, saved)
+    except Unsupported:
+        return None, None
+
+
+def is_data(cls: type, parts: Parts, key: Any, saved: Any) -> bool:
+    """Whether a field takes the saved value. A static one does if the object has worked it out for itself."""
+    return key not in parts.static or (
+        _classes.is_derived(cls, key) and key != STATIC and saved is not ABSENT and not has_left_out(saved)
+    )
 
 
 def _parts(like: Any, saved: Any) -> Parts:
@@ -516,9 +531,9 @@ def _kind(dtype: str) -> type | None:
     return None if found is None else {"b": bool, "i": int, "u": int, "f": float}.get(found.kind)
 
 
-def _describe_like(like: Any) -> str:
+def describe_like(like: Any) -> str:
     try:
-        if (template := _template(like)) is not None:
+        if (template := template_of(like)) is not None:
             return f"{template.dtype}{list(template.shape)}" + (
                 "" if template.key is None else f" as {template.key}"
             )

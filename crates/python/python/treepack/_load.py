@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,13 +14,14 @@ from ._errors import Refusal
 from ._files import Path, Readable, path_of, patterns, profiled
 from ._in_place import InPlace
 from ._partial_keys import PartialKeys
+from ._progress import Progress, Watcher
 
+T = TypeVar("T")
 Opened = tuple[Any, list[Array], bool]
 
 
-class OpenOptions(TypedDict, total=False):
+class SourceOptions(TypedDict, total=False):
     root: str
-    select: str | Iterable[str] | None
     allow_pickle: bool
     allow_import: Sequence[str]
     checksums: bool
@@ -30,7 +31,15 @@ class OpenOptions(TypedDict, total=False):
     rank: int | None
 
 
-class RestoreOptions(OpenOptions, total=False):
+class OpenOptions(SourceOptions, total=False):
+    select: str | Iterable[str] | None
+
+
+class ReadOptions(OpenOptions, total=False):
+    progress: Progress
+
+
+class RestoreOptions(ReadOptions, total=False):
     device: Any
 
 
@@ -38,6 +47,17 @@ class LoadOptions(RestoreOptions, total=False):
     like: Any
 
 
+class Planned(NamedTuple):
+    """A live tree that is made for each step that is tried: of its plain tree, and of the paths at which its ranks
+    differed, if it is restored on another count."""
+
+    plan: Callable[[Any, list[str]], Any]
+
+
+@overload
+def load(path: Path | Readable, *, like: None = None, **options: Unpack[RestoreOptions]) -> Any: ...
+@overload
+def load(path: Path | Readable, *, like: T, **options: Unpack[RestoreOptions]) -> T: ...
 def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
     """Loads a file, a checkpoint's step or a binary file object. The format is told by content.
 
@@ -54,8 +74,9 @@ def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
         void_dtype: What NumPy's raw bytes of its size stand for, as `np.save` writes them for bfloat16.
         max_bytes: How much the load may allocate. The default is the memory that the process has left.
         rank: Whose values to take of a sharded step, where the ranks saved different ones.
+        progress: As for `save`.
     """
-    return _from_path(path, Loading(options, is_lazy=False))
+    return from_path(path, Loading(options, is_lazy=False))
 
 
 def loads(data: bytes | bytearray | memoryview | str, **options: Unpack[LoadOptions]) -> Any:
@@ -65,7 +86,7 @@ def loads(data: bytes | bytearray | memoryview | str, **options: Unpack[LoadOpti
     return loading.run(lambda loader: loader.open_bytes(data), None)
 
 
-def restore_into(path: Path | Readable, tree: Any, **options: Unpack[OpenOptions]) -> Any:
+def restore_into(path: Path | Readable, tree: T, **options: Unpack[ReadOptions]) -> T:
     """Like `load` with `like=tree`, but fills the torch, CuPy and NumPy arrays of `tree` where they are.
 
     The result has those same arrays, and the file's values for every other leaf, so go on with the result. After an
@@ -73,7 +94,7 @@ def restore_into(path: Path | Readable, tree: Any, **options: Unpack[OpenOptions
     """
     if tree is None:
         raise TypeError("there is no tree to fill; to load a new one, call `load`")
-    return _from_path(path, Loading(cast(LoadOptions, options), is_lazy=False, into=tree))
+    return cast(T, from_path(path, Loading(cast(LoadOptions, options), is_lazy=False, into=tree)))
 
 
 def open(path: Path | Readable, **options: Unpack[OpenOptions]) -> Any:
@@ -81,10 +102,10 @@ def open(path: Path | Readable, **options: Unpack[OpenOptions]) -> Any:
 
     The tree goes on reading the same version of a file on disk that a save replaces.
     """
-    return _from_path(path, Loading(cast(LoadOptions, options), is_lazy=True))
+    return from_path(path, Loading(cast(LoadOptions, options), is_lazy=True))
 
 
-def _from_path(path: Path | Readable, loading: "Loading") -> Any:
+def from_path(path: Path | Readable, loading: "Loading") -> Any:
     file = path_of(path, "read")
     return loading.run(
         lambda loader: loader.open_file(path) if file is None else loader.open_path(file), file
@@ -94,7 +115,9 @@ def _from_path(path: Path | Readable, loading: "Loading") -> Any:
 class Loading:
     """One load's options, checked before anything is read."""
 
-    def __init__(self, options: LoadOptions, *, is_lazy: bool, into: Any = None) -> None:
+    def __init__(
+        self, options: LoadOptions, *, is_lazy: bool, into: Any = None, is_lenient: bool = False
+    ) -> None:
         if unknown := options.keys() - (OpenOptions if is_lazy else LoadOptions).__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if (options.get("rank") or 0) < 0:
@@ -109,9 +132,10 @@ class Loading:
         self._options, self._is_lazy = options, is_lazy
         self._select, void = patterns(options.get("select")), options.get("void_dtype")
         self._decoder(None)
+        self._watcher = Watcher(options.get("progress"), "Loading")
         self.loader = Loader(
             # A load reads its small arrays early, which would be a second copy of them here.
-            will_load=not is_lazy and into is None,
+            will_load=not is_lazy and into is None and not is_lenient,
             root=options.get("root", ""),
             select=self._select,
             checksums=options.get("checksums", True),
@@ -120,10 +144,12 @@ class Loading:
             void_dtype=None if void is None else _dtypes.to_engine(np.dtype(void)),
             rank=options.get("rank"),
             is_matched=self._like is not None,
+            is_lenient=is_lenient or type(into) is Planned,
+            progress=self._watcher.meter,
         )
 
     def run(self, open: Callable[[Loader], Opened], file: str | None) -> Any:
-        with profiled("open" if self._is_lazy else "load"), self.noting_writes():
+        with profiled("open" if self._is_lazy else "load"), self.running():
             return self.finish(open(self.loader), file)
 
     @property
@@ -131,9 +157,10 @@ class Loading:
         return self._in_place is not None and self._in_place.has_written
 
     @contextlib.contextmanager
-    def noting_writes(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         try:
-            yield
+            with self._watcher.watching():
+                yield
         except BaseException as error:
             if self.has_written:
                 error.add_note(
@@ -145,8 +172,7 @@ class Loading:
         (saved, arrays, has_ties), decoder = opened, self._decoder(file)
         try:
             if self._like is not None:
-                partial = PartialKeys(self.loader.take_partial_keys())
-                tree = _like.restore(self._like, saved, decoder, self._select, file, self._in_place, partial)
+                tree = self._match(self._like, saved, decoder, file)
             else:
                 read = decoder.read_values if self._is_lazy else decoder.read
                 read(decoder.copies.arrays_to_read(saved, self._is_lazy) if has_ties else arrays)
@@ -156,10 +182,16 @@ class Loading:
                 decoder.warn(f"{first} and {copy} were tied, but now differ, so they load apart", UserWarning)
             return tree
         except Refusal as refusal:
-            refusal.path = "" if refusal.node is None else _plain.path_of(refusal.node, saved) or ""
+            refusal.path = refusal.path if refusal.node is None else _plain.path_of(refusal.node, saved) or ""
             raise refusal.placed(file) from refusal.__cause__
         except RecursionError:
             raise Refusal("the tree is too deep for Python's stack", "limit").placed(file) from None
+
+    def _match(self, like: Any, saved: Any, decoder: Decoder, file: str | None) -> Any:
+        partial = PartialKeys(self.loader.take_partial_keys())
+        if type(like) is Planned:
+            like = like.plan(saved, self.loader.take_differing())
+        return _like.restore(like, saved, decoder, self._select, file, self._in_place, partial)
 
     def _decoder(self, file: str | None) -> Decoder:
         options = self._options

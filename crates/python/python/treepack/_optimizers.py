@@ -32,6 +32,22 @@ def widened(like: dict[Any, Any], saved: Any, *, is_whole: bool) -> dict[Any, An
     return like | {"state": state, "param_groups": groups + like["param_groups"][len(groups) :]}
 
 
+def without_room(made: dict[Any, Any]) -> dict[Any, Any]:
+    """Takes out the room of `widened` that a warm start has not filled."""
+
+    def filled(node: Any) -> Any:
+        if type(node) is not dict:
+            return node
+        return {
+            key: filled(child)
+            for key, child in node.items()
+            if child is not ... and type(child) is not Template
+        }
+
+    state = {key: entry for key, entry in filled(made["state"]).items() if type(entry) is not dict or entry}
+    return made | {"state": state, "param_groups": list(map(filled, made["param_groups"]))}
+
+
 def drop_other_stages(like: dict[Any, Any], saved: Any, path: str, partial: PartialKeys) -> None:
     """Takes out of `saved` the state of a pipeline's other stages, for which `widened` would make room."""
     if not is_state_dict(saved):

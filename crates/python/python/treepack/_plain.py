@@ -12,6 +12,8 @@ VALUE_HINTS = ("bytes", "complex", "pickle", "scalar")
 LEFT_OUT = "static"
 # The hint of a callable in the place of a pickled object's reference to an object that contains it.
 PARENT = "parent"
+# The kind of a node that a lenient load could not read. Its name is the reason.
+UNREADABLE = "unreadable"
 # The field of a record that holds its class, if that cannot be found by its name.
 PICKLED_CLASS = "__pickled_class__"
 

@@ -7,9 +7,10 @@ from typing import Any, Literal, TypedDict, Unpack
 from ._encode import Encoder
 from ._engine import Saver, format_of
 from ._files import Path, Writable, path_of, profiled
+from ._progress import Progress, Watcher
 
 Dialect = Literal["native", "jaxns"]
-Format = Literal["json", "npy", "npz", "safetensors", "pickle"]
+Format = Literal["json", "npy", "npz", "safetensors", "pickle", "torch"]
 
 
 class FileOptions(TypedDict, total=False):
@@ -27,11 +28,12 @@ def save(
     sync: bool = True,
     allow_pickle: bool = False,
     wait_for_gpu: bool = True,
+    progress: Progress = None,
     **options: Unpack[FileOptions],
 ) -> None:
     """Saves a tree to a path, atomically and durably, or to a binary file object.
 
-    The format goes by the extension: .json, .npy, .npz, .safetensors or .pkl, and then perhaps .gz or .zst.
+    The format goes by the extension: .json, .npy, .npz, .safetensors, .pkl or .pt, and then perhaps .gz or .zst.
     The old file stays whole if the save fails or is interrupted. No thread may change the tree meanwhile.
 
     Args:
@@ -40,6 +42,8 @@ def save(
         allow_pickle: Whether what has no other form goes through cloudpickle.
         wait_for_gpu: Whether to wait, once, for all the work on each GPU that has arrays of the tree. Without it
             only the current stream is waited for, and work on another can tear an array, with valid checksums.
+        progress: `True` for a bar on standard error, or a function of the bytes done and the total. Another thread
+            calls it, up to ten times a second.
         options: `format` and `compression` in place of the extension's; `deflate` for the members of an .npz;
             `metadata` for a safetensors header.
     """
@@ -47,8 +51,9 @@ def save(
     name = getattr(path, "name", None) if file is None else file
     named: Any = format_of(name) if isinstance(name, str) else None
     format = options["format"] = options.get("format") or named
-    saver = Saver(dialect=dialect, sync=sync, wait_for_gpu=wait_for_gpu, **options)
-    with profiled("save"):
+    watcher = Watcher(progress, "Saving")
+    saver = Saver(dialect=dialect, sync=sync, wait_for_gpu=wait_for_gpu, progress=watcher.meter, **options)
+    with profiled("save"), watcher.watching():
         plain = Encoder(allow_pickle=allow_pickle, dialect=dialect, format=format).tree(tree, file)
         if file is None:
             saver.to_file(path, plain)

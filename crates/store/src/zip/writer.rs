@@ -25,6 +25,9 @@ const REGULAR_FILE: u32 = 0o100_644 << 16;
 const SEE_ZIP64: u32 = u32::MAX;
 
 const LOCAL_ZIP64_LEN: usize = 20;
+const FIELD_HEADER_LEN: usize = 4;
+/// Readers skip a field that they do not know. torch pads with this one.
+const PADDING_FIELD: u16 = u16::from_le_bytes(*b"FB");
 const DESCRIPTOR_LEN: usize = 24;
 
 macro_rules! fields {
@@ -37,6 +40,7 @@ pub struct Writer {
     deflater: Option<Deflater>,
     /// The bytes written so far, without the data of the open member.
     position: u64,
+    alignment: u64,
     /// The last is the open one.
     members: Vec<Entry>,
 }
@@ -52,20 +56,26 @@ struct Entry {
 impl Writer {
     /// An empty archive, whose members will all be deflated or all be stored.
     pub fn new(is_deflated: bool) -> Self {
-        Self { deflater: is_deflated.then(Deflater::default), position: 0, members: Vec::new() }
+        Self { deflater: is_deflated.then(Deflater::default), position: 0, alignment: 1, members: Vec::new() }
     }
 
-    /// The size of an archive that stores members of these names and sizes.
-    pub fn stored_len<'a>(members: impl Iterator<Item = (&'a str, u64)>) -> u64 {
-        let mut plan = Self::new(false);
+    /// Starts each member's data at a multiple of this, which is at most 4,096.
+    #[must_use]
+    pub fn aligned_to(self, alignment: u64) -> Self {
+        Self { alignment, ..self }
+    }
+
+    /// The size that the archive would have, if it stored members of these names and sizes.
+    pub fn stored_len<'a>(mut self, members: impl Iterator<Item = (&'a str, u64)>) -> u64 {
         for (name, size) in members {
-            plan.open_entry(name, size);
-            plan.position += size + DESCRIPTOR_LEN as u64;
+            self.open_entry(name, size);
+            self.position += size + DESCRIPTOR_LEN as u64;
         }
-        plan.position + plan.directory().len() as u64
+        self.position + self.directory().len() as u64
     }
 
-    fn open_entry(&mut self, name: &str, size: u64) {
+    /// Gives the length of the field that pads the header, or 0.
+    fn open_entry(&mut self, name: &str, size: u64) -> usize {
         let header_offset = self.position;
         self.members.push(Entry {
             name: name.to_owned(),
@@ -75,6 +85,11 @@ impl Writer {
             crc: 0,
         });
         self.position += (LOCAL_HEADER_LEN + name.len() + LOCAL_ZIP64_LEN) as u64;
+        let unpadded = self.position;
+        if !unpadded.is_multiple_of(self.alignment) {
+            self.position = (unpadded + FIELD_HEADER_LEN as u64).next_multiple_of(self.alignment);
+        }
+        (self.position - unpadded) as usize
     }
 
     fn method(&self) -> u16 {
@@ -83,14 +98,18 @@ impl Writer {
 
     /// Starts a member of `size` bytes, whose name has at most [`MAX_NAME_LEN`].
     pub fn begin(&mut self, name: &str, size: u64, sink: &mut dyn Sink) -> Result<()> {
-        self.open_entry(name, size);
+        let padding = self.open_entry(name, size);
         // With it, a reader of a stream can find the end of stored data.
         let known_size = if self.deflater.is_some() { 0 } else { size };
         let mut header = LOCAL_SIGNATURE.to_vec();
         fields!(header; VERSION, FLAGS, self.method(), 0u16, DATE, 0u32, SEE_ZIP64, SEE_ZIP64);
-        fields!(header; name.len() as u16, LOCAL_ZIP64_LEN as u16);
+        fields!(header; name.len() as u16, (LOCAL_ZIP64_LEN + padding) as u16);
         header.extend_from_slice(name.as_bytes());
         fields!(header; 1u16, 16u16, known_size, known_size);
+        if let Some(len) = padding.checked_sub(FIELD_HEADER_LEN) {
+            fields!(header; PADDING_FIELD, len as u16);
+            header.resize(header.len() + len, 0);
+        }
         sink.write(&header)
     }
 

@@ -23,6 +23,7 @@ use super::manifest::{Manifest, Metrics};
 use super::names::{MANIFEST, is_data_file};
 use super::options::CheckpointOptions;
 use super::reader::{CheckpointReader, Pick, Restored};
+use super::schedule::{Due, Schedule};
 use super::search::InJob;
 use super::sharded::{DamagedSteps, Group, Rank, Round};
 use super::snapshots::Snapshots;
@@ -43,6 +44,7 @@ pub struct CheckpointManager {
     writer: Writer,
     background: Background,
     group: Option<Group>,
+    schedule: Schedule,
     snapshots: Snapshots,
     errors: VecDeque<Error>,
     /// No step in the folder or in flight has a higher number.
@@ -96,13 +98,15 @@ impl CheckpointManager {
         let mut writer =
             Writer { store, options: options.save.clone(), layout, claim, cleanup, sharing, last_durable };
         writer.options.settings.refuses_shards = group.is_none();
-        let background = Background::start()?;
+        let (background, schedule) =
+            (Background::start()?, Schedule::new(options.schedule.clone(), group.as_ref())?);
         Ok(Self {
             options,
             reader,
             writer,
             background,
             group,
+            schedule,
             snapshots: Snapshots::default(),
             errors: VecDeque::new(),
             highest,
@@ -152,10 +156,82 @@ impl CheckpointManager {
         self.admit(step, &metrics)?;
         if self.options.saves_in_flight == 0 {
             self.highest = Some(step);
-            return self.writer.save(step, state, false, metrics);
+            return self.writer.save(step, state, false, metrics).map(|()| self.schedule.note(step));
         }
         let ((tree, memory), writer) = (self.snapshot(step, state)?, self.writer.clone());
         self.run(step, Box::new(move || writer.save(step, &tree, true, metrics)), memory)
+    }
+
+    /// Saves if that is [due](Self::due), and says whether it was. Call it after each step, in every rank.
+    ///
+    /// After a signal it also waits until the step is durable, and returns [`Due::Stop`].
+    ///
+    /// ```
+    /// use std::sync::{Arc, atomic::AtomicBool};
+    /// use treepack::checkpoint::{CheckpointOptions, Due};
+    ///
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// let stop = Arc::new(AtomicBool::new(false)); // for your signal handler to set
+    /// let options = CheckpointOptions::new().every_steps(100).every_seconds(900.0).on_signal(stop);
+    /// let mut manager = options.manager(&folder)?;
+    /// for step in 1..=250 {
+    ///     let state = vec![step as f32; 4];
+    ///     if manager.maybe_save(step, &state)? == Due::Stop {
+    ///         break;
+    ///     }
+    /// }
+    /// manager.wait()?;
+    /// assert_eq!(manager.last_durable(), Some(200));
+    /// # Ok::<(), treepack::Error>(())
+    /// ```
+    pub fn maybe_save<T: Serialize + ?Sized>(&mut self, step: u64, state: &T) -> Result<Due> {
+        self.maybe_save_with_metrics(step, state, || [("", 0.0); 0])
+    }
+
+    /// Like [`maybe_save`](Self::maybe_save). It calls `metrics` only if it saves, since they may be on a GPU.
+    pub fn maybe_save_with_metrics<T, M, K, V>(
+        &mut self,
+        step: u64,
+        state: &T,
+        metrics: impl FnOnce() -> M,
+    ) -> Result<Due>
+    where
+        T: Serialize + ?Sized,
+        M: IntoIterator<Item = (K, V)>,
+        K: Into<String>,
+        V: Into<f64>,
+    {
+        let due = self.due(step)?;
+        let is_needed = due != Due::No && self.last_saved() != Some(step);
+        let saved = if is_needed { self.save_with_metrics(step, state, metrics()) } else { Ok(()) };
+        if due == Due::Stop {
+            // The error may be an earlier save's, and this one must still get to the disk.
+            self.collect(0);
+            return saved.and_then(|()| self.next_error()).map(|()| due);
+        }
+        saved.map(|()| due)
+    }
+
+    /// The question that [`maybe_save`](Self::maybe_save) asks, for a state that takes work to put together. A time or
+    /// a signal is reported once, so act on the answer.
+    ///
+    /// With no rule, every step is due. The [last saved](Self::last_saved) step is due only for a stop, which then needs
+    /// just a [`wait`](Self::wait). When nothing is due, it returns the error of any save that has failed meanwhile.
+    pub fn due(&mut self, step: u64) -> Result<Due> {
+        self.check_process()?;
+        match self.schedule.ask(step).map_err(|error| self.in_folder(error))? {
+            Due::No => {
+                self.collect(usize::MAX);
+                self.next_error().map(|()| Due::No)
+            }
+            due => Ok(due),
+        }
+    }
+
+    /// The last step that this manager has started to save, or else the one that it resumed from. `None` once that
+    /// save's error has been returned.
+    pub fn last_saved(&self) -> Option<u64> {
+        self.schedule.last_saved
     }
 
     /// Call this in place of a `save` when this rank could not make its state. With no [`Rank`], it
@@ -179,7 +255,7 @@ impl CheckpointManager {
     pub fn wait(&mut self) -> Result<()> {
         self.check_process()?;
         self.collect(0);
-        self.errors.pop_front().map_or(Ok(()), Err)
+        self.next_error()
     }
 
     /// Waits until at most `max_in_flight` saves are in flight. False if it gave up because none ended for `timeout`.
@@ -235,6 +311,7 @@ impl CheckpointManager {
     pub fn remove(&mut self, step: u64) -> Result<()> {
         self.check_process()?;
         self.collect(0);
+        self.schedule.last_saved.take_if(|last| *last == step);
         if !self.is_owner() {
             self.reader.job.iter_mut().for_each(|job| _ = job.removed.insert(step));
             return Ok(());
@@ -297,10 +374,11 @@ impl CheckpointManager {
         self.highest = Some(step);
         if self.options.saves_in_flight == 0 {
             self.snapshots.put_back(memory);
-            return work();
+            return work().map(|()| self.schedule.note(step));
         }
         self.background.send(Job { step, work, memory })?;
-        self.errors.pop_front().map_or(Ok(()), Err)
+        self.schedule.note(step);
+        self.next_error()
     }
 
     fn read<T>(
@@ -328,8 +406,14 @@ impl CheckpointManager {
             self.writer.forget();
         }
         let restored = restored?;
-        // In a bucket it may be another manager's, from after this one started.
-        self.highest = self.highest.max(restored.as_ref().map(|restored| restored.step.number()));
+        if let Some(step) = restored.as_ref().map(|restored| restored.step.number()) {
+            // In a bucket it may be another manager's, from after this one started.
+            self.highest = self.highest.max(Some(step));
+            // A restore in the middle of a run may be one rank's alone, and the ranks must save the same steps.
+            if self.schedule.last_saved.is_none() {
+                self.schedule.note(step);
+            }
+        }
         self.prepare_memory(uploaded.into());
         Ok(restored)
     }
@@ -341,6 +425,14 @@ impl CheckpointManager {
             skipped.path = self.writer.store.set_aside(skipped.step)?;
         }
         Ok(())
+    }
+
+    fn next_error(&mut self) -> Result<()> {
+        let Some(error) = self.errors.pop_front() else { return Ok(()) };
+        if self.background.in_flight == 0 && self.last_durable() != self.schedule.last_saved {
+            self.schedule.last_saved = None;
+        }
+        Err(error)
     }
 
     /// Takes in the saves that have ended, and waits until at most `max_in_flight` are left.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use treepack_step::Encoding;
@@ -12,6 +13,7 @@ use treepack_store::{Location, Storage};
 use super::manager::CheckpointManager;
 use super::reader::CheckpointReader;
 use super::retention::{Best, Retention};
+use super::schedule::Rules;
 use super::sharded::Rank;
 use super::step_store;
 use super::writer::Layout;
@@ -27,6 +29,7 @@ pub(super) type Report = Arc<dyn Fn(Error) + Send + Sync>;
 #[must_use]
 pub struct CheckpointOptions {
     pub(super) retention: Retention,
+    pub(super) schedule: Rules,
     pub(super) saves_in_flight: usize,
     pub(super) save: SaveOptions,
     pub(super) load: LoadOptions,
@@ -46,6 +49,7 @@ impl CheckpointOptions {
         let (retention, save, load) = Default::default();
         Self {
             retention,
+            schedule: Rules::default(),
             saves_in_flight: 1,
             save,
             load,
@@ -78,6 +82,26 @@ impl CheckpointOptions {
     /// Keeps the steps whose numbers are multiples of `interval`.
     pub fn keep_every(mut self, interval: u64) -> Self {
         self.retention.every = Some(interval);
+        self
+    }
+
+    /// Makes [`maybe_save`](CheckpointManager::maybe_save) save at each multiple of `count`, or at its first call past one.
+    pub fn every_steps(mut self, count: u64) -> Self {
+        self.schedule.steps = Some(count);
+        self
+    }
+
+    /// Makes [`maybe_save`](CheckpointManager::maybe_save) save once this long has passed since the last save, the
+    /// restore or the manager's start. In a job it goes by rank 0's clock.
+    pub fn every_seconds(mut self, seconds: f64) -> Self {
+        self.schedule.seconds = Some(seconds);
+        self
+    }
+
+    /// Makes [`maybe_save`](CheckpointManager::maybe_save) save, wait and return [`Due::Stop`](super::Due::Stop) once
+    /// your signal handler has set `flag`. It then clears the flag. In a job, one rank's flag stops them all.
+    pub fn on_signal(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.schedule.signal = Some(flag);
         self
     }
 

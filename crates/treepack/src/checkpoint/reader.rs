@@ -120,7 +120,7 @@ impl CheckpointReader {
     /// other readers might not meet it. The managers of a job agree on a step that is good for them all.
     ///
     /// `None` only if the folder has no step at all, which is a fresh start. It is an error if every step is
-    /// damaged, if the tree does not fit `T`, or if a file cannot be read for any reason but damage.
+    /// damaged, if the folder has only another tool's checkpoints, if the tree does not fit `T`, or if a file cannot be read for any reason but damage.
     pub fn restore<T: DeserializeOwned>(&self, pick: impl Into<Pick>) -> Result<Option<Restored<T>>> {
         self.search()?.read(&pick.into(), Purpose::Load, |document, _| document.deserialize())
     }

@@ -13,6 +13,7 @@ use treepack_store::map_requests;
 use super::contents::{Contents, Unread};
 use super::damaged::SharedDamaged;
 use super::files::{is_damage, open_checked};
+use super::foreign::check_has_no_foreign;
 use super::names::is_array_file;
 use super::options::Report;
 use super::reader::{Pick, Restored, Skipped};
@@ -257,7 +258,11 @@ impl Search<'_> {
                 Error::malformed("no good step is left; to start afresh, remove those that were set aside")
                     .in_file(Some(path))
             }
-            _ => return Ok(None),
+            _ => {
+                return check_has_no_foreign(self.store.root())
+                    .map(|()| None)
+                    .map_err(|error| self.error(error));
+            }
         };
         Err(self.error(problem))
     }

@@ -54,7 +54,11 @@ impl Writer {
         metrics: Metrics,
     ) -> Result<()> {
         // With no lock, a writer that has been displaced may still be writing, and then removes what it has staged.
-        let staging = self.store.stage(step, self.claim.as_ref().map(|_| Token::random()));
+        let mut staging = self.store.stage(step, self.claim.as_ref().map(|_| Token::random()));
+        // A folder of its own is enough, where the step gets one.
+        if self.store.trusts_locks() {
+            staging.suffix.clear();
+        }
         let manifest = Manifest::now(step, metrics);
         if let Err(error) = self.hold_the_folder() {
             return self.finish(step, Err(error));

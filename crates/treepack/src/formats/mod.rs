@@ -34,6 +34,8 @@ pub enum Format {
     Safetensors,
     /// A pickle of protocol 4, `.pkl` or `.pickle`. It needs the `pickle` feature.
     Pickle,
+    /// The file of `torch.save`, `.pt`, `.pth` or `.ckpt`. It needs the `pickle` feature.
+    Torch,
 }
 
 /// `Some(&$code)` if the features that it needs are on.
@@ -48,7 +50,7 @@ macro_rules! built {
 }
 
 /// A file has the format of the first row whose signature it starts with. JSON has none, and takes the rest.
-static TABLE: [Row; 6] = [
+static TABLE: [Row; 7] = [
     Row {
         writes: Some((Format::Json, "json", &["json"])),
         signature: Signature::None,
@@ -78,6 +80,13 @@ static TABLE: [Row; 6] = [
         signature: Signature::Sure(|head| matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])),
         code: built!(any(feature = "npy", feature = "pickle"), zip::Zip),
         needs: "an .npz needs treepack's `npy` feature, and a torch.save file its `pickle` feature",
+    },
+    // Its files are read by the row above.
+    Row {
+        writes: Some((Format::Torch, "torch", &["pt", "pth", "ckpt"])),
+        signature: Signature::None,
+        code: built!(feature = "pickle", zip::Torch),
+        needs: "a torch.save file needs treepack's `pickle` feature",
     },
     Row {
         writes: Some((Format::Pickle, "pickle", &["pkl", "pickle"])),

@@ -43,3 +43,21 @@ impl FileFormat for Zip {
         Err(crate::Format::Npz.row().missing_feature())
     }
 }
+
+#[cfg(feature = "pickle")]
+pub(super) struct Torch;
+
+#[cfg(feature = "pickle")]
+impl FileFormat for Torch {
+    fn read(&self, file: File<'_>, options: &LoadOptions) -> Result<Document> {
+        Zip.read(file, options)
+    }
+
+    fn write(&self, tree: &Value, feed: Feed<'_>, _: &SaveOptions, sink: &mut dyn Sink) -> Result<Written> {
+        treepack_pickle::write_torch(tree, feed, sink)
+    }
+
+    fn drops_hints(&self) -> bool {
+        true
+    }
+}

@@ -34,12 +34,14 @@ fn a_thousand_biases_cost_one_wait_and_no_new_pinned_memory() {
     });
 }
 
+type OnTwoGpus = [[DeviceArray<u8>; 5]; 2];
+
 #[test]
 fn a_save_of_any_format_waits_once_for_each_gpu_and_aligns_every_copy() {
     on_stand_in(Settings::default(), || {
         let (folder, lens) = (tempfile::tempdir().unwrap(), [1, 70_001, 3, SLOT + 5, 999]);
         let mut arrays = [0, 1].map(|gpu| lens.map(|len| upload(&new_stream(gpu), &vec![1u8; len])));
-        let mut check = |work: &mut dyn FnMut(&mut [[DeviceArray<u8>; 5]; 2])| {
+        let mut check = |work: &mut dyn FnMut(&mut OnTwoGpus)| {
             let counts = counting(Settings::default(), || work(&mut arrays)).1;
             assert_eq!((counts.device_waits, counts.unaligned_copies), (2, 0));
         };

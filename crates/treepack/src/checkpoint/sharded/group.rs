@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::agreement::Agreement;
 use super::messages::Mailbox;
 use super::resume::{FOLDER_PREFIX, Resume};
 use super::round::Round;
 use crate::checkpoint::names::Token;
 use crate::checkpoint::options::CheckpointOptions;
+use crate::checkpoint::schedule::Triggers;
 use crate::checkpoint::step_store::{Staging, StepStore};
 use crate::{Error, Result};
 
@@ -17,7 +19,7 @@ use crate::{Error, Result};
 pub struct Rank {
     pub(crate) index: usize,
     pub(crate) count: usize,
-    attempt: String,
+    pub(super) attempt: String,
 }
 
 impl Rank {
@@ -61,6 +63,10 @@ impl Group {
 
     pub fn is_leader(&self) -> bool {
         self.rank.index == 0
+    }
+
+    pub(in crate::checkpoint) fn agreement(&self, triggers: Arc<Triggers>) -> Result<Agreement> {
+        Agreement::start(self.store.clone(), self.rank.clone(), self.timeout, triggers)
     }
 
     pub fn next_round(&mut self, step: u64) -> Round {

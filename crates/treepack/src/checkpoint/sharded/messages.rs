@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use treepack_core::parallel::check_interrupt;
+use treepack_store::Location;
 
-use crate::checkpoint::files::{io_kind, is_missing, is_stale, list_if_present};
+use crate::checkpoint::files::{io_kind, is_missing, is_stale, list_if_present, remove_files};
+use crate::checkpoint::names::is_message;
 use crate::checkpoint::seal::{deserialize, seal, unseal};
 use crate::checkpoint::step_store::{Staging, StepStore};
 use crate::{Error, Result, Value, to_value};
@@ -20,7 +22,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// A failure has its first key within this many bytes.
 const MAX_FAILURE_START: u64 = 256;
 const MAX_RANKS_NAMED: usize = 20;
-const INTERRUPT_INTERVAL: Duration = Duration::from_millis(100);
+pub(super) const INTERRUPT_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Message {
@@ -136,6 +138,20 @@ impl Mailbox {
     pub fn wait_for(&self, message: Message, timeout: Duration) -> Result<Option<Value>> {
         poll(timeout, || self.read(Message::Refusal).and_then(|_| self.read(message)))
     }
+}
+
+pub(super) fn remove_message_folders(
+    root: &Location,
+    prefix: &str,
+    is_unwanted: impl Fn(&Location) -> bool,
+) -> Result<()> {
+    let entries = root.list()?.into_iter().filter(|entry| entry.is_folder && entry.name.starts_with(prefix));
+    for folder in entries.map(|entry| root.join(entry.name)).filter(is_unwanted) {
+        remove_files(&folder, is_message)?;
+        // A mount may have dropped it with its last file.
+        let _ = folder.remove_folder();
+    }
+    Ok(())
 }
 
 pub(super) fn timed_out(text: String) -> Error {

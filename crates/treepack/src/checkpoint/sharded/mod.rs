@@ -3,6 +3,7 @@
 //! Each rank [offers](offer) what it has, by hashes. Rank 0 [merges](merge) the offers into one tree, and
 //! [plans](plan) who writes what. The [index] is that tree, with no data, and a reader takes its [view].
 
+mod agreement;
 mod cells;
 mod group;
 mod index;
@@ -20,6 +21,7 @@ mod table;
 mod version_2;
 mod view;
 
+pub(super) use self::agreement::Agreement;
 pub(super) use self::group::Group;
 pub use self::group::Rank;
 pub(super) use self::resume::DamagedSteps;

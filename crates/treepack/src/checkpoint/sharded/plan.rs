@@ -136,7 +136,10 @@ impl Survey<'_> {
     }
 }
 
-/// Gives each array's tables of writers and of differences, and what each rank writes.
+/// The numbers of an array's tables of writers and of differences.
+type Tables = (usize, Option<usize>);
+
+/// Gives each array's tables, and what each rank writes.
 ///
 /// It depends only on what the ranks have, so a frozen array stays with its writer, who can then link its file.
 fn share_out(
@@ -144,7 +147,7 @@ fn share_out(
     arrays: &[&Cells],
     ranks: usize,
     tables: &mut Numbered<String>,
-) -> (Vec<(usize, Option<usize>)>, Vec<Vec<Write>>) {
+) -> (Vec<Tables>, Vec<Vec<Write>>) {
     let is_shared =
         |stored: &Stored, cell: &[Piece]| !stored.differs && cell[0].rank != cell[cell.len() - 1].rank;
     let shared_lens = |(stored, cells): (&Stored, &&Cells)| {
@@ -209,7 +212,7 @@ struct Rendering<'a> {
     arrays: &'a [Cells],
     stored: &'a [Stored],
     numbers: HashMap<usize, usize>,
-    references: Vec<(usize, Option<usize>)>,
+    references: Vec<Tables>,
     ranks: usize,
     tables: Numbered<String>,
     kinds: Numbered<Kind>,

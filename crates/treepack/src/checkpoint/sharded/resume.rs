@@ -7,12 +7,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use treepack_store::{Location, map_requests};
+use treepack_store::map_requests;
 
 use super::group::Rank;
 use super::messages::{Mailbox, Message, timed_out};
-use crate::checkpoint::files::remove_files;
-use crate::checkpoint::names::is_message;
 use crate::checkpoint::reader::Restored;
 use crate::checkpoint::seal::deserialize;
 use crate::{Error, Result};
@@ -132,16 +130,4 @@ impl<M: Fn(usize) -> Mailbox> Resume<M> {
         let message = if self.rank.index == 0 { Message::Refusal } else { Message::Receipt(self.rank.index) };
         let _ = mailbox.staging.folder.create_folder().and_then(|()| mailbox.post_failure(message, error));
     }
-}
-
-/// For when every rank has gone on to save.
-pub(super) fn remove_resume_folders(root: &Location) -> Result<()> {
-    for entry in root.list()?.iter().filter(|entry| entry.is_folder && entry.name.starts_with(FOLDER_PREFIX))
-    {
-        let folder = root.join(&entry.name);
-        remove_files(&folder, is_message)?;
-        // A mount may have dropped it with its last file.
-        let _ = folder.remove_folder();
-    }
-    Ok(())
 }

@@ -13,11 +13,11 @@ use treepack_store::{Location, map_requests};
 
 use super::group::Rank;
 use super::merge::Merged;
-use super::messages::{Mailbox, Message, poll, timed_out};
+use super::messages::{Mailbox, Message, poll, remove_message_folders, timed_out};
 use super::offer::Holdings;
 use super::orders::{Orders, Receipt};
 use super::plan::Plan;
-use super::resume::remove_resume_folders;
+use super::resume::FOLDER_PREFIX as RESUMING;
 use crate::checkpoint::files::{io_kind, is_missing, is_stale, remove_files, write_checksummed};
 use crate::checkpoint::health::Health;
 use crate::checkpoint::manifest::{Manifest, Metrics};
@@ -119,8 +119,9 @@ impl Round {
         })?;
         // A commit that fails may still have happened, so the data stays. The others check for a commit first.
         writer.commit(&self.mailbox.staging, &manifest).inspect_err(|error| self.abandon(error))?;
+        // Every rank has gone on from its restore.
         if self.is_first
-            && let Err(error) = remove_resume_folders(self.mailbox.store.root())
+            && let Err(error) = remove_message_folders(self.mailbox.store.root(), RESUMING, |_| true)
         {
             writer.cleanup.warn(error.about("removing leftover files failed"));
         }

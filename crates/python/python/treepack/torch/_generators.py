@@ -1,0 +1,97 @@
+"""Random generators: the global ones, and any that a run names."""
+
+import hashlib
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._save import dumps
+from ._parts import Part
+
+CLASSES = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return generator.get_state()
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if generator is np.random or isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    # As an array, it stays out of a sharded step's index.
+    version, words, gauss = generator.getstate()
+    return {"version": version, "words": np.array(words, np.uint32), "gauss": gauss}
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif generator is random or isinstance(generator, random.Random):
+        generator.setstate((state["version"], tuple(state["words"].tolist()), state["gauss"]))
+    else:
+        generator.set_state(state)
+
+
+def _seed_from(*parts: Any) -> int:
+    return int.from_bytes(hashlib.sha256(dumps(list(parts))).digest()[:8]) >> 1
+
+
+def _seed(generator: Any, seed: int) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(
+            seed if generator is random or isinstance(generator, random.Random) else divmod(seed, 2**32)
+        )
+
+
+class Generator(Part):
+    is_shared = True
+
+    def __init__(self, value: Any, path: str) -> None:
+        super().__init__(value, path)
+        # If the program has seeded its ranks alike, a new seed that is made of this is alike too.
+        self.first_state = _state_of(value)
+
+    def dump(self) -> Any:
+        return _state_of(self.value)
+
+    def apply(self, restored: Any) -> Any:
+        _set_state(self.value, restored)
+        return self.value
+
+    def reseed(self, own: Any) -> None:
+        _seed(self.value, _seed_from(self.dump(), own))
+
+
+def _gpus() -> list[int]:
+    """From the current one on, so that a rank gets its own GPU's state back wherever it runs now."""
+    count = torch.cuda.device_count()
+    return [(torch.cuda.current_device() + offset) % count for offset in range(count)]
+
+
+_GLOBAL = {"python": random, "numpy": np.random, "torch": torch.default_generator}
+
+
+def dump_global() -> dict[str, Any]:
+    on_gpus = [torch.cuda.get_rng_state(gpu) for gpu in _gpus()] if torch.cuda.is_initialized() else []
+    return {name: _state_of(generator) for name, generator in _GLOBAL.items()} | {"cuda": on_gpus}
+
+
+def load_global(saved: dict[str, Any]) -> None:
+    for name, generator in _GLOBAL.items():
+        _set_state(generator, saved[name])
+    if saved["cuda"] and torch.cuda.is_available():
+        for gpu, state in zip(_gpus(), saved["cuda"], strict=False):
+            torch.cuda.set_rng_state(state, gpu)
+
+
+def seed_global(saved: dict[str, Any], step: int, rank: int) -> None:
+    """The same each time that this step is resumed by this rank."""
+    for name, generator in _GLOBAL.items():
+        _seed(generator, _seed_from(saved, step, rank, name))
+    torch.cuda.manual_seed_all(_seed_from(saved, step, rank, "cuda"))

@@ -1,0 +1,226 @@
+import collections
+import copy
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import treepack
+from exact import assert_same
+
+torch = pytest.importorskip("torch")
+StatefulDataLoader = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+nn, Checkpointer = torch.nn, treepack.torch.Checkpointer
+pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|differ between ranks)")
+
+
+def save(folder, state, **options):
+    with Checkpointer(folder, state, **options) as run:
+        run.save(5, {"loss": 0.5})
+        run.save(5)
+
+
+def resume(folder, state, **options):
+    with Checkpointer(folder, state, **options) as run:
+        assert (run.resume(), run.restored.metrics) == (6, {"loss": 0.5})
+        run.save(5)
+    return state
+
+
+def train(model, optimizer, inputs):
+    optimizer.zero_grad()
+    model(inputs).square().sum().backward()
+    optimizer.step()
+
+
+class Average:
+    def __init__(self, value):
+        self.shadow, self.history = [torch.full((1 << 19,), value)], []
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def test_containers_tensors_and_generators_are_restored_in_place(tmp_path):
+    def state(seed):
+        generators = [
+            torch.Generator().manual_seed(seed),
+            random.Random(seed),
+            np.random.default_rng(seed),
+            np.random.RandomState(seed),
+        ]
+        pair = (torch.full((2,), seed), seed)
+        return {
+            "generators": generators,
+            "pair": pair,
+            "array": np.full(2, seed),
+            "average": Average(float(seed)),
+            "seen": collections.Counter(),
+            "losses": [],
+            "best": None,
+        }
+
+    def draws(state):
+        torchs, *others = state["generators"]
+        return [
+            torch.rand(1, generator=torchs),
+            torch.rand(1),
+            *(each.random() for each in [*others, random, np.random]),
+        ]
+
+    old, new = state(1), state(2)
+    old |= {
+        "seen": collections.Counter("aab"),
+        "losses": [torch.tensor(0.5)],
+        "best": nn.Linear(1, 1).state_dict(),
+    }
+    old["average"].history.append(3)
+    with Checkpointer(tmp_path, new) as run:
+        assert (run.resume(), run.restored) == (0, None)
+    save(tmp_path, old)
+    expected, before, shadow = draws(old), dict(new), new["average"].shadow[0]
+    assert_same(draws(resume(tmp_path, new)), expected)
+    for name in ("pair", "array", "seen", "losses", "best"):
+        assert_same(new[name], old[name])
+    assert (
+        all(new[name] is before[name] for name in ("array", "seen", "losses"))
+        and new["pair"][0] is before["pair"][0]
+    )
+    assert new["average"].shadow[0] is shadow and shadow[0] == 1 and new["average"].history == [3]
+
+
+def test_wrappers_prefixes_do_not_reach_the_file(tmp_path):
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    def state(wrap_inner, wrap):
+        model = nn.Sequential(collections.OrderedDict(module=wrap_inner(nn.BatchNorm1d(2))))
+        model = wrap(model)
+        return {"model": model, "optimizer": torch.optim.Adam(model.named_parameters())}
+
+    wrapped = lambda: state(
+        checkpoint_wrapper, lambda model: torch.compile(nn.DataParallel(model), backend="eager")
+    )
+    old = wrapped()
+    train(old["model"]._orig_mod, old["optimizer"], torch.rand(3, 2))
+    save(tmp_path, old)
+    text = (tmp_path / "step-00000005/tree.json").read_text()
+    assert "module.weight" in text and not any(
+        word in text for word in ("_orig_mod", "module.module", "_wrapped")
+    )
+    for new in (state(lambda module: module, lambda module: module), wrapped()):
+        resume(tmp_path, new)
+        assert_same(list(new["model"].state_dict().values()), list(old["model"].state_dict().values()))
+        assert_same(new["optimizer"].state_dict()["state"], old["optimizer"].state_dict()["state"])
+
+
+def test_an_optimizers_state_follows_its_parameters_and_keeps_its_dtype_and_order(tmp_path):
+    def state(order):
+        model = nn.Sequential(
+            nn.Conv2d(2, 2, 2, bias=False), nn.Conv2d(2, 2, 2, bias=False), nn.PReLU()
+        ).bfloat16()
+        model[0].to(memory_format=torch.channels_last)
+        return {"optimizer": torch.optim.SGD([model[n].weight for n in order], momentum=0.5), "model": model}
+
+    old = state([0, 1, 2])
+    for layer in old["model"][:2]:
+        old["optimizer"].state[layer.weight]["momentum_buffer"] = torch.rand(2, 2, 2, 2)
+    save(tmp_path, old)
+    new = resume(tmp_path, state([2, 1, 0]))
+    for was, now in zip(old["model"], new["model"], strict=True):
+        assert_same(new["optimizer"].state[now.weight], old["optimizer"].state[was.weight])
+    assert (
+        new["optimizer"]
+        .state[new["model"][0].weight]["momentum_buffer"]
+        .is_contiguous(memory_format=torch.channels_last)
+    )
+    with pytest.raises(treepack.Error, match="/optimizer: .* 2.weight was in another, or in none"):
+        resume(tmp_path, state([0, 1]))
+
+
+def test_mismatches_are_listed_before_anything_changes(tmp_path):
+    save(tmp_path, {"a": nn.Linear(2, 2), "b": nn.Linear(2, 2), "gone": 1})
+    new = {"a": nn.Linear(2, 2), "b": nn.Linear(3, 2), "added": torch.Generator()}
+    before, generator = copy.deepcopy(new["a"].state_dict()), torch.get_rng_state()
+    with pytest.raises(treepack.Error) as raised:
+        resume(tmp_path, new)
+    assert [path for path, _ in raised.value.mismatches] == ["/b/weight", "/added", "/gone"]
+    assert_same([new["a"].state_dict(), torch.get_rng_state()], [before, generator])
+
+
+def test_what_cannot_be_resumed_says_what_to_do(tmp_path):
+    with pytest.raises(TypeError, match="at /data has no state .* torchdata's `StatefulDataLoader`"):
+        Checkpointer(tmp_path, {"data": torch.utils.data.DataLoader([1])})
+    with treepack.CheckpointManager(tmp_path) as manager:
+        manager.save(4, {"a": 1})
+    with Checkpointer(tmp_path, state := {"a": 0}) as run:
+        with pytest.raises(treepack.Error, match="not saved by a Checkpointer"):
+            run.resume()
+        state |= run.manager.restore().tree
+        run.save(5, {"loss": 0.5})
+    assert resume(tmp_path, {"a": 0}) == {"a": 1}
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+@pytest.mark.parametrize("options", [{}, {"generator": True}, {"num_workers": 1}])
+@pytest.mark.parametrize("done", [0, 2, 4])
+def test_a_loader_goes_on_with_the_same_batches_and_the_same_random_numbers(tmp_path, options, done):
+    def start():
+        own = {"generator": torch.Generator().manual_seed(1)} if "generator" in options else options
+        loader = StatefulDataLoader(range(8), 2, shuffle=True, **own)
+        return {"data": loader}, ((batch, torch.rand(1)) for _ in range(9) for batch in loader)
+
+    state, batches = start()
+    [next(batches) for _ in range(done)]
+    save(tmp_path, state)
+    expected = [next(batches) for _ in range(9)]
+    state, batches = start()
+    resume(tmp_path, state)
+    assert_same([next(batches) for _ in range(9)], expected)
+
+
+def job(count, attempt, work):
+    with ThreadPoolExecutor(count) as pool:
+        return list(
+            pool.map(
+                lambda rank: work(rank, {"distributed": treepack.Rank(rank, count, attempt)}), range(count)
+            )
+        )
+
+
+def test_another_count_of_processes_copies_no_ranks_own_values(tmp_path):
+    def state(rank, value):
+        model, loader = nn.BatchNorm1d(2), StatefulDataLoader(range(8))
+        model.running_mean += value * (rank + 1)
+        [next(batches) for batches in [iter(loader)] for _ in range(value)]
+        own = {"place": value * (rank + 1), "buffer": torch.full((1 << 19,), value * (rank + 1))}
+        generators = {"own": random.Random(rank), "common": random.Random(value)}
+        return {"model": model, "data": loader, "epoch": value, "own": own, "generators": generators}
+
+    job(2, "a", lambda rank, options: save(tmp_path, state(rank, 3), **options))
+    same = job(2, "b", lambda rank, options: resume(tmp_path, state(rank, 0), **options))
+    assert [each["own"]["place"] for each in same] == [3, 6]
+    with pytest.warns(
+        UserWarning,
+        match="saved by 2 processes, and there are now 3: .* /data, /own/place, /own/buffer; .* in /model",
+    ):
+        more = job(3, "c", lambda rank, options: resume(tmp_path, state(rank, 0), **options))
+    for each in more:
+        assert (
+            each["epoch"],
+            each["model"].running_mean[0],
+            each["own"]["place"],
+            next(iter(each["data"])),
+        ) == (3, 3, 0, 0)
+        assert each["generators"]["common"].random() == random.Random(3).random()
+    assert (
+        len(
+            {
+                generator.random()
+                for generator in [random.Random(0), *(each["generators"]["own"] for each in more)]
+            }
+        )
+        == 4
+    )

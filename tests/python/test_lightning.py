@@ -1,0 +1,92 @@
+import copy
+import pickle
+import threading
+
+import pytest
+import treepack
+from exact import assert_same
+
+torch = pytest.importorskip("torch")
+lightning = pytest.importorskip("lightning")
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, width, activation=None):
+        super().__init__()
+        self.save_hyperparameters()
+        self.layer = torch.nn.Linear(2, width)
+
+    def training_step(self, batch):
+        return self.layer(batch).square().sum()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+
+
+def fit(folder, epochs, plugins, **options):
+    torch.manual_seed(0)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(default_root_dir=folder, max_epochs=epochs, plugins=plugins, **quiet)
+    trainer.fit(Model(3), torch.utils.data.DataLoader(torch.rand(4, 2)), **options)
+    return trainer
+
+
+def test_a_run_goes_on_from_its_old_files_and_torch_reads_the_new(tmp_path):
+    unbroken = fit(tmp_path / "unbroken", 4, []).model.state_dict()
+    path = fit(tmp_path, 1, []).checkpoint_callback.best_model_path
+    for epochs in (2, 4):
+        trainer = fit(tmp_path, epochs, [treepack.lightning.CheckpointIO()], ckpt_path=path)
+        path = trainer.checkpoint_callback.best_model_path
+    assert_same(Model.load_from_checkpoint(path).state_dict(), unbroken)
+    # Lightning keeps the files that it has resumed from.
+    assert sorted(file.name[:7] for file in (tmp_path / "checkpoints").iterdir()) == [
+        "epoch=0",
+        "epoch=1",
+        "epoch=3",
+    ]
+    for name in ("a.ckpt", "b.ckpt"):
+        trainer.save_checkpoint(tmp_path / "new" / name)
+        assert_same(torch.load(tmp_path / "new" / name, weights_only=True, mmap=True)["state_dict"], unbroken)
+
+
+def test_the_old_file_stays_until_the_new_one_is_durable_and_after_a_failure(tmp_path):
+    plugin, weights, go_on = treepack.lightning.CheckpointIO(), torch.ones(1 << 16), threading.Event()
+    old, new = tmp_path / "old.ckpt", tmp_path / "new.ckpt"
+    old.touch()
+    plugin.save_checkpoint({"global_step": 1}, old / "not a folder" / "a.ckpt")
+    plugin.remove_checkpoint(old)
+    with pytest.raises(NotADirectoryError):
+        plugin.wait()
+    plugin.wait()
+    assert old.exists()
+
+    write = plugin._write
+    plugin._write = lambda *arguments: (go_on.wait(60), write(*arguments))
+    plugin.save_checkpoint({"global_step": 2, "weights": weights}, new)
+    plugin.remove_checkpoint(old)
+    weights.zero_()
+    assert old.exists() and not new.exists()
+    go_on.set()
+    plugin.teardown()
+    assert not old.exists() and torch.load(new)["weights"].all()
+    assert type(pickle.loads(pickle.dumps(copy.copy(plugin)))) is type(plugin)
+
+
+def test_any_object_is_saved_and_damage_is_found(tmp_path):
+    plugin, path, base = treepack.lightning.CheckpointIO(), tmp_path / "a.ckpt", torch.full((64,), 7.0)
+    plugin.save_checkpoint(
+        {"module": torch.nn.PReLU(), "views": [base[:40], base[24:]], "fp8": base.to(torch.float8_e5m2)}, path
+    )
+    with pytest.raises(pickle.UnpicklingError):
+        plugin.load_checkpoint(path)
+    found = plugin.load_checkpoint(path, weights_only=False)
+    found["views"][0][24] = 1
+    assert (
+        type(found["module"]) is torch.nn.PReLU
+        and found["views"][1][0] == 1
+        and found["fp8"].float().equal(base)
+    )
+    path.write_bytes(path.read_bytes().replace(base.numpy().tobytes(), bytes(256)))
+    with pytest.raises(treepack.Error, match="checksum"):
+        plugin.load_checkpoint(path, weights_only=False)
