@@ -4,6 +4,7 @@ pub mod counting;
 pub mod files;
 pub mod frozen;
 pub mod json;
+pub mod kills;
 
 use treepack::{Array, Callable, Complex, Dict, Error, ErrorKind, Objects, Placement, Record, Tuple, Value};
 
