@@ -1,5 +1,7 @@
 #![doc = include_str!("recipes.md")]
 
+#[cfg(feature = "burn")]
+pub mod burn;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
 #[cfg(feature = "cuda")]
