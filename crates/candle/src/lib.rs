@@ -8,7 +8,7 @@
 //! other devices, one tensor at a time passes whole through host memory. A tensor that is not contiguous is
 //! first copied on its own device.
 //!
-//! A model holds on to its variables, so resume it by building it first and then filling them:
+//! A model holds on to its variables, so load its weights by building it first and then filling them:
 //!
 //! ```
 //! # mod treepack { pub use {treepack_candle as candle, treepack_codec::*}; }
@@ -29,14 +29,19 @@
 //! let file = treepack::to_vec(&state)?;
 //!
 //! let params = VarMap::new();
-//! let resumed = model(&params)?;
+//! let loaded = model(&params)?;
 //! let tree: treepack::Value = treepack::from_slice(&file)?; // or `treepack::open(path)`
 //! tree.restore_into(treepack::candle::targets("/params", &params)?)?;
 //! assert_eq!(tree["/step"].as_u64(), Some(7));
-//! assert_eq!(resumed.weight().to_vec2::<f32>()?, trained.weight().to_vec2::<f32>()?);
+//! assert_eq!(loaded.weight().to_vec2::<f32>()?, trained.weight().to_vec2::<f32>()?);
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The weights alone do not resume a run. `candle_nn::AdamW` keeps its moments and its count of steps private, so they
+//! cannot be saved, and a run that goes on with a new one ends with other weights than an unbroken run. Nor can the
+//! state of candle's random generator be saved. `examples/candle` in the repository resumes bit for bit, with an AdamW
+//! and a generator of its own.
 
 #[cfg(feature = "cuda")]
 mod cuda;
