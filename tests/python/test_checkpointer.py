@@ -1,6 +1,8 @@
 import collections
 import copy
+import dataclasses
 import random
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -181,6 +183,141 @@ def test_a_loader_goes_on_with_the_same_batches_and_the_same_random_numbers(tmp_
     assert_same([next(batches) for _ in range(9)], expected)
 
 
+data = torch.utils.data
+SAMPLERS = {
+    "distributed": lambda: data.DistributedSampler(range(8), 1, 0),
+    "random": lambda: data.RandomSampler(range(8)),
+    "with a generator": lambda: data.RandomSampler(range(8), True, 70, torch.Generator().manual_seed(1)),
+    "weighted": lambda: data.WeightedRandomSampler([1] * 8, 8),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_loop_over_epochs_resumes_with_any_of_torchs_samplers(tmp_path, sampler, workers):
+    def run(folder, stop=None):
+        torch.manual_seed(0)
+        loader, seen = StatefulDataLoader(range(8), 2, sampler=SAMPLERS[sampler](), num_workers=workers), []
+        with Checkpointer(tmp_path / folder, state := {"data": loader, "seen": seen, "epoch": 0}) as run:
+            run.resume()
+            for epoch in range(state["epoch"], 3):
+                state["epoch"] = epoch
+                getattr(loader.sampler, "set_epoch", int)(epoch)
+                for batch in loader:
+                    seen.append([*batch.tolist(), torch.rand(1).item()])
+                    if len(seen) == stop:
+                        return run.save(stop)
+        return seen
+
+    for stop in (1, 4, 6):
+        run("broken", stop)
+    assert run("broken") == run("unbroken")
+
+
+def test_a_sigterm_to_every_process_spares_the_workers_until_the_step_is_saved(python, tmp_path):
+    program = """
+        import os, signal, subprocess, time, treepack
+        from torchdata.stateful_dataloader import StatefulDataLoader
+
+        loader = StatefulDataLoader(range(8), num_workers=1)
+        with treepack.torch.Checkpointer("run", {"data": loader}, on_signal=signal.SIGTERM) as run:
+            for step, batch in enumerate(batches := iter(loader)):
+                if step == 2:
+                    subprocess.run(["sh", "-c", f"kill {os.getpid()} {batches._workers[0].pid}"], check=True)
+                    time.sleep(0.3)
+                run.maybe_save(step)
+    """
+    python(program, status=-signal.SIGTERM)
+    assert treepack.CheckpointReader(tmp_path / "run").steps() == [2]
+
+
+@dataclasses.dataclass
+class Progress:
+    weight: object
+    count: int
+
+
+def test_what_the_run_has_its_own_names_for_stays_the_same_object(tmp_path):
+    def state(value):
+        holders = [
+            Progress(nn.Parameter(torch.tensor([value])), value),
+            collections.deque([torch.tensor([value])]),
+        ]
+        return {"holders": holders, "plain": {"losses": [value], "progress": Progress(None, value)}}
+
+    save(tmp_path, state(1.0))
+    new = state(0.0)
+    (holder, queue), losses, progress = new["holders"], *new["plain"].values()
+    weight, queued = holder.weight, queue[0]
+    resume(tmp_path, new)
+    assert (weight.item(), holder.count, queued.item(), losses, progress.count) == (1, 1, 1, [1], 1)
+
+
+def test_values_that_have_changed_their_form_during_the_run_come_back(tmp_path):
+    def state():
+        model, shared = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d()), []
+        small = nn.Linear(1, 1)
+        histories = {"list": [torch.zeros(())], "array": np.zeros(0), "pair": [shared, shared]}
+        return {
+            "optimizer": torch.optim.Adam(model.parameters()),
+            "lazy": model,
+            "small": small,
+            "best": small.state_dict(),
+        } | histories
+
+    old = state()
+    train(old["lazy"], old["optimizer"], torch.rand(3, 4))
+    old |= {
+        "list": [torch.ones(())] * 2,
+        "array": np.ones(3),
+        "pair": [[1], [2]],
+        "best": nn.Linear(1, 1).state_dict(),
+    }
+    save(tmp_path, old)
+    new = resume(tmp_path, state())
+    for name in old:
+        assert_same(
+            *(
+                getattr(each[name], "state_dict", lambda each=each, name=name: each[name])()
+                for each in (new, old)
+            )
+        )
+    with pytest.raises(treepack.Error, match="had an object at /small, and has none now"):
+        resume(tmp_path, state() | {"small": None})
+
+
+def test_metrics_keep_their_sums(tmp_path):
+    metrics = pytest.importorskip("torchmetrics")
+
+    def state():
+        grouped = metrics.MetricCollection(
+            [metrics.Precision("binary"), metrics.Recall("binary"), metrics.AUROC("binary")]
+        )
+        return {"fit": metrics.R2Score(), "grouped": grouped}
+
+    def update(state, seed):
+        values = torch.rand(2, 9, 2, generator=torch.Generator().manual_seed(seed))
+        state["fit"].update(*values)
+        state["grouped"].update(values[0, :, 0], values[1, :, 0] > 0.5)
+
+    old = state()
+    [update(old, seed) for seed in range(3)]
+    save(tmp_path, old)
+    new = resume(tmp_path, state())
+    [update(each, 3) for each in (old, new)]
+    assert_same(*([metric.compute() for metric in each.values()] for each in (new, old)))
+
+
+def test_torch_loads_a_step_that_was_converted(tmp_path):
+    save(
+        tmp_path / "run",
+        {"model": (model := nn.Linear(1, 1)), "generator": np.random.Generator(np.random.Philox())},
+    )
+    treepack.save(tmp_path / "a.pt", treepack.open(tmp_path / "run/step-00000005"))
+    assert_same(torch.load(tmp_path / "a.pt", weights_only=True)["model"], model.state_dict())
+
+
 def job(count, attempt, work):
     with ThreadPoolExecutor(count) as pool:
         return list(
@@ -197,14 +334,22 @@ def test_another_count_of_processes_copies_no_ranks_own_values(tmp_path):
         [next(batches) for batches in [iter(loader)] for _ in range(value)]
         own = {"place": value * (rank + 1), "buffer": torch.full((1 << 19,), value * (rank + 1))}
         generators = {"own": random.Random(rank), "common": random.Random(value)}
-        return {"model": model, "data": loader, "epoch": value, "own": own, "generators": generators}
+        progress = {"epoch": value, "loss": value * (rank + 1), "files": {f"file {rank}": 1} if value else {}}
+        return {
+            "model": model,
+            "data": loader,
+            "epoch": value,
+            "progress": progress,
+            "own": own,
+            "generators": generators,
+        }
 
     job(2, "a", lambda rank, options: save(tmp_path, state(rank, 3), **options))
     same = job(2, "b", lambda rank, options: resume(tmp_path, state(rank, 0), **options))
     assert [each["own"]["place"] for each in same] == [3, 6]
     with pytest.warns(
         UserWarning,
-        match="saved by 2 processes, and there are now 3: .* /data, /own/place, /own/buffer; .* in /model",
+        match="saved by 2 processes, and there are now 3: .* /data, /progress/loss, .*/own/place, /own/buffer; .* in /model",
     ):
         more = job(3, "c", lambda rank, options: resume(tmp_path, state(rank, 0), **options))
     for each in more:
@@ -214,6 +359,7 @@ def test_another_count_of_processes_copies_no_ranks_own_values(tmp_path):
             each["own"]["place"],
             next(iter(each["data"])),
         ) == (3, 3, 0, 0)
+        assert each["progress"] == {"epoch": 3, "loss": 0, "files": {}}
         assert each["generators"]["common"].random() == random.Random(3).random()
     assert (
         len(

@@ -98,7 +98,7 @@ def test_errors_are_ordinary_exceptions(tmp_path):
     with pytest.raises(IsADirectoryError):
         treepack.load(tmp_path)
     with pytest.raises(treepack.Error, match="extension"):
-        treepack.save(tmp_path / "a.ckpt", 1)
+        treepack.save(tmp_path / "a.dat", 1)
     with pytest.raises(ValueError, match="dialect must be"):
         treepack.dumps(1, dialect="other")
     with pytest.raises(TypeError, match="'liek'"):

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import threading
+import time
 
 import pytest
 import treepack
@@ -18,16 +19,19 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(2, width)
 
     def training_step(self, batch):
+        self.log("falling", -float(self.global_step))
         return self.layer(batch).square().sum()
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters())
 
 
-def fit(folder, epochs, plugins, **options):
+def fit(folder, epochs, plugins, callbacks=None, **options):
     torch.manual_seed(0)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(default_root_dir=folder, max_epochs=epochs, plugins=plugins, **quiet)
+    trainer = lightning.Trainer(
+        default_root_dir=folder, max_epochs=epochs, plugins=plugins, callbacks=callbacks, **quiet
+    )
     trainer.fit(Model(3), torch.utils.data.DataLoader(torch.rand(4, 2)), **options)
     return trainer
 
@@ -50,13 +54,43 @@ def test_a_run_goes_on_from_its_old_files_and_torch_reads_the_new(tmp_path):
         assert_same(torch.load(tmp_path / "new" / name, weights_only=True, mmap=True)["state_dict"], unbroken)
 
 
+@pytest.mark.parametrize(
+    ("options", "is_late"),
+    [
+        ({}, True),
+        ({"filename": "{epoch}", "save_last": True}, True),
+        ({"save_last": "link"}, False),
+        ({"filename": "best", "monitor": "falling", "save_top_k": 2}, None),
+        ({"filename": "{epoch}", "monitor": "falling", "save_top_k": 2, "every_n_train_steps": 1}, None),
+    ],
+)
+def test_on_a_slow_disk_the_same_files_are_kept_as_without_the_plugin(tmp_path, options, is_late):
+    class Slow(treepack.lightning.CheckpointIO):
+        def _write(self, *arguments):
+            time.sleep(0.1)
+            super()._write(*arguments)
+
+        def save_checkpoint(self, *arguments, **options):
+            super().save_checkpoint(*arguments, **options)
+            late.append(bool(self._pending))
+
+    def steps(name, plugins):
+        fit(tmp_path, 3, plugins, [lightning.pytorch.callbacks.ModelCheckpoint(tmp_path / name, **options)])
+        return {file.name: torch.load(file)["global_step"] for file in (tmp_path / name).iterdir()}
+
+    late = []
+    assert steps("ours", [Slow()]) == steps("stock", [])
+    assert is_late in (None, any(late))
+
+
 def test_the_old_file_stays_until_the_new_one_is_durable_and_after_a_failure(tmp_path):
     plugin, weights, go_on = treepack.lightning.CheckpointIO(), torch.ones(1 << 16), threading.Event()
     old, new = tmp_path / "old.ckpt", tmp_path / "new.ckpt"
     old.touch()
-    plugin.save_checkpoint({"global_step": 1}, old / "not a folder" / "a.ckpt")
+    (tmp_path / "folder.ckpt").mkdir()
+    plugin.save_checkpoint({"global_step": 1}, tmp_path / "folder.ckpt")
     plugin.remove_checkpoint(old)
-    with pytest.raises(NotADirectoryError):
+    with pytest.raises(IsADirectoryError):
         plugin.wait()
     plugin.wait()
     assert old.exists()

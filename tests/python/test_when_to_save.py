@@ -94,10 +94,15 @@ def test_a_forked_worker_can_be_ended_and_outlives_other_signals(python):
     "files",
     [
         ["checkpoint-90/trainer_state.json", "checkpoint-500/trainer_state.json"],
-        ["90/_CHECKPOINT_METADATA", "500/default/_METADATA"],
+        ["90/_CHECKPOINT_METADATA", "500/_CHECKPOINT_METADATA"],
         ["step-90/.metadata", "step-500/__0_0.distcp"],
         ["epoch=0-step=90.ckpt", "epoch=1-step=500.ckpt"],
         ["checkpoint_90", "checkpoint_500"],
+        ["run_90/_CHECKPOINT_METADATA", "run_500/_CHECKPOINT_METADATA"],
+        ["step-00000090/.metadata", "step-00000500/.metadata"],
+        ["checkpoint_90.pth.tar", "checkpoint_500.pth.tar"],
+        ["epoch=03-val_loss=0.91.ckpt", "epoch=09-val_loss=0.12.ckpt"],
+        ["epoch=0-step=5.ckpt", "epoch=0-step=10-v1.ckpt"],
     ],
 )
 def test_another_tools_checkpoints_are_no_fresh_start(tmp_path, files):
@@ -105,7 +110,9 @@ def test_another_tools_checkpoints_are_no_fresh_start(tmp_path, files):
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).touch()
     with CheckpointManager(tmp_path) as manager:
-        with pytest.raises(treepack.Error, match=f"the newest is {files[1].split('/')[0]}; .* as step 500"):
+        with pytest.raises(
+            treepack.Error, match=f"the newest is {files[1].split('/')[0]}; .* `save` that as a step"
+        ):
             manager.restore()
         manager.save(500, "converted")
         assert manager.restore().tree == "converted"
@@ -118,6 +125,7 @@ def test_a_runs_other_files_are_a_fresh_start(tmp_path):
         "events.out.tfevents.17",
         "tokens_001.bin",
         "step_3.png",
+        "model-00001-of-00002.safetensors",
     ]:
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).touch()

@@ -16,6 +16,7 @@ import treepack
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._pytree import tree_leaves_with_path, tree_map
@@ -194,6 +195,23 @@ def the_loop_resumes_on_another_count(layout):
     train(*state.values())
 
 
+def with_zero_redundancy(seed):
+    model, _ = build("ddp", seed)
+    return {"model": model, "optimizer": ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)}
+
+
+def a_zero_redundancy_optimizer_resumes():
+    old, new = with_zero_redundancy(1), with_zero_redundancy(2)
+    train(*old.values())
+    with treepack.torch.Checkpointer("zero", old) as run:
+        run.save(1)
+    train(*old.values())
+    with treepack.torch.Checkpointer("zero", new) as run:
+        run.resume()
+    train(*new.values())
+    assert_equal(new["model"].state_dict(), old["model"].state_dict())
+
+
 def on_four():
     one_ranks_signal_saves_a_step_in_all()
     for layout in ("ddp", "fsdp_over_tp", "hsdp"):
@@ -205,6 +223,7 @@ def on_four():
 
 
 def on_two():
+    a_zero_redundancy_optimizer_resumes()
     the_loop_resumes_on_another_count("fsdp_over_tp")
     trains_and_resumes("ddp_of_two")
     for saved, layout in [("ddp", "ddp"), ("fsdp_over_tp", "fsdp"), ("hsdp", "fsdp_over_tp")]:

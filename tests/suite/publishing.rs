@@ -101,7 +101,7 @@ fn readers_see_only_whole_files_while_several_threads_save() {
 #[test]
 fn the_extension_chooses_the_format_unless_one_is_given() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["state.ckpt", "state", "state.gz", "state.json.bz2"] {
+    for name in ["state.dat", "state", "state.gz", "state.json.bz2"] {
         let error = treepack::save(folder.path().join(name), &1).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert_mentions(&error, name);

@@ -3,6 +3,7 @@
 #[path = "../driver/src/control.rs"]
 mod control;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use libloading::Library;
@@ -46,11 +47,15 @@ pub fn report(finishes: bool) -> Report {
     unsafe { STAND_IN.get::<extern "C" fn(bool) -> Report>("stand_in_report") }.unwrap()(finishes)
 }
 
+/// What earlier tests have left pinned: a GPU that has stopped for good cannot give memory back.
+static LOST_PINNED: AtomicUsize = AtomicUsize::new(0);
+
 /// What `work` asks of the stand-in under these settings, which last only as long as it does.
 pub fn counting<T>(settings: Settings, work: impl FnOnce() -> T) -> (T, Counts) {
     assert_eq!(report(false).counts.violations, 0);
     configure(settings);
-    let (result, counts) = (work(), report(false).counts);
+    let (result, mut counts) = (work(), report(false).counts);
+    counts.peak_pinned_bytes = counts.peak_pinned_bytes.saturating_sub(LOST_PINNED.load(Relaxed));
     configure(Settings { is_eager: settings.is_eager, ..Settings::default() });
     (result, counts)
 }
@@ -69,6 +74,7 @@ pub fn on_stand_in(settings: Settings, test: impl FnOnce() + Send) {
         configure(settings);
         release_buffers();
         let before = report(true).live;
+        LOST_PINNED.store(before.pinned_bytes, Relaxed);
         configure(settings);
         test();
         release_buffers();

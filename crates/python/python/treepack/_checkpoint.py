@@ -5,7 +5,7 @@ import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
 
 from . import _engine, _exit
@@ -55,7 +55,7 @@ class CheckpointManager(CheckpointReader):
         keep_highest: Mapping[str, int] | None = None,
         every_steps: int | None = None,
         every_seconds: float | None = None,
-        on_signal: int | Iterable[int] | None = None,
+        on_signal: int | Collection[int] | None = None,
         saves_in_flight: int = 1,
         format: Literal["json", "npz", "safetensors"] | None = None,
         compress: bool = False,

@@ -48,10 +48,13 @@ class LoadOptions(RestoreOptions, total=False):
 
 
 class Planned(NamedTuple):
-    """A live tree that is made for each step that is tried: of its plain tree, and of the paths at which its ranks
-    differed, if it is restored on another count."""
+    """A live tree that is made for each step that is tried.
 
-    plan: Callable[[Any, list[str]], Any]
+    `plan` takes the step's plain tree, the paths at which it has one rank's value for all, and the paths of the keys that
+    only some ranks saved.
+    """
+
+    plan: Callable[[Any, list[str], list[str]], Any]
 
 
 @overload
@@ -188,9 +191,9 @@ class Loading:
             raise Refusal("the tree is too deep for Python's stack", "limit").placed(file) from None
 
     def _match(self, like: Any, saved: Any, decoder: Decoder, file: str | None) -> Any:
-        partial = PartialKeys(self.loader.take_partial_keys())
+        partial = PartialKeys(keys := self.loader.take_partial_keys())
         if type(like) is Planned:
-            like = like.plan(saved, self.loader.take_differing())
+            like = like.plan(saved, self.loader.take_differing(), [path for path, _ in keys])
         return _like.restore(like, saved, decoder, self._select, file, self._in_place, partial)
 
     def _decoder(self, file: str | None) -> Decoder:

@@ -6,17 +6,21 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
 from . import _engine
 
 
+def signals_of(wanted: int | Collection[int] | None) -> list[signal.Signals]:
+    numbers = () if wanted is None else [wanted] if isinstance(wanted, int) else wanted
+    return list(dict.fromkeys(map(signal.Signals, numbers)))
+
+
 class HeldSignals:
-    def __init__(self, wanted: int | Iterable[int] | None) -> None:
-        numbers = () if wanted is None else [wanted] if isinstance(wanted, int) else wanted
-        self._numbers = list(dict.fromkeys(map(signal.Signals, numbers)))
+    def __init__(self, wanted: int | Collection[int] | None) -> None:
+        self._numbers = signals_of(wanted)
         if self._numbers and threading.current_thread() is not threading.main_thread():
             raise ValueError("only the main thread can take a signal; make the manager there")
         self.flag = _engine.Flag() if self._numbers else None

@@ -9,10 +9,12 @@ import io
 import os
 import pickle
 import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from types import FrameType
+from typing import Any, cast
 
 import torch
 
@@ -33,7 +35,7 @@ __all__ = ["CheckpointIO"]
 class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
     """Writes the files that `torch.save` would, so `load_from_checkpoint` and `torch.load` read them.
 
-    During `fit`, a save returns once it has its own copy, and an old file is removed only after the new one is durable.
+    A save of a `ModelCheckpoint` returns once it has its own copy, and an old file is removed only after the new one is durable.
     The error of a failed save comes out of the next call, or the end of `fit`.
     """
 
@@ -45,8 +47,6 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
         self._file, self._thread = _engine.TorchFile(), ThreadPoolExecutor(1, "treepack-lightning")
         self._pending: list[Future[None]] = []
         self._has_failed, self._process = False, os.getpid()
-        # The step at which no `fit` is under way. `None` stands for that of the next save.
-        self._idle_step: int | None = 0
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Path, storage_options: Any = None) -> None:
         if storage_options is not None:
@@ -55,13 +55,14 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
             )
         file = _engine.absolute(checked(path))
         self.wait()
+        self._has_failed = True
         text, storages = _pickled(checkpoint)
+        if "://" not in file:
+            os.makedirs(os.path.dirname(file), exist_ok=True)
         self._file.snapshot(storages)
+        may_be_late = _may_be_late(file, sys._getframe(1))
         self._start(lambda: self._write(file, text))
-        # Outside `fit` the caller reads the file next, and after SLURM's signal the job is about to end.
-        step = checkpoint.get("global_step")
-        self._idle_step = step if self._idle_step is None else self._idle_step
-        if step in (None, self._idle_step) or os.path.basename(file).startswith("hpc_ckpt_"):
+        if not may_be_late:
             self.wait()
 
     def remove_checkpoint(self, path: Path) -> None:
@@ -91,17 +92,23 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
             self._pending.pop(0).result()
 
     def teardown(self) -> None:
-        self._idle_step = None
-        self.wait()
+        # Only rank 0 writes, and the others may read its file next. After an error they may never get here.
+        strategy = sys._getframe(1).f_locals.get("self") if sys.exception() is None else None
+        try:
+            self.wait()
+        finally:
+            if (
+                torch.distributed.is_available()
+                and torch.distributed.is_initialized()
+                and hasattr(strategy, "barrier")
+            ):
+                cast(Any, strategy).barrier()
 
     def _start(self, work: Callable[[], None]) -> None:
         _exit.watch(self)
         self._pending.append(self._thread.submit(work))
 
     def _write(self, file: str, text: bytes) -> None:
-        self._has_failed = True
-        if "://" not in file:
-            os.makedirs(os.path.dirname(file), exist_ok=True)
         self._file.write(file, text)
         self._has_failed = False
 
@@ -109,6 +116,29 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
         """Some strategies send the trainer to new processes."""
         self.wait()
         return type(self), ()
+
+
+def _may_be_late(file: str, caller: FrameType) -> bool:
+    """Whether Lightning can do without the file for a while. It tells a plug-in nothing, so this looks at who calls."""
+    packages = ("lightning", "lightning_fabric", "pytorch_lightning")
+    frames = [
+        frame
+        for frame, _ in traceback.walk_stack(caller)
+        if frame.f_globals.get("__name__", "").partition(".")[0] in packages
+    ]
+    if not frames:
+        return True
+    names = next((frame.f_locals for frame in frames if frame.f_code.co_name == "_save_checkpoint"), {})
+    callback, trainer = names.get("self"), names.get("trainer")
+    # Any caller but a `ModelCheckpoint` may read the file next, and a link to it must not point at nothing.
+    if callback is None or trainer is None or getattr(callback, "save_last", "link") == "link":
+        return False
+    # It chooses the next name by which files exist, so that name must not be this one.
+    name, is_by_epoch = (
+        callback.filename or "{step}",
+        callback.every_n_epochs and trainer.val_check_interval == 1.0,
+    )
+    return "{step" in name or ("{epoch" in name and bool(is_by_epoch)) or os.path.exists(file)
 
 
 def _pickled(checkpoint: Any) -> tuple[bytes, list[_engine.Array]]:

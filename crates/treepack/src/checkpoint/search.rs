@@ -244,6 +244,10 @@ impl Search<'_> {
     }
 
     fn none_found<T>(&self, pick: &Pick, skipped: Vec<Skipped>, has_steps: bool) -> Result<Option<T>> {
+        // DCP's folders may be named as steps are, and then look damaged.
+        if !has_steps && !matches!(pick, Pick::Step(_)) {
+            check_has_no_foreign(self.store.root()).map_err(|error| self.error(error))?;
+        }
         let damaged: Vec<_> = skipped.iter().map(|skipped| skipped.step).collect();
         let problem = match (pick, skipped.into_iter().next(), self.store.set_aside_folders()?.first()) {
             (Pick::Step(number), ..) => Error::mismatch(format_args!("there is no step {number}")),
@@ -258,11 +262,7 @@ impl Search<'_> {
                 Error::malformed("no good step is left; to start afresh, remove those that were set aside")
                     .in_file(Some(path))
             }
-            _ => {
-                return check_has_no_foreign(self.store.root())
-                    .map(|()| None)
-                    .map_err(|error| self.error(error));
-            }
+            _ => return Ok(None),
         };
         Err(self.error(problem))
     }

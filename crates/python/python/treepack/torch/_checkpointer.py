@@ -1,5 +1,6 @@
 """The one object that a training loop needs."""
 
+import signal
 from collections.abc import MutableMapping
 from typing import Any, Self, SupportsIndex, Unpack
 
@@ -10,7 +11,8 @@ from .._errors import Refusal, warn
 from .._files import Path
 from .._load import Planned
 from .._reader import PickOptions, Restored, step_number
-from ._state import Job, State
+from .._signals import signals_of
+from ._state import Job, Resume, State
 
 
 class Checkpointer:
@@ -40,7 +42,7 @@ class Checkpointer:
     def __init__(
         self, dir: Path, state: MutableMapping[str, Any], keep_last: int | None = None, **options: Any
     ) -> None:
-        self._state = State(state)
+        self._state = State(state, signal.SIGTERM in signals_of(options.get("on_signal")))
         is_job = torch.distributed.is_available() and torch.distributed.is_initialized()
         if is_job and torch.distributed.get_world_size() > 1 and options.get("distributed", "auto") == "auto":
             options["distributed"] = "torch"
@@ -55,7 +57,7 @@ class Checkpointer:
         It takes the newest good step, unless the options of `CheckpointManager.restore` choose another. If the state
         does not fit, the error lists every mismatch, and nothing has been changed.
         """
-        resume = self._state.resume(self._job)
+        resume = Resume(self._state.survey(), self._job)
         found = self.manager.restore(step, into=Planned(resume.plan), **options)
         if found is None:
             return 0

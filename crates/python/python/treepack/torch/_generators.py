@@ -1,7 +1,9 @@
 """Random generators: the global ones, and any that a run names."""
 
+import contextlib
 import hashlib
 import random
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,25 +15,34 @@ from ._parts import Part
 CLASSES = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 
 
+def _converted(state: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
+    """NumPy's states are saved with tensors, so that `torch.load` takes a step that was converted to a .pt file."""
+    if type(state) is dict:
+        return {key: _converted(each, cls, convert) for key, each in state.items()}
+    return convert(state) if isinstance(state, cls) else state
+
+
 def _state_of(generator: Any) -> Any:
     if isinstance(generator, torch.Generator):
         return generator.get_state()
     if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
+        return _converted(generator.bit_generator.state, np.ndarray, torch.from_numpy)
     if generator is np.random or isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
+        return _converted(generator.get_state(legacy=False), np.ndarray, torch.from_numpy)
     # As an array, it stays out of a sharded step's index.
     version, words, gauss = generator.getstate()
-    return {"version": version, "words": np.array(words, np.uint32), "gauss": gauss}
+    return {"version": version, "words": torch.tensor(words), "gauss": gauss}
 
 
 def _set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
+        generator.bit_generator.state = _converted(state, torch.Tensor, np.asarray)
     elif generator is random or isinstance(generator, random.Random):
         generator.setstate((state["version"], tuple(state["words"].tolist()), state["gauss"]))
-    else:
+    elif isinstance(generator, torch.Generator):
         generator.set_state(state)
+    else:
+        generator.set_state(_converted(state, torch.Tensor, np.asarray))
 
 
 def _seed_from(*parts: Any) -> int:
@@ -88,6 +99,16 @@ def load_global(saved: dict[str, Any]) -> None:
     if saved["cuda"] and torch.cuda.is_available():
         for gpu, state in zip(_gpus(), saved["cuda"], strict=False):
             torch.cuda.set_rng_state(state, gpu)
+
+
+@contextlib.contextmanager
+def unchanged(generators: list[Any]) -> Iterator[None]:
+    """Puts these and the global ones back."""
+    of_all, states = dump_global(), list(map(_state_of, generators))
+    yield
+    load_global(of_all)
+    for generator, state in zip(generators, states, strict=True):
+        _set_state(generator, state)
 
 
 def seed_global(saved: dict[str, Any], step: int, rank: int) -> None:
