@@ -19,7 +19,7 @@ def test_the_examples_run(python, page):
         pytest.importorskip("torch")
     if "import lightning" in examples(page):
         pytest.importorskip("lightning")
-    python(examples(page), PYTHONWARNINGS="error::UserWarning,ignore:'set_vital'")
+    python(examples(page), PYTHONWARNINGS="error::UserWarning,ignore:'set_vital',ignore:Starting from v1.9")
 
 
 def test_the_stubs_describe_the_engine(python):

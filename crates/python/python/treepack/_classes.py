@@ -104,7 +104,8 @@ def make_dataclass(cls: type, values: Mapping[Any, Any]) -> object:
         slot = getattr_static(cls, name, None) if type(name) is str else None
         if type(slot) is MemberDescriptorType:
             slot.__set__(made, value)
-        elif type(name) is str and type.__getattribute__(cls, "__dictoffset__"):
+        # Some versions of flax keep the items of an `nnx.List` under numbers.
+        elif type(name) in (str, int) and type.__getattribute__(cls, "__dictoffset__"):
             object.__getattribute__(made, "__dict__")[name] = value
         else:
             raise CannotRebuild(f"the class has no field {name!r}")

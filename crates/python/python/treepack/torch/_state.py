@@ -19,6 +19,8 @@ from ._parts import Part, Stateful, Tensor, child_of, is_stateful
 
 # The key of what the run has not named.
 OWN_KEY = "__treepack__"
+# A long history of these is not worth a visit each.
+_SCALARS = frozenset({type(None), bool, int, float, str})
 
 
 class Job(NamedTuple):
@@ -49,6 +51,8 @@ class State:
         modules, generators, filled = list[Module](), list[Any](), set[int]()
 
         def visit(value: Any, path: str) -> Container | Part:
+            if type(value) is list and _SCALARS.issuperset(map(type, value)):
+                return Plain(value, path, filled)
             if Metrics.takes(value):
                 return Metrics(value, path)
             if isinstance(value, torch.nn.Module):
@@ -129,7 +133,7 @@ class Resume:
         if type(own) is not dict or type(count := own.get("processes")) is not int:
             advice = "restore it with a `CheckpointManager` or `warm_start`, and `save` the next step before you resume"
             raise Refusal(f"this step was not saved by a Checkpointer; {advice}", "mismatch")
-        self._check_objects(own["objects"])
+        self._check_objects(own.get("objects", []))
         self._saved_count, self._left, self._differing = count, [], []
         # A dict whose keys differ between the ranks is a place in the data too, unless it is a module's.
         changed = _above(differing) | set(differing)
