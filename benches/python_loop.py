@@ -52,9 +52,10 @@ def main(folder: Path) -> None:
             found["`treepack.save` to .pt"] = seconds(lambda: treepack.save(folder / "ours.pt", tree()))
             found["`Checkpointer.save`, the pause"] = pause = seconds(lambda: run.save(step))  # noqa: B023
             found["The same, until it is durable"] = pause + seconds(run.wait)
+            # As after a restart. A step is written past the page cache, so it is not there either.
+            with file.open("rb") as opened:
+                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             found["`torch.load` and `load_state_dict`"] = seconds(torch_load)
-            # A step is written past the page cache, which the peer's file is in.
-            run.resume()
             found["`Checkpointer.resume`"] = seconds(run.resume)
             for name, each in found.items():
                 times.setdefault(name, []).append(each)

@@ -90,6 +90,13 @@ fn a_selection_is_strict_inside_and_blind_outside() {
     assert_eq!(select("b*/1").unwrap().restored(), ["/body/1"]);
     assert_fails(select("new"), Mismatch, "/new: it was not saved");
     assert_fails(select("bodies"), Mismatch, "nothing in the tree matches");
+
+    let exclude = |pattern| {
+        PartialRestore::new().select(["body"]).exclude([pattern]).restore_value(&saved(), &mut model())
+    };
+    let report = exclude("body/0").unwrap();
+    assert!(report.restored() == ["/body/1"] && report.unselected().contains(&"/body/0".to_owned()));
+    assert_fails(exclude("bodies"), Mismatch, "nothing in the tree matches");
 }
 
 #[test]

@@ -78,6 +78,15 @@ def test_a_manager_that_only_restores_does_not_disturb_the_writer(bucket):
         writer.save(2, "two")
 
 
+def test_a_manager_saves_no_step_below_another_managers_that_it_has_restored(bucket):
+    with treepack.CheckpointManager(bucket, keep_last=1) as late:
+        with treepack.CheckpointManager(bucket) as other:
+            other.save(1100, "theirs")
+        assert late.restore().step == 1100
+        with pytest.raises(treepack.Error, match="since there is a step 1100"):
+            late.save(1050, "ours")
+
+
 def test_with_no_retention_rule_a_tree_that_lacks_its_manifest_stays(bucket):
     tree = f"{bucket}/step-00000001/tree.json"
     treepack.save(tree, "one")
@@ -87,6 +96,7 @@ def test_with_no_retention_rule_a_tree_that_lacks_its_manifest_stays(bucket):
     assert treepack.load(tree) == "one"
 
 
+@pytest.mark.long
 def test_a_long_listing_is_followed_to_its_end(bucket, proxy, monkeypatch, s3_port):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{s3_port}")
     for number in range(1005):

@@ -28,6 +28,7 @@ def on_stand_in(python):
 @pytest.mark.parametrize(
     "step", ["torch_arrays", "torch_ordering", "jax_arrays", "cupy_arrays", "stub_driver"]
 )
+@pytest.mark.long
 def test_a_step_of_the_gpu_check_passes_in_rehearsal(python, step):
     pytest.importorskip("torch")
     path = [HERE / "stand_in", HERE.parent / "cuda/check"]

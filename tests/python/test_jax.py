@@ -213,6 +213,7 @@ def test_saves_appear_in_the_profiler(tmp_path):
         assert b"treepack.save" in text.read()
 
 
+@pytest.mark.long
 def test_a_flax_run_resumes_to_the_bit(python):
     program = "import flax_run, sys; flax_run.main(sys.argv[1], int(sys.argv[2]))"
     unbroken = python(program, "whole", 12)

@@ -49,7 +49,9 @@ def test_ctrl_c_in_the_last_request_aborts_the_upload(bucket, proxy):
     assert [request.status for request in proxy.requests if request.method == "DELETE"] == [204]
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(each, marks=[pytest.mark.long] * (each == "stall")) for each in FAULTS]
+)
 def test_one_fault_in_each_request_is_overcome(bucket, proxy, monkeypatch, fault):
     monkeypatch.setenv("AWS_TIMEOUT", "2s" if fault == "stall" else "30s")
     seen = collections.Counter()

@@ -68,6 +68,7 @@ def test_a_file_of_torch_save():
     assert_same(treepack.loads(stream.getvalue()), state)
 
 
+@pytest.mark.long
 def test_an_adamw_run_resumes_to_the_bit(python):
     program = "import torch_run, sys; torch_run.main(sys.argv[1], int(sys.argv[2]))"
     unbroken = python(program, "whole", 12)
