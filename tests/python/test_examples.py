@@ -40,7 +40,7 @@ def kill_and_compare(folder, example, ranks, *arguments):
     "run",
     [
         "torch_loop.py 1",
-        "torch_loop.py 2 ddp",
+        "torch_loop.py 3 ddp",
         "torch_loop.py 2 fsdp",
         pytest.param("lightning_loop.py 1", marks=pytest.mark.long),
         pytest.param("nnx_loop.py 1", marks=pytest.mark.long),

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import textwrap
 import threading
 import time
 
@@ -124,3 +125,29 @@ def test_any_object_is_saved_and_damage_is_found(tmp_path):
     path.write_bytes(path.read_bytes().replace(base.numpy().tobytes(), bytes(256)))
     with pytest.raises(treepack.Error, match="checksum"):
         plugin.load_checkpoint(path, weights_only=False)
+
+
+@pytest.mark.long
+def test_under_ddp_every_rank_finds_the_file_once_fit_has_ended(python, tmp_path):
+    (tmp_path / "job.py").write_text(
+        textwrap.dedent("""
+            import time, lightning, torch, treepack
+            from test_lightning import Model
+
+            class Slow(treepack.lightning.CheckpointIO):
+                def _write(self, *arguments):
+                    time.sleep(1)
+                    super()._write(*arguments)
+
+            trainer = lightning.Trainer(plugins=[Slow()], max_epochs=1, devices=2, strategy="ddp", logger=False)
+            trainer.fit(Model(3), torch.utils.data.DataLoader(torch.rand(4, 2)))
+            Model.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+            open(f"loaded {trainer.global_rank}", "w").close()
+            trainer.strategy.barrier()
+        """)
+    )
+    python(
+        "import subprocess, sys; subprocess.run([sys.executable, 'job.py'], check=True)",
+        GLOO_SOCKET_IFNAME="lo",
+    )
+    assert len(list(tmp_path.glob("loaded *"))) == 2

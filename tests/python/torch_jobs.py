@@ -212,7 +212,28 @@ def a_zero_redundancy_optimizer_resumes():
     assert_equal(new["model"].state_dict(), old["model"].state_dict())
 
 
+def stock_ddp_resumes_bit_for_bit(as_view):
+    def start(seed):
+        torch.manual_seed(seed)
+        layers = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4)))
+        model = nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=2, gradient_as_bucket_view=as_view)
+        torch.manual_seed(dist.get_rank())
+        return {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+
+    unbroken = start(1)
+    for _ in range(3):
+        train(*unbroken.values())
+    for step in range(3):
+        with treepack.torch.Checkpointer(f"stock {as_view}", state := start(1 + step)) as run:
+            assert run.resume() == step
+            train(*state.values())
+            run.save(step)
+    assert_equal(state["model"].state_dict(), unbroken["model"].state_dict())
+
+
 def on_four():
+    for as_view in (False, True):
+        stock_ddp_resumes_bit_for_bit(as_view)
     one_ranks_signal_saves_a_step_in_all()
     for layout in ("ddp", "fsdp_over_tp", "hsdp"):
         trains_and_resumes(layout)

@@ -103,6 +103,7 @@ mod system {
         getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
     }
 
+    #[allow(clippy::unnecessary_cast, reason = "the type differs between systems")]
     pub fn is_in_memory(file: &File) -> bool {
         const TMPFS: u32 = 0x0102_1994;
         const RAMFS: u32 = 0x8584_58f6;

@@ -57,7 +57,7 @@ class Checkpointer:
         It takes the newest good step, unless the options of `CheckpointManager.restore` choose another. If the state
         does not fit, the error lists every mismatch, and nothing has been changed.
         """
-        resume = Resume(self._state.survey(), self._job)
+        resume = Resume(self._state, self._job)
         found = self.manager.restore(step, into=Planned(resume.plan), **options)
         if found is None:
             return 0
@@ -91,6 +91,8 @@ class Checkpointer:
 
     def close(self) -> None:
         """As for a manager."""
+        for order in self._state.orders.values():
+            order.stop()
         self.manager.close()
 
     def _tree(self) -> Any:

@@ -12,6 +12,7 @@ from .._plain import UNREADABLE, children
 from . import _generators
 from ._containers import Container, Plain, items_of
 from ._data import Data, Loader
+from ._ddp import GradientOrder
 from ._generators import Generator
 from ._modules import Metrics, Module
 from ._optimizers import Optimizer
@@ -34,17 +35,22 @@ class State:
             raise TypeError('the state is a dict of the run\'s objects; write `{"model": model, ...}`')
         if OWN_KEY in state:
             raise ValueError(f"the key {OWN_KEY} is treepack's own")
-        self._state = state
+        self._state, self.orders = state, dict[str, GradientOrder]()
         for part in self.survey().parts():
             if isinstance(part, Loader):
                 part.adopt(holds_sigterm)
+            elif isinstance(part, Module):
+                self.orders |= {
+                    f"{part.path} {n}": order for n, order in enumerate(GradientOrder.watch(part.value))
+                }
 
     def tree(self, job: Job) -> Any:
         root = self.survey()
         saved = {part: part.dump() for part in _in_order(root)}
         objects = [part.path for part in saved if not isinstance(part, Plain | Tensor)]
         own = {"processes": job.processes, "objects": objects, "generators": _generators.dump_global()}
-        return {**root.dump(saved), OWN_KEY: own}
+        orders = {name: order.dump() for name, order in self.orders.items()}
+        return {**root.dump(saved), OWN_KEY: own | {"gradient_orders": orders}}
 
     def survey(self) -> Container:
         """Each time, since the run may have put other things in its dict."""
@@ -121,8 +127,13 @@ def _places(node: Container, saved: Any) -> dict[Part, tuple[Any, Any]]:
 class Resume:
     """One restore, which may try several steps."""
 
-    def __init__(self, root: Container, job: Job) -> None:
-        self._root, self._job, self._saved_count = root, job, job.processes
+    def __init__(self, state: State, job: Job) -> None:
+        self._root, self._orders, self._job, self._saved_count = (
+            state.survey(),
+            state.orders,
+            job,
+            job.processes,
+        )
         # On another count of processes: the paths of what is not restored, and what differed between the ranks.
         self._left: list[str] = []
         self._differing: list[Part] = []
@@ -202,6 +213,8 @@ class Resume:
         self._root.put_back(values)
         if self._saved_count != self._job.processes:
             return self._resize(tree[OWN_KEY]["generators"], step)
+        for name, order in self._orders.items():
+            order.replay(tree[OWN_KEY].get("gradient_orders", {}).get(name, []))
         _generators.load_global(tree[OWN_KEY]["generators"])
         return None
 
