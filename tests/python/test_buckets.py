@@ -70,6 +70,25 @@ def test_a_manager_that_is_overtaken_in_its_commit_fails_and_loses_no_file(bucke
     assert [reader.restore(step).tree for step in reader.steps()] == ["five", "six", "seven"]
 
 
+def test_a_reader_whose_step_is_removed_in_the_middle_of_a_request_takes_the_next(bucket, proxy):
+    def remove_meanwhile(request):
+        if (
+            request.method == "GET"
+            and "1/arrays" in request.path
+            and not request.headers["Range"].startswith("bytes=0-")
+        ):
+            if manager.last_durable == 1:
+                manager.save(2, np.full(1 << 20, 2))
+            return "412"
+        return None
+
+    with treepack.CheckpointManager(bucket, keep_last=1, saves_in_flight=0) as manager:
+        manager.save(1, np.full(1 << 20, 1))
+        proxy.choose = remove_meanwhile
+        restored = treepack.CheckpointReader(bucket).restore()
+    assert (restored.step, restored.tree[-1], restored.skipped) == (2, 2, [])
+
+
 def test_a_manager_that_only_restores_does_not_disturb_the_writer(bucket):
     with treepack.CheckpointManager(bucket, saves_in_flight=0) as writer:
         writer.save(1, "one")

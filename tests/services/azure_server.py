@@ -16,7 +16,7 @@ from s3_server import free_ports, run_command
 
 MISSING = "the tests on Azure need npm, to install Azurite"
 ACCOUNT, CONTAINER, KEY = "account", "container", base64.b64encode(b"dummy-secret-key").decode()
-HOME = Path(__file__).parents[2] / ".oracles/azurite"
+HOME = Path(__file__).resolve().parents[2] / ".oracles/azurite"
 PROGRAM = HOME / "node_modules/.bin/azurite-blob"
 
 

@@ -31,8 +31,9 @@ impl Failure {
         Self { kind, message: message.to_owned(), is_transient: false, redirect: None }
     }
 
+    /// Some servers say so of an object that is being removed too. As on NFS, a reader then looks for another step.
     pub fn replaced() -> Self {
-        Self::new(ErrorKind::Other, "the object was replaced while it was open")
+        Self::new(ErrorKind::StaleNetworkFileHandle, "the object was replaced while it was open")
     }
 
     pub fn timed_out(after: Duration) -> Self {
