@@ -34,8 +34,13 @@ pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
 }
 
 fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
-    if is_folder(file) {
-        treepack::checkpoint::verify_step(file)?;
+    let is_no_step = |error: &treepack::Error| {
+        error.io_error().is_some_and(|cause| cause.kind() == std::io::ErrorKind::IsADirectory)
+    };
+    let verified = is_folder(file).then(|| treepack::checkpoint::verify_step(file));
+    // Any other folder may be a model's.
+    if let Some(verified) = verified.filter(|verified| !verified.as_ref().is_err_and(is_no_step)) {
+        verified?;
         let options = LoadOptions::new().keep_unreadable(true);
         let options = limit
             .max_bytes

@@ -16,6 +16,8 @@ use treepack_store::{Decoding, HEAD_LEN, Location, Mapping};
 
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::Contents;
+#[cfg(feature = "huggingface")]
+use crate::formats::huggingface;
 use crate::formats::{File, detect_encoding, identify, row_starting, validate_start};
 use crate::{DType, LeftOut, Limits, Registry, Result, Targets, Value};
 
@@ -363,6 +365,16 @@ impl LoadOptions {
         let span = span(purpose, Some(path)).entered();
         let location = Location::parse(path)?;
         let opened = self.file_input(&location, self.will_load(purpose));
+        #[cfg(feature = "huggingface")]
+        if is_folder(&location, &opened)
+            && let Some(weights) = huggingface::weights_in(&location)?
+        {
+            return self.read_file(weights.path(), purpose, finish);
+        } else if huggingface::is_index(path) {
+            let index =
+                huggingface::whole_file(self).parse(opened?, None, Some(path), Purpose::Load, &span)?;
+            return finish(huggingface::join_shards(&location, index, self)?);
+        }
         #[cfg(feature = "checkpoint")]
         if is_folder(&location, &opened) {
             return finish(Contents::of_folder(&location, self)?.into_document(self, purpose, &span)?);
@@ -372,6 +384,15 @@ impl LoadOptions {
             return finish(step?.into_document(self, purpose, &span)?);
         }
         finish(self.parse(opened?, None, Some(path), purpose, &span)?)
+    }
+
+    /// As a plain file, so that an index cannot lead to a folder or to itself.
+    #[cfg(feature = "huggingface")]
+    pub(crate) fn open_shard(&self, file: &Location) -> Result<Value> {
+        let span = span(Purpose::Open, Some(file.path())).entered();
+        Ok(self
+            .parse(self.file_input(file, false)?, None, Some(file.path()), Purpose::Open, &span)?
+            .into_tree())
     }
 
     pub(crate) fn parse(
@@ -394,7 +415,7 @@ impl LoadOptions {
 }
 
 /// It asks only when the opening suggests it. Some programs make an empty object for a folder.
-#[cfg(feature = "checkpoint")]
+#[cfg(any(feature = "checkpoint", feature = "huggingface"))]
 fn is_folder(location: &Location, opened: &Result<Arc<dyn Input>>) -> bool {
     use std::io::ErrorKind::{IsADirectory, NotFound};
     let may_be = match opened {

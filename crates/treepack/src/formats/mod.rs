@@ -1,5 +1,7 @@
 //! The table of formats: how each is named and recognised, and the module that reads and writes it.
 
+#[cfg(feature = "huggingface")]
+pub(crate) mod huggingface;
 mod json;
 #[cfg(feature = "npy")]
 mod npy;
