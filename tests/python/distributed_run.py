@@ -77,11 +77,14 @@ def jax_loses_a_rank():
     manager.save(1, jax_state(1, by_rows=True))
     manager.wait()
     state = jax_state(2, by_rows=True)
-    state["large"] = treepack.Shard([30_000_000], [[0]] * rank, [np.ones(30_000_000)] * rank)
-    manager.save(2, state)
     if rank == 1:
-        time.sleep(0.1)
+        manager.save(2, state)
+        os.mkdir("dying")
         os.kill(os.getpid(), signal.SIGKILL)
+    # Rank 1's save cannot get anywhere until this one starts.
+    while not os.path.exists("dying"):
+        time.sleep(0.05)
+    manager.save(2, state)
     try:
         manager.wait()
     except TimeoutError as error:

@@ -1,6 +1,7 @@
 """What reading from a bucket costs: bytes, requests, and round trips in a row."""
 
 import contextlib
+import functools
 import threading
 import time
 
@@ -57,6 +58,17 @@ class Rounds:
                 self.changed.wait(0.05 * (self.count == own))
 
 
+def takes_at_most(rounds, proxy, read, expected):
+    """A busy machine can split one round in two, and never joins two, so one try that is short enough shows it."""
+    for _ in range(4):
+        proxy.choose = counted = Rounds(proxy)
+        assert_same(read(), expected)
+        print(f"{counted.count} round trips")
+        if counted.count <= rounds:
+            return True
+    return False
+
+
 def layers(size):
     return {f"layer{n}": np.full(size, n, np.int32) for n in range(300)}
 
@@ -78,9 +90,7 @@ def test_opening_and_selecting_take_few_round_trips(bucket, proxy, name):
         lambda: treepack.load(path, select="/*7")["layer7"],
         lambda: treepack.load(path)["layer7"],
     ]:
-        proxy.choose = rounds = Rounds(proxy)
-        assert_same(read(), tree["layer7"])
-        assert rounds.count <= 12
+        assert takes_at_most(12, proxy, read, tree["layer7"])
 
 
 def test_on_a_far_link_a_selection_from_json_takes_few_more_round_trips_than_all_of_it(bucket, proxy):
@@ -88,6 +98,5 @@ def test_on_a_far_link_a_selection_from_json_takes_few_more_round_trips_than_all
     treepack.save(f"{bucket}/a.json", tree)
     proxy.choose = whole = Rounds(proxy)
     treepack.load(f"{bucket}/a.json")
-    proxy.choose = part = Rounds(proxy)
-    assert_same(treepack.load(f"{bucket}/a.json", select="/layer299"), {"layer299": tree["layer299"]})
-    assert part.count <= whole.count + 8
+    read = functools.partial(treepack.load, f"{bucket}/a.json", select="/layer299")
+    assert takes_at_most(whole.count + 8, proxy, read, {"layer299": tree["layer299"]})

@@ -365,23 +365,25 @@ impl LoadOptions {
         let span = span(purpose, Some(path)).entered();
         let location = Location::parse(path)?;
         let opened = self.file_input(&location, self.will_load(purpose));
-        #[cfg(feature = "huggingface")]
-        if is_folder(&location, &opened)
-            && let Some(weights) = huggingface::weights_in(&location)?
-        {
-            return self.read_file(weights.path(), purpose, finish);
-        } else if huggingface::is_index(path) {
-            let index =
-                huggingface::whole_file(self).parse(opened?, None, Some(path), Purpose::Load, &span)?;
-            return finish(huggingface::join_shards(&location, index, self)?);
-        }
         #[cfg(feature = "checkpoint")]
         if is_folder(&location, &opened) {
-            return finish(Contents::of_folder(&location, self)?.into_document(self, purpose, &span)?);
+            let step = Contents::of_folder(&location, self);
+            // Only now, so that a step in a bucket costs no further request.
+            #[cfg(feature = "huggingface")]
+            if let Some(weights) = huggingface::weights_in(&location, step.as_ref().err())? {
+                return self.read_file(weights.path(), purpose, finish);
+            }
+            return finish(step?.into_document(self, purpose, &span)?);
         } else if let Some(step) =
             opened.as_ref().ok().and_then(|input| Contents::of_tree_file(&location, input, self))
         {
             return finish(step?.into_document(self, purpose, &span)?);
+        }
+        #[cfg(feature = "huggingface")]
+        if huggingface::is_index(path) {
+            let index =
+                huggingface::whole_file(self).parse(opened?, None, Some(path), Purpose::Load, &span)?;
+            return finish(huggingface::join_shards(&location, index, self)?);
         }
         finish(self.parse(opened?, None, Some(path), purpose, &span)?)
     }
@@ -415,7 +417,7 @@ impl LoadOptions {
 }
 
 /// It asks only when the opening suggests it. Some programs make an empty object for a folder.
-#[cfg(any(feature = "checkpoint", feature = "huggingface"))]
+#[cfg(feature = "checkpoint")]
 fn is_folder(location: &Location, opened: &Result<Arc<dyn Input>>) -> bool {
     use std::io::ErrorKind::{IsADirectory, NotFound};
     let may_be = match opened {

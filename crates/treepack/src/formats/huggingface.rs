@@ -1,6 +1,7 @@
 //! Hugging Face's models: a folder with one file of weights, or with an index of several.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind::IsADirectory;
 use std::path::{Component, Path};
 
 use serde::Deserialize;
@@ -27,12 +28,14 @@ struct Index {
     weight_map: Value,
 }
 
-/// The file that stands for a folder. A step that a model has been exported into is still a step.
-pub(crate) fn weights_in(folder: &Location) -> Result<Option<Location>> {
+/// The file that stands for a folder, given why that has not opened as a step. A damaged step is no model.
+pub(crate) fn weights_in(folder: &Location, as_a_step: Option<&Error>) -> Result<Option<Location>> {
+    if as_a_step.and_then(Error::io_error).is_none_or(|cause| cause.kind() != IsADirectory) {
+        return Ok(None);
+    }
     let names = BTreeSet::from_iter(folder.list()?.into_iter().map(|entry| entry.name));
     let mut known = WEIGHTS.iter().flat_map(|name| [name.to_string(), format!("{name}{INDEX_SUFFIX}")]);
-    let found = known.find(|name| names.contains(name)).filter(|_| !names.contains("manifest.json"));
-    Ok(found.map(|name| folder.join(name)))
+    Ok(known.find(|name| names.contains(name)).map(|name| folder.join(name)))
 }
 
 /// As `model.safetensors.index.json` is, or with a variant such as `fp16` before `.json`.
