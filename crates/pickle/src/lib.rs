@@ -55,6 +55,9 @@ const PARENT_HINT: &str = "parent";
 const CLASS_ATTRIBUTE: &str = "__class__";
 /// A tensor's axes from the outermost in memory.
 const ORDER_ATTRIBUTE: &str = "__order__";
+const REQUIRES_GRAD: &str = "requires_grad";
+/// Numbers the later objects on one view, each of which has a gradient of its own.
+const ALIAS_ATTRIBUTE: &str = "__alias__";
 const PARAMETER: &str = "torch.nn.parameter.Parameter";
 const BYTEARRAY: &str = "builtins.bytearray";
 const OBJECT_HINT: &str = "object";

@@ -10,7 +10,9 @@ use super::{Planner, misshapen, unsupported};
 use crate::graph::{Id, Node};
 use crate::plan::{Kind, Plan};
 use crate::torch::{Signs, Storage, dtype_named, dtype_of_storage};
-use crate::{CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, PARAMETER, TENSOR_CLASS, fields};
+use crate::{
+    ALIAS_ATTRIBUTE, CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, PARAMETER, REQUIRES_GRAD, TENSOR_CLASS, fields,
+};
 
 pub(super) const RESAVE: &str = "load it in Python, and save it again with `torch.save`";
 
@@ -70,13 +72,13 @@ impl Planner<'_, '_> {
             attributes.insert(CLASS_ATTRIBUTE, PARAMETER);
         }
         if self.graph.flag(requires_grad) == Some(true) {
-            attributes.insert("requires_grad", true);
+            attributes.insert(REQUIRES_GRAD, true);
         }
         // Each object on one view has a gradient of its own, so the later ones are numbered.
         if let Some(tie) = marks.tie.filter(|_| !attributes.is_empty()) {
             let alias = *self.aliases.entry(tie).and_modify(|last| *last += 1).or_default();
             if alias > 0 {
-                attributes.insert("__alias__", alias);
+                attributes.insert(ALIAS_ATTRIBUTE, alias);
             }
         }
         if let Some(order) = marks.attributes().and_then(|own| own.get(ORDER_ATTRIBUTE)) {

@@ -9,7 +9,7 @@ use treepack_core::shape::c_strides;
 use super::Pickler;
 use crate::opcodes::*;
 use crate::torch::storage_of;
-use crate::{CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, PARAMETER, TENSOR_CLASS};
+use crate::{ALIAS_ATTRIBUTE, CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, PARAMETER, REQUIRES_GRAD, TENSOR_CLASS};
 
 /// torch's dtypes that have no class of storage.
 const UNTYPED: [&str; 15] = [
@@ -29,9 +29,8 @@ const UNTYPED: [&str; 15] = [
     "bits2x4",
     "bits4x2",
 ];
-const REQUIRES_GRAD: &str = "requires_grad";
 /// The attributes that are not the tensor's own.
-const SPECIAL: [&str; 4] = [CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, REQUIRES_GRAD, "__alias__"];
+const SPECIAL: [&str; 4] = [CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, REQUIRES_GRAD, ALIAS_ATTRIBUTE];
 
 /// An array, and its axes from the outermost in the file, unless that is C order.
 pub(super) type Storage = (Array, Option<Vec<usize>>);

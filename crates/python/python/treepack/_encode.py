@@ -13,10 +13,9 @@ from ._errors import Refusal, Unsupported
 from ._frameworks import NUMPY
 from ._lazy import LazyArray
 from ._parts import Parts, as_pytree, take_apart
-from ._plain import LEFT_OUT, PICKLED_CLASS
+from ._plain import LEFT_OUT, PICKLED_CLASS, SCALARS
 from ._stand_in import StandIn
 
-_PLAIN = frozenset({type(None), bool, int, float, str})
 _MOST_LEVELS = 256
 
 
@@ -47,7 +46,7 @@ class Encoder:
 
     def _node(self, value: Any) -> Any:
         cls = type(value)
-        if cls in _PLAIN:
+        if cls in SCALARS:
             return value
         try:
             if cls is np.ndarray and not value.dtype.hasobject:
@@ -161,7 +160,7 @@ class Encoder:
             if self._is_for_pickle:
                 raise
             has_items = refusal.kind == "unsupported" and type(value) in (dict, list, tuple)
-        if has_items and (type(value) is not dict or _PLAIN.issuperset(map(type, value))):
+        if has_items and (type(value) is not dict or SCALARS.issuperset(map(type, value))):
             return self._static_items(value)
         named = value if isinstance(getattr(value, "__qualname__", None), str) else type(value)
         # A static partial may bind a whole model's weights, or the object that holds it.
@@ -226,7 +225,7 @@ class _WithoutArrays(Encoder):
 
     def _node(self, value: Any) -> Any:
         arrays = np.ndarray | np.generic | bytes | bytearray | complex | LazyArray
-        if type(value) not in _PLAIN and (isinstance(value, arrays) or _frameworks.owner(value) is not None):
+        if type(value) not in SCALARS and (isinstance(value, arrays) or _frameworks.owner(value) is not None):
             raise Refusal("an attribute cannot hold an array")
         return super()._node(value)
 

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
 
 
@@ -69,6 +69,11 @@ def step(key: object) -> str:
         if isinstance(name, str)
         else "/key"
     )
+
+
+def above(paths: Iterable[str]) -> set[str]:
+    """The paths of all that contains any of these."""
+    return {path[:end] for path in paths for end, character in enumerate(path) if character == "/"}
 
 
 def listed(paths: Sequence[str]) -> str:

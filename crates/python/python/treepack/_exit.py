@@ -74,8 +74,13 @@ def _finish_worker() -> None:
         _exit_now()
 
 
-def _exit_now() -> NoReturn:
+def flush_output() -> None:
+    """For a process that is about to end with no clean-up."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
+
+
+def _exit_now() -> NoReturn:
+    flush_output()
     os._exit(1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._engine import Node
-from ._errors import step
+from ._errors import above, step
 
 
 class PartialKeys:
@@ -15,9 +15,7 @@ class PartialKeys:
         # Both are empty on another count of ranks.
         self.own = {path for path, is_own in keys if is_own}
         self.foreign = {path for path, is_own in keys if is_own is False}
-        self._above_foreign = {
-            path[:end] for path in self.foreign for end, character in enumerate(path) if character == "/"
-        }
+        self._above_foreign = above(self.foreign)
 
     def __contains__(self, path: str) -> bool:
         return path in self._paths

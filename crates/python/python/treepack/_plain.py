@@ -6,6 +6,8 @@ from typing import Any
 from ._engine import Array, Node
 from ._errors import step
 
+# The types that are their own nodes.
+SCALARS = frozenset({type(None), bool, int, float, str})
 # Their data is a Python value, and not an array.
 VALUE_HINTS = ("bytes", "complex", "pickle", "scalar")
 # The hint of a callable in the place of static data that could not be saved.

@@ -21,19 +21,23 @@ class Watcher:
             raise TypeError("progress is True for a bar, or a function of the bytes done and the total")
         self._report = _Bar(label) if progress is True else progress or None
         self.meter = None if self._report is None else _engine.Progress()
-        self._stopping, self._thread = threading.Event(), threading.Thread(target=self._watch, daemon=True)
+        self._running: tuple[threading.Event, threading.Thread] | None = None
         self._done = self._total = 0
         self._failure: BaseException | None = None
 
     def start(self) -> None:
         if self.meter is not None:
-            self._thread.start()
+            stopping = threading.Event()
+            thread = threading.Thread(target=self._watch, args=[stopping], daemon=True)
+            thread.start()
+            self._running = stopping, thread
 
     def stop(self) -> None:
         """Raises what the caller's function has raised, which has not stopped the work."""
-        if self._thread.is_alive():
-            self._stopping.set()
-            self._thread.join()
+        if self._running is not None:
+            (stopping, thread), self._running = self._running, None
+            stopping.set()
+            thread.join()
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
@@ -49,11 +53,11 @@ class Watcher:
         if self._report is not None and self._done < self._total:
             self._report(self._total, self._total)
 
-    def _watch(self) -> None:
+    def _watch(self, stopping: threading.Event) -> None:
         assert self.meter is not None and self._report is not None
         is_last = False
         while not is_last:
-            is_last = self._stopping.wait(_INTERVAL)
+            is_last = stopping.wait(_INTERVAL)
             if (latest := self.meter.take()) is not None:
                 self._done, self._total = latest
                 try:

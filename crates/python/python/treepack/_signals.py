@@ -1,16 +1,14 @@
 """Holding a signal back until a step is durable."""
 
-import contextlib
 import os
 import signal
-import sys
 import threading
 import traceback
 from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
-from . import _engine
+from . import _engine, _exit
 
 
 def signals_of(wanted: int | Collection[int] | None) -> list[signal.Signals]:
@@ -41,9 +39,7 @@ class HeldSignals:
         # The process may end before Python would show either.
         if isinstance(error, Exception):
             traceback.print_exception(error)
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                stream.flush()
+        _exit.flush_output()
         signal.raise_signal(number)
 
     def release(self, error: BaseException | None = None) -> None:

@@ -14,7 +14,7 @@ from ._like import ABSENT, Maker, Matcher, examine, is_data
 from ._load import Loading, LoadOptions, SourceOptions, from_path
 from ._partial_keys import PartialKeys
 from ._parts import Parts
-from ._plain import PICKLED_CLASS, children, describe
+from ._plain import PICKLED_CLASS, SCALARS, children, describe
 from ._progress import Progress
 from ._pytrees import STATIC
 from ._shard import Shard
@@ -119,7 +119,7 @@ def _branches(saved: Any) -> dict[Any, Any] | None:
 
 
 def _name(key: Any) -> Any:
-    return step(key) if key is None or type(key) in (str, bool, int, float) else key
+    return step(key) if type(key) in SCALARS else key
 
 
 def _key(name: Any) -> Any:

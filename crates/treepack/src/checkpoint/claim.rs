@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use treepack_core::parallel::{check_interrupt, lock};
 use treepack_store::{Location, WriteMode};
 
-use super::files::list_if_present;
+use super::files::{is_there_already, list_if_present};
 use super::manifest::Manifest;
 use super::names::Token;
 use super::step_store::{Staging, State, StepStore};
@@ -173,11 +173,6 @@ impl Claim {
         }
         Ok(())
     }
-}
-
-/// An earlier try at the step has left it.
-fn is_there_already(error: Error) -> Result<()> {
-    if super::files::io_kind(&error) == Some(io::ErrorKind::AlreadyExists) { Ok(()) } else { Err(error) }
 }
 
 /// A beat that fails is left for the next, or for the next save, to tell of.

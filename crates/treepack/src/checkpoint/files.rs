@@ -24,6 +24,11 @@ pub(super) fn is_stale(error: &Error) -> bool {
     io_kind(error) == Some(io::ErrorKind::StaleNetworkFileHandle)
 }
 
+/// Passes over the error of a message that an earlier try has written.
+pub(super) fn is_there_already(error: Error) -> Result<()> {
+    if io_kind(&error) == Some(io::ErrorKind::AlreadyExists) { Ok(()) } else { Err(error) }
+}
+
 /// Whether the bytes are wrong or gone, as opposed to out of reach or of a later version.
 pub(super) fn is_damage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Checksum | ErrorKind::Truncated | ErrorKind::Malformed)

@@ -34,7 +34,6 @@ class Container(NamedTuple):
     """One with something in it that is restored in place."""
 
     value: Any
-    path: str
     live: dict[Any, Any]
     items: dict[Any, "Container | Part"]
 

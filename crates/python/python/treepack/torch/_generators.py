@@ -63,11 +63,6 @@ def _seed(generator: Any, seed: int) -> None:
 class Generator(Part):
     is_shared = True
 
-    def __init__(self, value: Any, path: str) -> None:
-        super().__init__(value, path)
-        # If the program has seeded its ranks alike, a new seed that is made of this is alike too.
-        self.first_state = _state_of(value)
-
     def dump(self) -> Any:
         return _state_of(self.value)
 

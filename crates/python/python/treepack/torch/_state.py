@@ -7,8 +7,8 @@ import torch
 
 from .. import _ties
 from .._engine import Node
-from .._errors import Refusal, listed, step
-from .._plain import UNREADABLE, children
+from .._errors import Refusal, above, listed, step
+from .._plain import SCALARS, UNREADABLE, children
 from . import _generators
 from ._containers import Container, Plain, items_of
 from ._data import Data, Loader
@@ -20,8 +20,6 @@ from ._parts import Part, Stateful, Tensor, child_of, is_stateful
 
 # The key of what the run has not named.
 OWN_KEY = "__treepack__"
-# A long history of these is not worth a visit each.
-_SCALARS = frozenset({type(None), bool, int, float, str})
 
 
 class Job(NamedTuple):
@@ -57,7 +55,8 @@ class State:
         modules, generators, filled = list[Module](), list[Any](), set[int]()
 
         def visit(value: Any, path: str) -> Container | Part:
-            if type(value) is list and _SCALARS.issuperset(map(type, value)):
+            # A long history of numbers is not worth a visit each.
+            if type(value) is list and SCALARS.issuperset(map(type, value)):
                 return Plain(value, path, filled)
             if Metrics.takes(value):
                 return Metrics(value, path)
@@ -91,7 +90,7 @@ class State:
 
         def container(value: Any, live: dict[Any, Any], path: str) -> Container:
             return Container(
-                value, path, live, {key: visit(child, path + step(key)) for key, child in live.items()}
+                value, live, {key: visit(child, path + step(key)) for key, child in live.items()}
             )
 
         return container(self._state, dict(self._state), "")
@@ -110,10 +109,6 @@ def _has_unreadable(saved: Any) -> bool:
     return (type(saved) is Node and saved.kind == UNREADABLE) or any(
         _has_unreadable(child) for _, child in children(saved)
     )
-
-
-def _above(paths: list[str]) -> set[str]:
-    return {path[:end] for path in paths for end, character in enumerate(path) if character == "/"}
 
 
 def _places(node: Container, saved: Any) -> dict[Part, tuple[Any, Any]]:
@@ -137,6 +132,8 @@ class Resume:
         # On another count of processes: the paths of what is not restored, and what differed between the ranks.
         self._left: list[str] = []
         self._differing: list[Part] = []
+        # If the program has seeded its ranks alike, a new seed that is made of one of these is alike too.
+        self._first_states = {part: part.dump() for part in self._root.parts() if isinstance(part, Generator)}
 
     def plan(self, saved: Any, differing: list[str], partial: list[str]) -> Any:
         """The live tree to fill. It takes what is not to be restored out of `saved`."""
@@ -147,8 +144,8 @@ class Resume:
         self._check_objects(own.get("objects", []))
         self._saved_count, self._left, self._differing = count, [], []
         # A dict whose keys differ between the ranks is a place in the data too, unless it is a module's.
-        changed = _above(differing) | set(differing)
-        uneven, places, of_modules = _above(partial), _places(self._root, saved), set[Any]()
+        changed = above(differing) | set(differing)
+        uneven, places, of_modules = above(partial), _places(self._root, saved), set[Any]()
         likes: dict[Part, Any] = {}
         for part in _in_order(self._root):
             (parent, key), part.of_modules = places[part], of_modules
@@ -175,7 +172,7 @@ class Resume:
 
     def _check_objects(self, saved: list[str]) -> None:
         plain = {part.path for part in self._root.parts() if type(part) is Plain}
-        if absent := [path for path in saved if plain & {path, *_above([path])}]:
+        if absent := [path for path in saved if plain & {path, *above([path])}]:
             advice = "make it before you resume, or it would come back as a plain dict"
             raise Refusal(
                 f"the run had an object at {listed(absent)}, and has none now; {advice}", "mismatch"
@@ -224,7 +221,7 @@ class Resume:
             if isinstance(part, Generator) and part in self._differing:
                 part.reseed(self._job.rank)
             elif isinstance(part, Generator) and self._saved_count == 1:
-                part.reseed(part.first_state)
+                part.reseed(self._first_states[part])
         notes = ["each has a new seed of its own"]
         if self._left:
             notes.append(

@@ -5,7 +5,6 @@
 //! Rank 0 decides on the latest of those. A loop waits only if it gets there before the threads have finished.
 
 use std::collections::{HashSet, VecDeque};
-use std::io::ErrorKind::AlreadyExists;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -16,7 +15,7 @@ use treepack_store::{Location, map_requests};
 
 use super::group::Rank;
 use super::messages::{INTERRUPT_INTERVAL, Mailbox, Message, remove_message_folders, timed_out};
-use crate::checkpoint::files::{io_kind, list_if_present, remove_files};
+use crate::checkpoint::files::{is_there_already, list_if_present, remove_files};
 use crate::checkpoint::names::{Token, is_message};
 use crate::checkpoint::schedule::{Due, Triggers};
 use crate::checkpoint::seal::deserialize;
@@ -191,10 +190,7 @@ impl Agent {
 
     /// It is there already if only the answer to an earlier try was lost.
     fn post(&self, mailbox: &Mailbox, message: Message, content: &impl Serialize) -> Result<()> {
-        match self.folder.create_folder().and_then(|()| mailbox.post(message, content)) {
-            Err(error) if io_kind(&error) == Some(AlreadyExists) => Ok(()),
-            posted => posted,
-        }
+        self.folder.create_folder().and_then(|()| mailbox.post(message, content)).or_else(is_there_already)
     }
 
     fn promise(&mut self, mailbox: &Mailbox, round: u64, message: Message) -> Result<Point> {
