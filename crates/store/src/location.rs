@@ -1,10 +1,11 @@
 //! A path or a URL, with the storage that it leads to.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use treepack_core::io::{Input, ReadPlan};
+use treepack_core::text::Excerpt;
 use treepack_core::url::{split_url, without_credentials};
 use treepack_core::{Error, ErrorKind, Result};
 
@@ -67,6 +68,25 @@ impl Location {
     #[must_use]
     pub fn join(&self, name: impl AsRef<Path>) -> Self {
         Self::new(self.storage.clone(), self.path.join(name))
+    }
+
+    /// The folder that this is in.
+    #[must_use]
+    pub fn parent(&self) -> Self {
+        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        Self::new(self.storage.clone(), folder.unwrap_or(Path::new(".")))
+    }
+
+    /// A path in this folder that a file gives. It fails if that could lead out of the folder.
+    pub fn inside(&self, name: &str) -> Result<Self> {
+        let mut parts = Path::new(name).components();
+        if name.is_empty() || !parts.all(|part| matches!(part, Component::Normal(_))) {
+            return Err(Error::malformed(format_args!(
+                "{} is not a name inside the checkpoint's folder",
+                Excerpt(name)
+            )));
+        }
+        Ok(self.join(name))
     }
 
     /// The same place, by a path that does not depend on the working directory.

@@ -16,9 +16,7 @@ use treepack_store::{Decoding, HEAD_LEN, Location, Mapping};
 
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::Contents;
-#[cfg(feature = "huggingface")]
-use crate::formats::huggingface;
-use crate::formats::{File, detect_encoding, identify, row_starting, validate_start};
+use crate::formats::{File, detect_encoding, file_for_folder, identify, row_starting, validate_start};
 use crate::{DType, LeftOut, Limits, Registry, Result, Targets, Value};
 
 /// Loads a file into any serde type, or into a [`Value`]. The format is told by content.
@@ -365,27 +363,29 @@ impl LoadOptions {
         let span = span(purpose, Some(path)).entered();
         let location = Location::parse(path)?;
         let opened = self.file_input(&location, self.will_load(purpose));
-        #[cfg(feature = "checkpoint")]
         if is_folder(&location, &opened) {
-            let step = Contents::of_folder(&location, self);
+            #[cfg(feature = "checkpoint")]
+            let opened = match Contents::of_folder(&location, self) {
+                Err(error) if crate::checkpoint::is_no_step(&error) => Err::<(), _>(error),
+                step => return finish(step?.into_document(self, purpose, &span)?),
+            };
             // Only now, so that a step in a bucket costs no further request.
-            #[cfg(feature = "huggingface")]
-            if let Some(weights) = huggingface::weights_in(&location, step.as_ref().err())? {
-                return self.read_file(weights.path(), purpose, finish);
+            if let Some(file) = file_for_folder(&location)? {
+                return self.read_file(file.path(), purpose, finish);
             }
-            return finish(step?.into_document(self, purpose, &span)?);
-        } else if let Some(step) =
-            opened.as_ref().ok().and_then(|input| Contents::of_tree_file(&location, input, self))
-        {
+            let not_a_file = || crate::Error::malformed("this is a folder").in_file(Some(path));
+            return Err(opened.err().unwrap_or_else(not_a_file));
+        }
+        let input = opened?;
+        #[cfg(feature = "checkpoint")]
+        if let Some(step) = Contents::of_tree_file(&location, &input, self) {
             return finish(step?.into_document(self, purpose, &span)?);
         }
-        #[cfg(feature = "huggingface")]
-        if huggingface::is_index(path) {
-            let index =
-                huggingface::whole_file(self).parse(opened?, None, Some(path), Purpose::Load, &span)?;
-            return finish(huggingface::join_shards(&location, index, self)?);
-        }
-        finish(self.parse(opened?, None, Some(path), purpose, &span)?)
+        let will_load = self.will_load(purpose);
+        finish(self.read(
+            File { input, in_memory: None, path: Some(path), location: Some(&location), will_load },
+            &span,
+        )?)
     }
 
     /// As a plain file, so that an index cannot lead to a folder or to itself.
@@ -405,10 +405,17 @@ impl LoadOptions {
         purpose: Purpose,
         span: &tracing::Span,
     ) -> Result<Document> {
-        let bytes = input.size();
-        let source = File { input, in_memory, path: file, will_load: self.will_load(purpose) };
-        let document = identify(&source).and_then(|row| row.code()?.read(source, self));
-        let document = document.map_err(|error| error.in_file(file))?;
+        self.read(
+            File { input, in_memory, path: file, location: None, will_load: self.will_load(purpose) },
+            span,
+        )
+    }
+
+    #[inline]
+    fn read(&self, file: File<'_>, span: &tracing::Span) -> Result<Document> {
+        let (bytes, path) = (file.input.size(), file.path);
+        let document = identify(&file).and_then(|row| row.code()?.read(file, self));
+        let document = document.map_err(|error| error.in_file(path))?;
         if !span.is_disabled() {
             span.record("bytes", bytes).record("array_bytes", document.array_bytes());
         }
@@ -417,7 +424,6 @@ impl LoadOptions {
 }
 
 /// It asks only when the opening suggests it. Some programs make an empty object for a folder.
-#[cfg(feature = "checkpoint")]
 fn is_folder(location: &Location, opened: &Result<Arc<dyn Input>>) -> bool {
     use std::io::ErrorKind::{IsADirectory, NotFound};
     let may_be = match opened {

@@ -37,7 +37,10 @@ use crate::{Format, LoadOptions, Result, SaveOptions};
 pub fn loads<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     lease(bytes, |input| {
         Pickle
-            .read(File { input, in_memory: None, path: None, will_load: true }, &LoadOptions::new())?
+            .read(
+                File { input, in_memory: None, path: None, location: None, will_load: true },
+                &LoadOptions::new(),
+            )?
             .deserialize()
     })
 }

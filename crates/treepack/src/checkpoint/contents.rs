@@ -138,6 +138,11 @@ impl Contents {
     }
 }
 
+/// Whether the error says that a folder is no step at all, and so may be another tool's. A damaged step is one.
+pub(crate) fn is_no_step(error: &Error) -> bool {
+    error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::IsADirectory)
+}
+
 /// The step that this folder is.
 pub(super) fn step_in(folder: &Location) -> Result<Step> {
     let entries = folder.list()?;

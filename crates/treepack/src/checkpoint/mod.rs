@@ -30,7 +30,7 @@ mod writer;
 #[doc(inline)]
 pub use treepack_codec::{PartialRestore, Report};
 
-pub(crate) use self::contents::Contents;
+pub(crate) use self::contents::{Contents, is_no_step};
 pub use self::health::Nans;
 pub use self::manager::CheckpointManager;
 pub use self::options::CheckpointOptions;

@@ -1,7 +1,6 @@
-//! Hugging Face's models: a folder with one file of weights, or with an index of several.
+//! Hugging Face's models: an index of several files of weights.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind::IsADirectory;
 use std::path::{Component, Path};
 
 use serde::Deserialize;
@@ -9,18 +8,9 @@ use treepack_codec::format::{Document, Entry};
 use treepack_core::text::Excerpt;
 use treepack_store::{Location, map_requests};
 
+use super::json::Json;
+use super::{File, FileFormat};
 use crate::{Dict, Error, LeftOut, LoadOptions, Result, Value};
-
-/// In the order in which transformers, peft and diffusers prefer them.
-const WEIGHTS: [&str; 6] = [
-    "model.safetensors",
-    "pytorch_model.bin",
-    "adapter_model.safetensors",
-    "adapter_model.bin",
-    "diffusion_pytorch_model.safetensors",
-    "diffusion_pytorch_model.bin",
-];
-const INDEX_SUFFIX: &str = ".index.json";
 
 #[derive(Deserialize)]
 struct Index {
@@ -28,34 +18,27 @@ struct Index {
     weight_map: Value,
 }
 
-/// The file that stands for a folder, given why that has not opened as a step. A damaged step is no model.
-pub(crate) fn weights_in(folder: &Location, as_a_step: Option<&Error>) -> Result<Option<Location>> {
-    if as_a_step.and_then(Error::io_error).is_none_or(|cause| cause.kind() != IsADirectory) {
-        return Ok(None);
+pub(super) struct ShardedModel;
+
+impl FileFormat for ShardedModel {
+    fn read(&self, file: File<'_>, options: &LoadOptions) -> Result<Document> {
+        let (folder, path) = (file.folder()?, file.path);
+        let index =
+            Json.read(File { will_load: true, ..file }, &whole_file(options))?.deserialize::<Index>()?;
+        let tree = join_shards(&folder, places_in(index.weight_map)?, options)?;
+        Document::of_entry(Entry::Tree(tree.into()), path, &options.settings)
     }
-    let names = BTreeSet::from_iter(folder.list()?.into_iter().map(|entry| entry.name));
-    let mut known = WEIGHTS.iter().flat_map(|name| [name.to_string(), format!("{name}{INDEX_SUFFIX}")]);
-    Ok(known.find(|name| names.contains(name)).map(|name| folder.join(name)))
 }
 
-/// As `model.safetensors.index.json` is, or with a variant such as `fp16` before `.json`.
-pub(crate) fn is_index(file: &Path) -> bool {
-    let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    name.ends_with(".json") && [".safetensors.index.", ".bin.index."].iter().any(|part| name.contains(part))
-}
-
-/// The arrays of all the shards, unread, in the index's order. `index` is the index's own document.
-pub(crate) fn join_shards(file: &Location, index: Document, options: &LoadOptions) -> Result<Document> {
-    let in_index = |error: Error| error.in_file(Some(file.path()));
-    let places = places_in(index.deserialize::<Index>()?.weight_map).map_err(in_index)?;
-    let folder = Location::new(file.storage().clone(), file.path().parent().unwrap_or(Path::new("")));
+/// The arrays of all the shards, unread, in the index's order.
+fn join_shards(folder: &Location, places: Vec<(String, String)>, options: &LoadOptions) -> Result<Dict> {
     let names = Vec::from_iter(BTreeSet::from_iter(places.iter().map(|(_, shard)| shard)));
     let outer = options.clone();
     let whole = whole_file(options).keep_unreadable(true).on_left_out(move |what| match what {
         LeftOut::Metadata(_) => Ok(()),
         what => outer.leave_out(Some(what)),
     });
-    let shards = map_requests(&folder, &names, |name| match whole.open_shard(&folder.join(name))? {
+    let shards = map_requests(folder, &names, |name| match whole.open_shard(&folder.join(name))? {
         mut tree if tree.as_dict().is_some() => {
             Ok(tree.as_dict_mut().map(std::mem::take).unwrap_or_default())
         }
@@ -79,11 +62,11 @@ pub(crate) fn join_shards(file: &Location, index: Document, options: &LoadOption
             tree.insert(name, node.clone());
         }
     }
-    Document::of_entry(Entry::Tree(tree.into()), Some(file.path()), &options.settings)
+    Ok(tree)
 }
 
 /// For the index and each shard. The selection and the progress are those of the model that they make up.
-pub(crate) fn whole_file(options: &LoadOptions) -> LoadOptions {
+fn whole_file(options: &LoadOptions) -> LoadOptions {
     let mut whole = options.clone().opens_to_load(false).root("");
     (whole.settings.patterns, whole.settings.progress) = (None, None);
     whole

@@ -1,10 +1,12 @@
 //! The table of formats: how each is named and recognised, and the module that reads and writes it.
 
 #[cfg(feature = "huggingface")]
-pub(crate) mod huggingface;
+mod huggingface;
 mod json;
 #[cfg(feature = "npy")]
 mod npy;
+#[cfg(feature = "orbax")]
+mod orbax;
 #[cfg(feature = "pickle")]
 pub(crate) mod pickle;
 #[cfg(feature = "safetensors")]
@@ -18,8 +20,9 @@ use std::sync::Arc;
 
 use treepack_codec::format::{Document, Feed};
 use treepack_core::io::{Input, Sink, Written};
+use treepack_store::Location;
 
-pub(crate) use self::sniff::{detect_encoding, identify, row_starting, validate_start};
+pub(crate) use self::sniff::{detect_encoding, file_for_folder, identify, row_starting, validate_start};
 use crate::{Compression, Error, ErrorKind, LoadOptions, Result, SaveOptions, Value};
 
 /// A file format. Saving goes by the file's extension unless one is given; loading goes by content.
@@ -51,8 +54,20 @@ macro_rules! built {
     }};
 }
 
-/// A file has the format of the first row whose signature it starts with. JSON has none, and takes the rest.
-static TABLE: [Row; 7] = [
+/// A file has the format of the first row whose signature it has. JSON has none, and takes the rest.
+static TABLE: &[Row] = &[
+    Row {
+        writes: None,
+        signature: Signature::Index(sniff::is_model_index, &sniff::MODEL_FILES),
+        code: built!(feature = "huggingface", huggingface::ShardedModel),
+        needs: "a Hugging Face model in shards needs treepack's `huggingface` feature",
+    },
+    Row {
+        writes: None,
+        signature: Signature::Index(|name| sniff::ORBAX_FILES.contains(&name), &sniff::ORBAX_FILES),
+        code: built!(feature = "orbax", orbax::Orbax),
+        needs: "an Orbax checkpoint needs treepack's `orbax` feature",
+    },
     Row {
         writes: Some((Format::Json, "json", &["json"])),
         signature: Signature::None,
@@ -120,6 +135,8 @@ enum Signature {
     Sure(fn(&[u8]) -> bool),
     /// Other files may start the same way, so the second function confirms it from the rest of the file.
     Likely(fn(&[u8]) -> bool, fn(&dyn Input, &[u8], Option<&Path>) -> Result<bool>),
+    /// By its name, the file describes others in its folder. A folder stands for the first that it has of the list.
+    Index(fn(&str) -> bool, &'static [&'static str]),
 }
 
 /// A file to read, with no compression.
@@ -128,8 +145,20 @@ pub(crate) struct File<'a> {
     /// The same bytes, if the caller has them.
     pub in_memory: Option<&'a [u8]>,
     pub path: Option<&'a Path>,
+    /// Where it is, if it may lead to other files.
+    pub location: Option<&'a Location>,
     /// Whether all its arrays are about to be read.
     pub will_load: bool,
+}
+
+impl File<'_> {
+    /// The folder that an index is in.
+    #[allow(dead_code, reason = "only some formats have several files")]
+    pub fn folder(&self) -> Result<Location> {
+        self.location
+            .map(Location::parent)
+            .ok_or_else(|| Error::invalid("this format needs the path of a file"))
+    }
 }
 
 /// The code of one format.

@@ -3,10 +3,41 @@
 use std::path::Path;
 
 use treepack_core::io::Input;
-use treepack_store::{Encoding, HEAD_LEN};
+use treepack_store::{Encoding, HEAD_LEN, Location};
 
 use super::{File, Row, Signature, TABLE};
 use crate::{Format, LoadOptions, Result};
+
+/// In the order in which transformers, peft and diffusers prefer them.
+pub(super) const MODEL_FILES: [&str; 12] = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.bin",
+    "diffusion_pytorch_model.bin.index.json",
+    "flax_model.msgpack",
+    "flax_model.msgpack.index.json",
+];
+pub(super) const ORBAX_FILES: [&str; 2] = ["_METADATA", "_CHECKPOINT_METADATA"];
+
+/// As `model.safetensors.index.json` is, or with a variant such as `fp16` before `.json`.
+pub(super) fn is_model_index(name: &str) -> bool {
+    name.ends_with(".json")
+        && [".safetensors.index.", ".bin.index.", ".msgpack.index."].iter().any(|part| name.contains(part))
+}
+
+/// The file that stands for a folder of another tool.
+pub(crate) fn file_for_folder(folder: &Location) -> Result<Option<Location>> {
+    let entries = folder.list()?;
+    let mut known =
+        TABLE.iter().flat_map(|row| if let Signature::Index(_, names) = row.signature { names } else { &[] });
+    Ok(known.find(|name| entries.iter().any(|entry| entry.name == **name)).map(|name| folder.join(name)))
+}
 
 /// The row whose signature `head` has, or may have.
 #[inline]
@@ -18,6 +49,12 @@ pub(crate) fn row_starting(head: &[u8]) -> Option<&'static Row> {
 
 #[inline]
 pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
+    if let Some(name) = file.location.and_then(|file| file.path().file_name()?.to_str())
+        && let Some(row) =
+            TABLE.iter().find(|row| matches!(row.signature, Signature::Index(is_index, _) if is_index(name)))
+    {
+        return Ok(row);
+    }
     let mut buffer = [0; HEAD_LEN];
     let head = file.in_memory.map_or_else(|| file.input.head(&mut buffer), Ok)?;
     Ok(match row_starting(head) {
