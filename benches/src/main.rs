@@ -1,6 +1,8 @@
 //! treepack beside its peers, in one run. It prints Markdown; docs/performance.md has the method.
 
 mod bucket;
+#[cfg(feature = "burn")]
+mod burnpack;
 mod causes;
 mod checkpoint;
 mod convert;
@@ -43,6 +45,9 @@ enum Workload {
     Npz,
     /// GPT-2's weights from Python's pickles
     Pickle,
+    /// GPT-2's weights from burn's .bpk
+    #[cfg(feature = "burn")]
+    Burnpack,
     /// 1,000 .npy files of 1 MB
     Dataset,
     /// The memory that converting between any two formats takes
@@ -118,6 +123,8 @@ fn main() -> Result<()> {
             Workload::Npy => numpy::npy(folder.path(), numpy()?.as_ref()),
             Workload::Npz => numpy::npz(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
             Workload::Pickle => numpy::pickle(gpt2_title, &gpt2()?, folder.path(), numpy()?.as_ref()),
+            #[cfg(feature = "burn")]
+            Workload::Burnpack => burnpack::run(gpt2_title, &gpt2()?, folder.path()),
             Workload::Dataset => numpy::dataset(folder.path(), numpy()?.as_ref()),
             Workload::Checkpoint => checkpoint::run(gpt2_title, &gpt2()?, folder.path()),
             Workload::Sharded => sharded::run(folder.path()),

@@ -10,6 +10,7 @@ mod frozen;
 mod npy;
 mod npy_refused;
 mod npz;
+mod other_tools;
 mod pickle;
 mod pickle_refused;
 mod safetensors;

@@ -56,9 +56,6 @@ fn sparse_and_quantized_tensors_are_records_and_what_else_is_not_dense_can_be_le
     assert_eq!(only("quantized").unwrap()["quantized/dtype"].as_str(), Some("qint8"));
     assert_fails(only("meta"), Unsupported, "not_dense.pt: at /meta: this is a meta tensor");
     assert_eq!(only("dense").unwrap().arrays().count(), 1);
-    for name in ["before_1_6.pt", "tensor_by_pickle.pkl"] {
-        assert_fails(treepack::open(fixture(name)), Unsupported, "before 1.6");
-    }
     let program = zip_file(&[("m/data.pkl", b"N."), ("m/constants.pkl", b")."), ("m/version", b"3")]);
     assert_fails(treepack::from_slice::<Value>(&program), Unsupported, "TorchScript");
 }

@@ -41,6 +41,10 @@ fn model(count: i32) -> Model {
     }
 }
 
+fn quantized() -> Linear {
+    linear(32, 32).quantize_weights(&mut Quantizer::new(Calibration::MinMax, QuantScheme::default()))
+}
+
 fn saved(module: &impl Module) -> Value {
     let mut file = Vec::new();
     treepack::burn::serialize(module, &mut serde_json::Serializer::new(&mut file)).unwrap();
@@ -69,6 +73,19 @@ fn it_exchanges_safetensors_files_with_burns_own_store() {
     first.load_from(&mut SafetensorsStore::from_file(&ours)).unwrap();
     second.load_from(&mut TreepackStore::from_file(&theirs)).unwrap();
     assert_eq!([contents(&first), contents(&second)], [contents(&original), contents(&original)]);
+}
+
+#[test]
+fn burns_own_files_load_also_when_they_are_quantized() {
+    fn check<M: Module>(make: impl Fn() -> M) {
+        let (folder, original, mut loaded) = (tempfile::tempdir().unwrap(), make(), make());
+        let file = folder.path().join("model.bpk");
+        original.save_into(&mut burn::store::BurnpackStore::from_file(&file)).unwrap();
+        loaded.load_from(&mut TreepackStore::from_file(&file)).unwrap();
+        assert_eq!(contents(&loaded), contents(&original));
+    }
+    check(|| model(7));
+    check(quantized);
 }
 
 #[test]
@@ -109,8 +126,6 @@ fn a_back_ends_wide_bools_are_saved_as_bools() {
 
 #[test]
 fn a_quantized_module_comes_back_and_fits_only_its_own_scheme() {
-    let quantized =
-        || linear(32, 32).quantize_weights(&mut Quantizer::new(Calibration::MinMax, QuantScheme::default()));
     let (original, mut loaded) = (quantized(), quantized());
     assert!(matches!(original.weight.dtype(), DType::QFloat(_)));
     let mut tree = saved(&original);

@@ -39,3 +39,13 @@ pub fn survives_a_save(tree: &Value, format: Format) {
         }
     }
 }
+
+/// Loads a folder of these files, and checks that opening it gives the same tree and that this survives a save.
+pub fn load_folder(files: &[(&str, &[u8])], options: LoadOptions) {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
+    if let Ok(tree) = options.load::<Value>(folder.path()) {
+        assert_eq!(options.open(folder.path()).unwrap(), tree);
+        survives_a_save(&tree, Format::Json);
+    }
+}

@@ -15,6 +15,10 @@ DTYPES = [
     "[(('title', 'a\\xe9'), '<U2', (2, 3)), ('', '|V4'), (u'b', [('c', 'bfloat16')])]",
     "{'names': ['a', 'b'], 'formats': ['i2', ('f4', 2)], 'offsets': [8, 0], 'itemsize': 12L, 'aligned': True}",
 ]
+INDEX = {
+    "metadata": {"c": "a"},
+    "weight_map": {"a": "1.safetensors", "b": "1.safetensors", "params/w": "2.msgpack"},
+}
 OLD_ARRAY = '{"type": "__ndarray__", "__dtype__": "%s", "__data__": [[%s], [%s]]}'
 
 
@@ -55,6 +59,10 @@ def main(folder: str) -> None:
         "safetensors": map(header_and_data, read("*.safetensors")),
         "pickle": [*read("*.pkl", "before_1_6.pt"), *members(".pkl")],
         "step_arrays": (header_and_data(file.removeprefix(b"TPLANES1")) for file in read("arrays-*")),
+        "dcp": [b"\0" + metadata for metadata in read(".metadata")]
+        + [b"\1" + shard for shard in read("__1_0.distcp")],
+        "model_index": [json.dumps(INDEX).encode()],
+        "other_tools": read("*.msgpack", "*.bpk", "*.eqx", "other_tools/jaxns.*"),
         "step": map(step, files("manifest.json")),
     }
     for target, inputs in seeds.items():

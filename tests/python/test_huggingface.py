@@ -1,11 +1,10 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import treepack
 from exact import assert_same
+from foreign import command
 from safetensors.numpy import save
 
 INDEX = "model.safetensors.index.json"
@@ -20,13 +19,6 @@ def write_model(folder, weights=WEIGHTS, **places):
         (folder / shard).write_bytes(save(own, {"format": "pt"}))
     (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": shards | places}))
     return folder
-
-
-def command(*arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", "treepack", *arguments], capture_output=True, text=True, check=False
-    )
-    return done.returncode, done.stdout + done.stderr
 
 
 def test_a_sharded_model_opens_by_its_folder_or_its_index_and_through_links(tmp_path):
@@ -59,7 +51,7 @@ def test_the_commands_look_at_the_weights(tmp_path):
     status, printed = command("diff", one / INDEX, other / INDEX)
     assert status == 1 and "/b.weight" in printed
     status, printed = command("verify", one)
-    assert status == 0 and "no checksum to check for 3 arrays" in printed
+    assert status == 0 and "no checksum to check for 3 arrays of 84 B" in printed
 
 
 def test_what_is_missing_or_elsewhere_is_named(tmp_path):
@@ -108,3 +100,43 @@ def test_shards_of_torch_save_are_joined_and_checked(tmp_path):
     shard.write_bytes(shard.read_bytes().replace(weights["a"].numpy().tobytes(), bytes(8000)))
     with pytest.raises(treepack.Error, match=r"a\.bin.*checksum"):
         treepack.load(tmp_path)
+
+
+def tied_net(torch):
+    net = torch.nn.Sequential(torch.nn.Embedding(5, 3), torch.nn.Linear(3, 5, bias=False))
+    net[1].weight = net[0].weight
+    return net
+
+
+def test_tied_names_in_the_metadata_fill_a_like_that_has_them(tmp_path):
+    torch = pytest.importorskip("torch")
+    from huggingface_hub import save_torch_state_dict
+    from safetensors.torch import save_model
+
+    net, file = tied_net(torch), tmp_path / "a.safetensors"
+    weight, room = net[0].weight.detach().numpy(), np.zeros((5, 3), "f4")
+    save_model(net, file)
+    save_torch_state_dict(net.state_dict() | {"z": torch.ones(20)}, tmp_path, max_shard_size=90)
+    assert list(treepack.load(file)) == ["0.weight"]
+    for path, select in ((file, None), (tmp_path, "/*.weight")):
+        for names in (["0.weight"], ["0.weight", "1.weight"]):
+            found = treepack.load(path, like={name: room.copy() for name in names}, select=select)
+            assert_same(found, dict.fromkeys(names, weight))
+    assert_same(treepack.load(file, like={"1.weight": room}, select="/1.weight"), {"1.weight": weight})
+    started, _ = treepack.warm_start(file, {"w": room}, rename={"/0.weight": "/w"})
+    assert_same(started, {"w": weight})
+    other = tied_net(torch)
+    treepack.restore_into(file, other.state_dict())
+    assert_same(other.state_dict(), net.state_dict())
+
+
+def test_a_weight_that_like_ties_is_filled_from_the_name_that_was_stored(tmp_path):
+    torch = pytest.importorskip("torch")
+    state, file = tied_net(torch).state_dict(), tmp_path / "model.safetensors"
+    file.write_bytes(save({"0.weight": state["0.weight"].numpy()}, {"format": "pt"}))
+    found = treepack.load(tmp_path, like=tied_net(torch).state_dict())
+    assert_same(found, state)
+    assert found["0.weight"].data_ptr() == found["1.weight"].data_ptr()
+    for by_chance in (torch.zeros(5, 3), np.zeros((5, 3), "f4")):
+        with pytest.raises(treepack.Error, match="/1.weight: expected .* found nothing"):
+            treepack.load(file, like=dict.fromkeys(state, by_chance))

@@ -4,13 +4,15 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use treepack::{LeftOut, Limits, LoadOptions, Value};
+use indicatif::HumanBytes;
+use treepack::checkpoint::{is_no_step, verify_step};
+use treepack::{LeftOut, LoadOptions, Value};
 use treepack_codec::format::nothing_matches;
 use treepack_core::text::Printable;
 
 use crate::args::{Cli, Completions, Diff, Limit, Reading, Verify};
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, about_file, unless_closed};
-use crate::input::{is_folder, is_standard_stream, open, with_bar};
+use crate::input::{is_folder, is_standard_stream, named_step, open, options_for, with_bar};
 use crate::inspect::{Totals, counted};
 use crate::steps;
 
@@ -34,27 +36,25 @@ pub fn verify(args: &Verify, out: &mut impl Write) -> Outcome {
 }
 
 fn verify_file(file: &Path, limit: Limit) -> treepack::Result<String> {
-    let is_no_step = |error: &treepack::Error| {
-        error.io_error().is_some_and(|cause| cause.kind() == std::io::ErrorKind::IsADirectory)
-    };
-    let verified = is_folder(file).then(|| treepack::checkpoint::verify_step(file));
-    // Any other folder may be a model's.
+    let (file, reading) = (&named_step(file)?, Reading { limit, ..Reading::default() });
+    // Any other folder may be another tool's.
+    let verified = is_folder(file).then(|| verify_step(file));
     if let Some(verified) = verified.filter(|verified| !verified.as_ref().is_err_and(is_no_step)) {
         verified?;
-        let options = LoadOptions::new().keep_unreadable(true);
-        let options = limit
-            .max_bytes
-            .into_iter()
-            .fold(options, |options, bytes| options.limits(Limits::new().max_bytes(bytes)));
-        return Ok(Totals::of(&options.open(file)?).to_string());
+        return Ok(Totals::of(&options_for(&reading, LoadOptions::new().keep_unreadable(true)).open(file)?)
+            .to_string());
     }
-    let (tree, left_out) = open(file, &Reading { limit, ..Reading::default() }, with_bar("verifying"))?;
+    let (tree, left_out) = open(file, &reading, with_bar("verifying"))?;
     tree.verify()?;
-    let totals = Totals::of(&tree);
-    let verdict = match totals.without_checksum {
-        0 => totals.to_string(),
-        unchecked => format!("{totals}; no checksum to check for {}", counted(unchecked, "array")),
-    };
+    let (mut count, mut bytes) = (0, 0u64);
+    for (_, array) in tree.arrays().filter(|(_, array)| !array.has_checksum() && !array.is_empty()) {
+        (count, bytes) = (count + 1, bytes.saturating_add(array.byte_len() as u64));
+    }
+    let mut verdict = Totals::of(&tree).to_string();
+    if count > 0 {
+        verdict +=
+            &format!("; no checksum to check for {} of {}", counted(count, "array"), HumanBytes(bytes));
+    }
     let has_later_items = matches!(left_out, Some(LeftOut::LaterItems));
     Ok(verdict + if has_later_items { "; the rest of the file was not checked" } else { "" })
 }

@@ -114,6 +114,19 @@ impl Graph<'_> {
         self.items(id)?.iter().map(|&item| self.size(item)).collect()
     }
 
+    /// From a tuple or a `torch.Size`.
+    pub fn shape(&self, id: Id) -> Option<Vec<usize>> {
+        match self.bare_call(id) {
+            Some(("torch.Size", &[lens])) => self.sizes(lens),
+            _ => self.sizes(id),
+        }
+    }
+
+    /// Of an object whose state is a dict.
+    pub fn attribute(&self, object: Id, name: &str) -> Option<Id> {
+        self.get(self.call(object)?.state?, name)
+    }
+
     pub fn global(&self, id: Id) -> Option<&str> {
         if let Node::Global(name) = &self.nodes[id] { Some(name) } else { None }
     }

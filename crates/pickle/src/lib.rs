@@ -30,12 +30,17 @@ use treepack_codec::{Error, ErrorKind, Result, Value};
 use treepack_store::Region;
 
 pub use crate::expansion::Expansion;
-pub use crate::torch::read_torch;
+pub use crate::torch::{read_dcp, read_torch};
 pub use crate::write::{write_pickle, write_torch, write_torch_archive};
 
 /// The tree of the pickle that `region` starts with, and where it ends. Its arrays stay unread.
+///
+/// A `torch.save` file from before 1.6 counts as one pickle.
 pub fn read_pickle(region: &Region, expansion: &Expansion) -> Result<(Value, usize)> {
     let graph = parse::parse(region, expansion)?;
+    if torch::legacy::is_mark(&graph) {
+        return torch::legacy::read(&graph);
+    }
     Ok((recognise::tree(&graph, None)?, graph.end))
 }
 
@@ -65,6 +70,11 @@ const OBJECT_HINT: &str = "object";
 const STATE_HINT: &str = "state";
 /// On a tuple with a class: its one item is an array, which is viewed as that subclass.
 const VIEW_HINT: &str = "view";
+
+/// For a call that is known by its name, with arguments that its library never writes.
+fn misshapen(what: &str) -> Error {
+    Error::malformed(format_args!("{what} is not laid out as expected"))
+}
 
 fn unsupported(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unsupported, message)

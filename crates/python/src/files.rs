@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use treepack::{Compression, Dialect, Format, LeftOut, Limits, LoadOptions, Placement, SaveOptions, Value};
+use treepack::{
+    Compression, Dialect, Format, Leeway, LeftOut, Limits, LoadOptions, Placement, SaveOptions, Value,
+};
 use treepack_core::parallel::lock;
 
 use crate::array::{Array, DType};
@@ -98,11 +100,12 @@ impl Saver {
 }
 
 #[pyclass(frozen, module = "treepack._engine")]
-pub struct Loader(pub LoadOptions, Arc<Mutex<OfRanks>>);
+pub struct Loader(pub LoadOptions, Arc<Mutex<Found>>);
 
-/// About the sharded step that has just been opened.
+/// About the file or the step that has just been opened.
 #[derive(Default)]
-struct OfRanks {
+struct Found {
+    leeway: Vec<Leeway>,
     partial: Vec<(String, Option<bool>)>,
     differing: Vec<String>,
 }
@@ -135,10 +138,12 @@ impl Loader {
             void_dtype.into_iter().fold(options, |options, dtype| options.void_dtype(dtype.0.clone()));
         let options = progress.map(Progress::reporter).into_iter().fold(options, LoadOptions::progress);
         let (mut options, found) =
-            (rank.into_iter().fold(options, LoadOptions::rank), Arc::<Mutex<OfRanks>>::default());
+            (rank.into_iter().fold(options, LoadOptions::rank), Arc::<Mutex<Found>>::default());
         if is_matched {
-            let found = found.clone();
-            options = options.keys_of_all_ranks(move |paths| lock(&found).partial = paths);
+            let [of_ranks, of_file] = [found.clone(), found.clone()];
+            options = options
+                .keys_of_all_ranks(move |paths| lock(&of_ranks).partial = paths)
+                .for_live_tree(move |leeway| lock(&of_file).leeway.push(leeway));
         }
         // The caller leaves parts out, and so decides what matters.
         if is_lenient {
@@ -156,6 +161,20 @@ impl Loader {
     /// The keys that only some ranks saved in the step that has just been opened, and whether each is this one's.
     fn take_partial_keys(&self) -> Vec<(String, Option<bool>)> {
         std::mem::take(&mut lock(&self.1).partial)
+    }
+
+    /// The tied names, if the file stores a tied array once; whether it lacks empty dicts; and whether it is leaves.
+    fn take_leeway(&self) -> (Option<Vec<String>>, bool, bool) {
+        let mut found = (None::<Vec<_>>, false, false);
+        for leeway in std::mem::take(&mut lock(&self.1).leeway) {
+            match leeway {
+                Leeway::TiedNames(paths) => found.0.get_or_insert_default().extend(paths),
+                Leeway::EmptyDicts => found.1 = true,
+                Leeway::Leaves => found.2 = true,
+                _ => {}
+            }
+        }
+        found
     }
 
     /// For a lenient restore: the paths in that step at which the first rank's value stands for different ones.

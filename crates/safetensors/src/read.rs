@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
-use treepack_codec::format::{Container, Document, Entry, ReadSettings, StoredArray};
+use treepack_codec::format::{Container, Document, Entry, Leeway, ReadSettings, StoredArray};
 use treepack_codec::{Array, DType, Error, ErrorKind, Result};
 use treepack_core::io::Input;
 use treepack_core::source::{Integrity, Source};
@@ -13,7 +13,7 @@ use treepack_store::Region;
 
 use crate::checksums::Checked;
 use crate::header::Header;
-use crate::{Metadata, dtypes};
+use crate::{Metadata, add_tied_names, dtypes};
 
 /// Reads the header, and leaves the arrays unread. Fails if the header is damaged, or does not fit the file.
 pub fn read(
@@ -33,7 +33,16 @@ pub fn read_with(
 ) -> Result<(Document, Metadata)> {
     let (mut header, data_start) = Header::read(&*input, settings)?;
     let metadata = std::mem::take(&mut header.metadata);
-    Ok((Document::of_container(&Tensors { header, input, data_start, sources }, file, settings)?, metadata))
+    let leeway = settings.leeway.as_ref().filter(|_| header.structure.is_none());
+    let tensors = Tensors { header, input, data_start, sources };
+    if leeway.is_none() || metadata.keys().all(|key| key == "format") {
+        leeway.iter().for_each(|report| report.0(Leeway::TiedNames(Vec::new())));
+        return Ok((Document::of_container(&tensors, file, settings)?, metadata));
+    }
+    // A selection may ask for a name that is only in the metadata.
+    let mut tree = Document::of_container(&tensors, file, &settings.for_part())?.into_tree();
+    tree.as_dict_mut().into_iter().for_each(|arrays| add_tied_names(arrays, &metadata, settings));
+    Ok((Document::of_entry(Entry::Tree(tree), file, settings)?, metadata))
 }
 
 /// Like [`read`], for the metadata alone.

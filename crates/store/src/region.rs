@@ -27,9 +27,33 @@ impl Region {
         Ok(Self { input, start: 0, len })
     }
 
+    /// An array's bytes as a file, for a format that embeds one in another. Their checksum is left unchecked.
+    pub fn of_source(source: Arc<dyn Source>) -> Self {
+        Self { start: 0, len: source.len(), input: Arc::new(Embedded(source)) }
+    }
+
     /// A range that the caller has checked is inside this one.
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self { input: self.input.clone(), start: self.start + range.start as u64, len: range.len() }
+    }
+}
+
+struct Embedded(Arc<dyn Source>);
+
+impl Input for Embedded {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if offset.saturating_add(out.len() as u64) > self.size() {
+            return Err(Error::new(ErrorKind::Truncated, "a read went past the end"));
+        }
+        self.0.read_at(offset as usize, out)
+    }
+
+    fn plan(&self, range: Range<u64>, plan: &mut ReadPlan) {
+        self.0.plan(range.start as usize..range.end as usize, plan);
     }
 }
 

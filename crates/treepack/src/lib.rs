@@ -22,7 +22,7 @@ pub use num_complex::Complex;
 #[doc(inline)]
 pub use treepack_candle as candle;
 #[doc(inline)]
-pub use treepack_codec::format::LeftOut;
+pub use treepack_codec::format::{Leeway, LeftOut};
 #[cfg(feature = "ndarray")]
 #[doc(inline)]
 pub use treepack_codec::ndarray;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use tracing::field::Empty;
-use treepack_codec::format::{Document, ReadSettings};
+use treepack_codec::format::{Document, LeewayFn, ReadSettings};
 use treepack_core::io::{Input, lease};
 use treepack_core::progress::ProgressFn;
 use treepack_core::url::without_credentials;
@@ -16,8 +16,9 @@ use treepack_store::{Decoding, HEAD_LEN, Location, Mapping};
 
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::Contents;
+use crate::formats::unsupported::{LOOK_LEN, name_file, name_folder};
 use crate::formats::{File, detect_encoding, file_for_folder, identify, row_starting, validate_start};
-use crate::{DType, LeftOut, Limits, Registry, Result, Targets, Value};
+use crate::{DType, Leeway, LeftOut, Limits, Registry, Result, Targets, Value};
 
 /// Loads a file into any serde type, or into a [`Value`]. The format is told by content.
 ///
@@ -220,6 +221,15 @@ impl LoadOptions {
         self
     }
 
+    /// Says that the tree is about to be matched with a live one, as by `restore_into` or a `PartialRestore`.
+    ///
+    /// A safetensors file then also has the names that its metadata ties to its arrays, and a .npy file of several
+    /// arrays is a list of them all. `report` is told how the file may differ from the tree that was saved.
+    pub fn for_live_tree(mut self, report: impl Fn(Leeway) + Send + Sync + 'static) -> Self {
+        self.settings.leeway = Some(LeewayFn(Arc::new(report)));
+        self
+    }
+
     /// Whether all of an [opened](Self::open) tree is about to be read. It is then opened as for a load, which is
     /// quicker for small arrays and from a bucket.
     pub fn opens_to_load(mut self, will_load: bool) -> Self {
@@ -363,6 +373,13 @@ impl LoadOptions {
         let span = span(purpose, Some(path)).entered();
         let location = Location::parse(path)?;
         let opened = self.file_input(&location, self.will_load(purpose));
+        #[cfg(feature = "checkpoint")]
+        if opened.is_err()
+            && let Some(step) = crate::checkpoint::find_step(path).transpose()
+            && !location.is_folder()
+        {
+            return self.read_file(&step?, purpose, finish);
+        }
         if is_folder(&location, &opened) {
             #[cfg(feature = "checkpoint")]
             let opened = match Contents::of_folder(&location, self) {
@@ -370,11 +387,12 @@ impl LoadOptions {
                 step => return finish(step?.into_document(self, purpose, &span)?),
             };
             // Only now, so that a step in a bucket costs no further request.
-            if let Some(file) = file_for_folder(&location)? {
-                return self.read_file(file.path(), purpose, finish);
+            let entries = location.list()?;
+            if let Some(name) = file_for_folder(&entries) {
+                return self.read_file(location.join(name).path(), purpose, finish);
             }
             let not_a_file = || crate::Error::malformed("this is a folder").in_file(Some(path));
-            return Err(opened.err().unwrap_or_else(not_a_file));
+            return Err(name_folder(opened.err().unwrap_or_else(not_a_file), &entries));
         }
         let input = opened?;
         #[cfg(feature = "checkpoint")]
@@ -413,11 +431,13 @@ impl LoadOptions {
 
     #[inline]
     fn read(&self, file: File<'_>, span: &tracing::Span) -> Result<Document> {
-        let (bytes, path) = (file.input.size(), file.path);
+        let (input, path) = (file.input.clone(), file.path);
         let document = identify(&file).and_then(|row| row.code()?.read(file, self));
-        let document = document.map_err(|error| error.in_file(path))?;
+        let document = document.map_err(|error| {
+            name_file(error, input.head(&mut [0; LOOK_LEN]).unwrap_or_default(), path).in_file(path)
+        })?;
         if !span.is_disabled() {
-            span.record("bytes", bytes).record("array_bytes", document.array_bytes());
+            span.record("bytes", input.size()).record("array_bytes", document.array_bytes());
         }
         Ok(document)
     }

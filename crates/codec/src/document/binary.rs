@@ -22,6 +22,20 @@ impl Document {
         Self::of_tree(tree, origin, settings.limits.budget(), settings)
     }
 
+    /// A file that is a list of them.
+    pub fn of_entries(entries: Vec<Entry>, file: Option<&Path>, settings: &ReadSettings) -> Result<Self> {
+        let (origin, root) = (settings.origin(Arc::new(Vec::new()), file), Trail::root());
+        let item = |(index, entry)| plain_entry(entry, &origin, &root.child(Segment::Index(index)), settings);
+        let items = entries.into_iter().enumerate().map(item).collect::<Result<_>>();
+        let tree = items.and_then(|items| select(Value::List(items), settings));
+        Self::of_tree(
+            tree.map_err(|error| origin.attribute(error))?,
+            origin,
+            settings.limits.budget(),
+            settings,
+        )
+    }
+
     /// A file of named arrays.
     pub fn of_container(
         container: &dyn Container,

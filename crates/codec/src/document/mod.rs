@@ -11,7 +11,7 @@ use treepack_core::io::{Input, lease};
 use treepack_core::limits::Budget;
 use treepack_core::{ErrorKind, Limits, Result};
 
-pub use self::settings::{LeftOut, ReadSettings};
+pub use self::settings::{Leeway, LeewayFn, LeftOut, ReadSettings};
 use crate::de::deserialize;
 use crate::read::{Cursor, Externals, Origin, Parser, may_be_document};
 use crate::registry::Context;

@@ -36,6 +36,30 @@ pub struct ReadSettings {
     pub is_flat: bool,
     /// Whether a [`Value::Unreadable`] stays in the tree, where it would fail the load.
     pub keeps_unreadable: bool,
+    /// Is there if the tree is about to be matched with a live one, and is told how the two may differ.
+    pub leeway: Option<LeewayFn>,
+}
+
+/// How a file of another tool may differ from the live tree that it was saved from.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Leeway {
+    /// The format stores a tied array once. These further names have been added, and the live tree may lack them.
+    TiedNames(Vec<String>),
+    /// The format stores no empty dict.
+    EmptyDicts,
+    /// The tree is a list of the live tree's leaves, which have no names. So the selection has not been applied.
+    Leaves,
+}
+
+/// Is told of each [`Leeway`].
+#[derive(Clone)]
+pub struct LeewayFn(pub Arc<dyn Fn(Leeway) + Send + Sync>);
+
+impl fmt::Debug for LeewayFn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LeewayFn")
+    }
 }
 
 /// What a file has besides its tree.
@@ -44,7 +68,7 @@ pub struct ReadSettings {
 pub enum LeftOut {
     /// The arrays or pickles after the first.
     LaterItems,
-    /// Bytes after a .npy file's array that are not another one.
+    /// Bytes after a .npy file's array that are not another one, or after a msgpack file's tree.
     LaterBytes,
     /// Another program's entries in a safetensors header.
     Metadata(BTreeMap<String, String>),
@@ -79,6 +103,11 @@ impl ReadSettings {
     #[inline]
     pub fn selects(&self) -> bool {
         self.patterns.is_some() || !self.root.is_empty()
+    }
+
+    /// For a file that is only a part of the tree. The selection and the progress are those of the whole.
+    pub fn for_part(&self) -> Self {
+        Self { patterns: None, root: String::new(), progress: None, keeps_unreadable: true, ..self.clone() }
     }
 
     /// The patterns, from the top of the file.

@@ -3,6 +3,7 @@
 mod array;
 mod container;
 mod cursor;
+mod embedded;
 mod listed;
 mod lookahead;
 mod members;
@@ -21,8 +22,9 @@ use treepack_core::{Error, Limits, Result};
 pub(crate) use self::container::Contained;
 pub use self::container::{Container, Entry, Externals, Reference};
 pub(crate) use self::cursor::Cursor;
-pub use self::placed::StoredArray;
+pub use self::embedded::split_base64;
 pub(crate) use self::placed::place_all;
+pub use self::placed::{StoredArray, place_in_file};
 pub(crate) use self::sniff::may_be_document;
 pub(crate) use self::stored::Origin;
 pub(crate) use self::tree::{NODE_BYTES, Parser};

@@ -1,10 +1,11 @@
 //! An array of a binary file, with the file and the path for its errors, and the load's progress.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use treepack_core::io::ReadPlan;
-use treepack_core::path::{Place, Trail};
+use treepack_core::path::{Place, Segment, Trail};
 use treepack_core::source::{Access, Checksum, Integrity, Source};
 use treepack_core::{DType, Error, Result};
 
@@ -61,6 +62,22 @@ pub(crate) fn place_all(node: &mut Value, origin: &Arc<Origin>, trail: &Trail<'_
         }
         Ok(())
     })
+}
+
+/// Makes the errors of the unread arrays in `node` name this file. `path` leads to the node from the top of its tree.
+pub fn place_in_file(node: &mut Value, file: &Path, path: &[Segment<'_>]) -> Result<()> {
+    fn descend(
+        node: &mut Value,
+        origin: &Arc<Origin>,
+        trail: &Trail<'_>,
+        path: &[Segment<'_>],
+    ) -> Result<()> {
+        match path.split_first() {
+            Some((&first, rest)) => descend(node, origin, &trail.child(first), rest),
+            None => place_all(node, origin, trail),
+        }
+    }
+    descend(node, &Origin::new(Arc::new(Vec::new()), Some(file), true, None), &Trail::root(), path)
 }
 
 struct Placed {

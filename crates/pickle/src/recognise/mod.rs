@@ -4,6 +4,7 @@ mod builtins;
 mod dtype;
 mod instance;
 mod jax;
+mod jaxns;
 mod names;
 mod numpy;
 mod tensor;
@@ -19,21 +20,12 @@ use self::tensor::ViewKey;
 use crate::expansion::NODE_BYTES;
 use crate::graph::{Graph, Id, Node};
 use crate::plan::{Kind, Plan};
-use crate::torch::Storages;
-use crate::{DICT_CLASS, unsupported};
-
-/// The first pickle of a file that `torch.save` wrote before version 1.6 is just this number.
-const OLD_TORCH_MARK: u128 = 0x1950_a86a_20f9_469c_fc6c;
+use crate::torch::{Storages, Typed};
+use crate::{DICT_CLASS, misshapen, unsupported};
 
 pub(crate) fn tree(graph: &Graph<'_>, storages: Option<&mut Storages<'_>>) -> Result<Value> {
-    if graph.scalar(graph.root) == Some(&OLD_TORCH_MARK.into()) && graph.end < graph.region.len {
-        return Err(unsupported(format_args!(
-            "this is a torch.save file of the form before 1.6; {}",
-            tensor::RESAVE
-        )));
-    }
-    let (plans, bytes, dtypes, views, aliases, open, in_config) = Default::default();
-    let plan = Planner { graph, storages, plans, bytes, dtypes, views, aliases, open, in_config }
+    let (plans, bytes, dtypes, embedded, views, aliases, open, in_config) = Default::default();
+    let plan = Planner { graph, storages, plans, bytes, dtypes, embedded, views, aliases, open, in_config }
         .plan(graph.root)?;
     graph.expansion.spend(plan.cost())?;
     let mut tree = plan.make(&graph.expansion.headroom)?;
@@ -47,6 +39,8 @@ struct Planner<'a, 'b> {
     plans: HashMap<Id, Option<Plan>>,
     bytes: HashMap<Id, Array>,
     dtypes: HashMap<Id, Elements>,
+    /// The storages that `pickle` has embedded.
+    embedded: HashMap<Id, Typed>,
     views: HashMap<ViewKey, Tie>,
     /// For each view, the number of the last parameter that was found on it.
     aliases: HashMap<Tie, usize>,
@@ -54,11 +48,6 @@ struct Planner<'a, 'b> {
     open: Vec<Id>,
     /// While an OmegaConf config is being planned, the nodes whose plans hold only inside it.
     in_config: Option<Vec<Id>>,
-}
-
-/// For a call that is known by its name, with arguments that its library never writes.
-fn misshapen(what: &str) -> Error {
-    Error::malformed(format_args!("{what} is not laid out as expected"))
 }
 
 /// Every reference to the node gets a copy of its plan, and so the same tie.
@@ -152,7 +141,9 @@ impl Planner<'_, '_> {
                 Some(plan) => Ok(plan),
                 None => self.instance(call),
             },
-            Node::Persistent(description) => self.whole_storage(*description).map(Plan::Array),
+            Node::Persistent(_) => {
+                self.graph.name(id).map_or_else(|| self.whole_storage(id), |name| Ok(Plan::Name(name)))
+            }
             _ => self.string(id),
         }
     }
@@ -162,7 +153,7 @@ impl Planner<'_, '_> {
             self.graph.expansion.add_work(name.len() as u64);
             return Ok(Some(Plan::Name(name)));
         }
-        for recognise in [Self::numpy, Self::tensor, Self::jax, Self::builtin] {
+        for recognise in [Self::numpy, Self::tensor, Self::jax, Self::jaxns, Self::builtin] {
             if let Some(plan) = recognise(self, id)? {
                 return Ok(Some(plan));
             }

@@ -17,7 +17,13 @@ impl Graph<'_> {
         if let Node::Global(name) = &self.nodes[id] {
             return Some(name.clone());
         }
-        let (call, levels) = (self.call(id)?, levels.checked_sub(1)?);
+        let levels = levels.checked_sub(1)?;
+        // Before 1.6, torch stored each class of a module with its source.
+        if let Node::Persistent(description) = self.nodes[id] {
+            let &[kind, class, ..] = self.items(description)? else { return None };
+            return self.name_within(class, levels).filter(|_| self.text(kind) == Some("module"));
+        }
+        let call = self.call(id)?;
         let join = |outer: &str, inner: &str| Some(format!("{outer}.{inner}").into());
         match self.bare_call(id) {
             Some(("builtins.getattr", &[outer, inner])) => {

@@ -5,16 +5,18 @@ use std::cmp::Reverse;
 use treepack_codec::format::{Marks, Tie, View};
 use treepack_codec::{Array, DType, Dict, Placement, Result, Value};
 use treepack_core::text::Excerpt;
+use treepack_store::Region;
 
 use super::{Planner, misshapen, unsupported};
 use crate::graph::{Id, Node};
 use crate::plan::{Kind, Plan};
-use crate::torch::{Signs, Storage, dtype_named, dtype_of_storage};
+use crate::torch::{Description, Signs, Typed, dtype_named, legacy};
 use crate::{
     ALIAS_ATTRIBUTE, CLASS_ATTRIBUTE, ORDER_ATTRIBUTE, PARAMETER, REQUIRES_GRAD, TENSOR_CLASS, fields,
 };
 
-pub(super) const RESAVE: &str = "load it in Python, and save it again with `torch.save`";
+/// What `pickle` has in the place of a storage: a call on the bytes of a whole `torch.save` file.
+const EMBEDDED: &str = "torch.storage._load_from_bytes";
 
 /// An array's attributes are not counted for each of its copies, so they have to be small.
 const MAX_ATTRIBUTE_BYTES: u64 = 4096;
@@ -51,6 +53,9 @@ impl Planner<'_, '_> {
             ("torch._utils._rebuild_parameter_with_state", &[data, requires_grad, _, state]) => {
                 (self.parameter(data, requires_grad)?, PARAMETER.into(), state)
             }
+            // As torch 0.4.0 spelled it.
+            (PARAMETER, &[data, requires_grad]) => return self.parameter(data, requires_grad).map(Some),
+            (EMBEDDED, _) => return self.whole_storage(id).map(Some),
             _ => return self.rebuilt(name, args),
         };
         let attributes = graph.attributes(state);
@@ -104,11 +109,6 @@ impl Planner<'_, '_> {
 
     /// `None` if the function is not one of torch's for tensors.
     fn rebuilt(&mut self, function: &str, args: &[Id]) -> Result<Option<Plan>> {
-        if function == "torch.storage._load_from_bytes" {
-            let message =
-                format!("`pickle` has embedded this tensor in torch's form from before 1.6; {RESAVE}");
-            return Err(unsupported(message));
-        }
         let Some(kind) = function.strip_prefix("torch._utils._rebuild_") else { return Ok(None) };
         let not_dense = |what| {
             unsupported(format_args!(
@@ -169,13 +169,10 @@ impl Planner<'_, '_> {
 
     fn view(&mut self, args: &[Id], dtype: Option<Id>, metadata: Option<&Id>) -> Result<Array> {
         let (graph, &[storage, start, shape, strides]) = (self.graph, args) else { return Err(bad()) };
-        let Node::Persistent(description) = graph.nodes[storage] else {
-            return self.array(storage, "a torch storage").and(Err(bad()));
-        };
-        let (storage, stored_dtype, placement) = self.storage(description)?;
+        let Typed { storage, dtype: stored_dtype, placement, key, .. } = self.storage(storage)?;
         let (dtype, item_size) = dtype.map_or(Ok(stored_dtype), |dtype| self.torch_dtype(dtype))?;
         let (Some(start), Some(shape), Some(strides)) =
-            (graph.size(start), graph.sizes(shape), graph.sizes(strides))
+            (graph.size(start), graph.shape(shape), graph.sizes(strides))
         else {
             return Err(bad());
         };
@@ -184,40 +181,42 @@ impl Planner<'_, '_> {
         let signs = Signs { is_negated: flag("neg"), is_conjugated: flag("conj") };
         let view = View { dtype: dtype.clone(), item_size, start, shape: &shape, strides: &strides };
         let mut tensor = storage.tensor(view, signs)?;
-        let name = graph.items(description).and_then(|items| graph.text(items[2])).unwrap_or_default();
         let order = axis_order(&shape, &strides).map(|axes| Value::List(axes.map(Value::from).collect()));
         let mut marks = Marks::default()
             .with_attributes(order.map(|order| (ORDER_ATTRIBUTE, order)).into_iter().collect())?;
-        marks.tie = Some(
-            *self.views.entry((name.into(), dtype, start, shape, strides, signs)).or_insert_with(Tie::unique),
-        );
+        marks.tie =
+            Some(*self.views.entry((key, dtype, start, shape, strides, signs)).or_insert_with(Tie::unique));
         tensor.set_marks(marks);
         Ok(tensor.with_placement(placement))
     }
 
     /// A storage that was saved by itself, as a 1-d tensor.
-    pub(super) fn whole_storage(&mut self, description: Id) -> Result<Array> {
-        let (storage, (dtype, item_size), placement) = self.storage(description)?;
+    pub(super) fn whole_storage(&mut self, id: Id) -> Result<Plan> {
+        let Typed { storage, dtype: (dtype, item_size), placement, .. } = self.storage(id)?;
         let view = View { dtype, item_size, start: 0, shape: &[storage.len() / item_size], strides: &[1] };
-        Ok(storage.tensor(view, Signs::default())?.with_placement(placement))
+        Ok(Plan::Array(storage.tensor(view, Signs::default())?.with_placement(placement)))
     }
 
-    pub(super) fn storage(&mut self, description: Id) -> Result<(Storage, (DType, usize), Placement)> {
+    pub(super) fn storage(&mut self, id: Id) -> Result<Typed> {
         let graph = self.graph;
-        let (Some(storages), Some(&[kind, class, key, location, count])) =
-            (&mut self.storages, graph.items(description))
-        else {
-            return Err(unsupported(
-                "this is a persistent id, which stands for data that is outside the file",
-            ));
-        };
-        let (Some("storage"), Some(class), Some(key), Some(location), Some(count)) =
-            (graph.text(kind), graph.global(class), graph.text(key), graph.text(location), graph.size(count))
-        else {
-            return Err(misshapen("a torch storage"));
-        };
-        let dtype = dtype_of_storage(class)?;
-        let placement = if location == "cpu" { Placement::Host } else { Placement::Device };
-        Ok((storages.get(key, count.saturating_mul(dtype.1))?, dtype, placement))
+        match (&graph.nodes[id], &mut self.storages, graph.bare_call(id)) {
+            (Node::Persistent(description), Some(storages), _) => {
+                storages.get(&Description::of(graph, *description)?)
+            }
+            (Node::Persistent(_), None, _) => {
+                Err(unsupported("this is a persistent id, which stands for data that is outside the file"))
+            }
+            (.., Some((EMBEDDED, &[bytes]))) => {
+                if !self.embedded.contains_key(&id) {
+                    let file = Region::of_source(self.bytes(bytes)?.shared_source());
+                    graph.expansion.add_work(file.len.min(legacy::MAX_EMBEDDED_HEADER) as u64);
+                    let found = legacy::embedded_storage(&file, &graph.expansion.limits)?;
+                    // Its own key is an address, which another storage may have had later.
+                    self.embedded.insert(id, Typed { key: format!("\0{id}"), ..found });
+                }
+                Ok(self.embedded[&id].clone())
+            }
+            _ => Err(misshapen("a torch storage")),
+        }
     }
 }

@@ -5,9 +5,9 @@ use treepack_codec::{Result, Value};
 use treepack_core::shape::c_strides;
 
 use super::{Planner, misshapen};
-use crate::graph::{Id, Node};
+use crate::graph::Id;
 use crate::plan::{Kind, Plan};
-use crate::torch::{Signs, quantized_dtype};
+use crate::torch::{Signs, Typed, quantized_dtype};
 use crate::{TENSOR_CLASS, unsupported};
 
 const LAYOUTS: [&str; 5] = ["sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"];
@@ -47,12 +47,8 @@ impl Planner<'_, '_> {
     pub(super) fn quantized(&mut self, args: &[Id]) -> Result<Plan> {
         let (graph, bad) = (self.graph, || misshapen("a quantized tensor"));
         let &[storage, start, shape, strides, parameters, ..] = args else { return Err(bad()) };
-        let Node::Persistent(description) = graph.nodes[storage] else {
-            return self.array(storage, "a torch storage").and(Err(bad()));
-        };
-        let class = graph.items(description).and_then(|items| graph.global(*items.get(1)?));
-        let (name, _, is_packed) = class.and_then(quantized_dtype).ok_or_else(bad)?;
-        let (storage, (dtype, item_size), placement) = self.storage(description)?;
+        let Typed { storage, class, dtype: (dtype, item_size), placement, .. } = self.storage(storage)?;
+        let (name, _, is_packed) = quantized_dtype(&class).ok_or_else(bad)?;
         let (Some(start), Some(lens), Some(strides)) =
             (graph.size(start), graph.sizes(shape), graph.sizes(strides))
         else {
@@ -86,11 +82,7 @@ impl Planner<'_, '_> {
 
     /// A list, from a tuple or a `torch.Size`.
     fn shape(&self, id: Id) -> Result<Plan> {
-        let lens = match self.graph.bare_call(id) {
-            Some(("torch.Size", &[lens])) => lens,
-            _ => id,
-        };
-        let lens = self.graph.sizes(lens).ok_or_else(|| misshapen("a tensor's shape"))?;
+        let lens = self.graph.shape(id).ok_or_else(|| misshapen("a tensor's shape"))?;
         self.branch(Kind::List, lens.into_iter().map(|len| Plan::Scalar(Value::from(len))).collect())
     }
 

@@ -1,84 +1,102 @@
-//! The zip archive that `torch.save` writes: one pickle, and a member for each storage.
+//! torch's files, in each of which a pickle describes storages that are kept beside it.
 
+mod archive;
+mod dcp;
 mod dtypes;
+pub(crate) mod legacy;
 mod storage;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use treepack_codec::format::ReadSettings;
-use treepack_codec::{Error, Result, Value};
-use treepack_core::source::Source;
+use treepack_codec::{DType, Error, Placement, Result};
 use treepack_core::text::Excerpt;
-use treepack_store::zip::{Archive, Member};
 
+pub use self::archive::read_torch;
+pub use self::dcp::read_dcp;
 pub(crate) use self::dtypes::{dtype_named, dtype_of_storage, quantized_dtype, storage_of};
 pub(crate) use self::storage::{Signs, Storage};
-use crate::expansion::Expansion;
-use crate::unsupported;
+use crate::graph::{Graph, Id};
+use crate::misshapen;
 
-/// The tree of the archive whose members are in `folder`. Its tensors stay unread.
-pub fn read_torch(archive: &Archive, folder: &str, settings: &ReadSettings) -> Result<Value> {
-    let mut storages =
-        Storages { archive, folder, has_checksums: false, is_big_endian: false, open: HashMap::new() };
-    if storages.member("constants.pkl").is_ok() {
-        let message =
-            "this is a TorchScript program; load it in Python, and save its `state_dict()` with `torch.save`";
-        return Err(unsupported(message));
-    }
-    let member = storages.member("data.pkl")?;
-    // torch can be told to write 0 for every checksum.
-    storages.has_checksums = member.crc != 0 && !settings.skip_checksums;
-    storages.is_big_endian =
-        storages.says_big_endian().map_err(|error| error.about("the member byteorder"))?;
-    let pickle = archive
-        .content(member)
-        .and_then(|content| content.unpacked(storages.has_checksums, &settings.limits));
-    let (pickle, expansion) =
-        (pickle.map_err(|error| error.about("the member data.pkl"))?, Expansion::new(&settings.limits));
-    expansion.allow_for(0, archive.size());
-    crate::recognise::tree(&crate::parse::parse(&pickle, &expansion)?, Some(&mut storages))
+/// What a pickle's persistent id says of a storage.
+pub(crate) struct Description<'a> {
+    class: &'a str,
+    dtype: (DType, usize),
+    key: &'a str,
+    placement: Placement,
+    count: usize,
+    /// Before 0.4, a storage could be a part of another: its first element there, and its count.
+    part: Option<(usize, usize)>,
 }
 
-pub(crate) struct Storages<'a> {
-    archive: &'a Archive,
-    folder: &'a str,
-    has_checksums: bool,
-    is_big_endian: bool,
-    open: HashMap<String, Storage>,
+impl<'a> Description<'a> {
+    pub fn of(graph: &'a Graph<'_>, id: Id) -> Result<Self> {
+        let bad = || misshapen("a torch storage");
+        let Some(&[kind, class, key, location, count, ref more @ ..]) = graph.items(id) else {
+            return Err(bad());
+        };
+        let (Some("storage"), Some(class), Some(key), Some(location), Some(count)) =
+            (graph.text(kind), graph.global(class), graph.text(key), graph.text(location), graph.size(count))
+        else {
+            return Err(bad());
+        };
+        let part = match more.first().filter(|&&part| !graph.is_none(part)).map(|&part| graph.items(part)) {
+            None => None,
+            Some(Some(&[_, start, count])) => Some(graph.size(start).zip(graph.size(count)).ok_or_else(bad)?),
+            Some(_) => return Err(bad()),
+        };
+        let placement = if location == "cpu" { Placement::Host } else { Placement::Device };
+        Ok(Self { class, dtype: dtype_of_storage(class)?, key, placement, count, part })
+    }
+
+    fn byte_len(&self) -> usize {
+        self.count.saturating_mul(self.dtype.1)
+    }
 }
 
-impl<'a> Storages<'a> {
-    fn member(&self, name: &str) -> Result<&'a Member> {
-        let name = format!("{}{name}", self.folder);
-        self.archive
-            .member(&name)
-            .ok_or_else(|| Error::malformed(format_args!("the archive lacks the member {}", Excerpt(&name))))
-    }
+/// A storage, as a pickle refers to it.
+#[derive(Clone)]
+pub(crate) struct Typed {
+    pub storage: Storage,
+    /// Such as `torch.FloatStorage`.
+    pub class: Rc<str>,
+    /// With the size of an element.
+    pub dtype: (DType, usize),
+    pub placement: Placement,
+    /// The same for each reference to these bytes.
+    pub key: String,
+}
 
-    fn says_big_endian(&self) -> Result<bool> {
-        let Ok(member) = self.member("byteorder") else { return Ok(false) };
-        let content = self.archive.content(member)?;
-        let mut word = vec![0; content.len().min(8)];
-        content.read_at(0, &mut word)?;
-        match &word[..] {
-            b"little" | b"big" => Ok(word == b"big"),
-            _ => Err(Error::malformed("it is neither \"little\" nor \"big\"")),
-        }
-    }
+/// Where a file keeps its storages.
+pub(crate) enum Storages<'a> {
+    Archive(archive::Members<'a>),
+    Legacy(HashMap<String, Storage>),
+}
 
-    /// The storage with this key, which the pickle says has `len` bytes.
-    pub fn get(&mut self, key: &str, len: usize) -> Result<Storage> {
-        if !self.open.contains_key(key) {
-            let content = self.archive.content(self.member(&format!("data/{key}"))?)?;
-            self.open.insert(key.to_owned(), Storage::new(content, self.has_checksums, self.is_big_endian)?);
+impl Storages<'_> {
+    pub fn get(&mut self, described: &Description<'_>) -> Result<Typed> {
+        let (key, len, size) = (described.key, described.byte_len(), described.dtype.1);
+        let storage = match self {
+            Self::Archive(members) => members.storage(key)?,
+            Self::Legacy(storages) => storages.get(key).ok_or_else(|| {
+                Error::malformed(format_args!("the file lacks the storage {}", Excerpt(key)))
+            })?,
+        };
+        if storage.len() != len {
+            let (key, found) = (Excerpt(key), storage.len());
+            return Err(Error::malformed(format_args!(
+                "the storage {key} should have {len} bytes, but has {found}"
+            )));
         }
-        match &self.open[key] {
-            storage if storage.len() == len => Ok(storage.clone()),
-            storage => Err(Error::malformed(format_args!(
-                "the storage {} should have {len} bytes, but has {}",
-                Excerpt(key),
-                storage.len()
-            ))),
-        }
+        let (storage, key) = match described.part {
+            None => (storage.clone(), key.to_owned()),
+            Some((start, count)) => {
+                let bytes = start.saturating_mul(size)..start.saturating_add(count).saturating_mul(size);
+                (storage.part(bytes)?, format!("{key}\0{start}"))
+            }
+        };
+        let Description { class, ref dtype, placement, .. } = *described;
+        Ok(Typed { storage, class: class.into(), dtype: dtype.clone(), placement, key })
     }
 }

@@ -9,9 +9,10 @@ use treepack_codec::{Array, DType, DTypeKind, Result};
 use treepack_core::io::ReadPlan;
 use treepack_core::shape::c_strides;
 use treepack_core::source::{Access, Checksum, Integrity, Source};
+use treepack_store::Region;
 use treepack_store::zip::Content;
 
-use crate::unsupported;
+use crate::{misshapen, unsupported};
 
 #[derive(Clone)]
 pub(crate) struct Storage {
@@ -39,6 +40,18 @@ impl Storage {
         let bytes = byte_array(content.slice(0..content.len()))?;
         let checked = has_checksum.then(|| Arc::new(Checked { content, has_passed: AtomicBool::new(false) }));
         Ok(Self { bytes, checked, is_big_endian })
+    }
+
+    pub fn unchecked(bytes: Region) -> Result<Self> {
+        Ok(Self { bytes: byte_array(bytes)?, checked: None, is_big_endian: false })
+    }
+
+    /// Only an unchecked one has parts.
+    pub fn part(&self, range: Range<usize>) -> Result<Self> {
+        if self.checked.is_some() {
+            return Err(misshapen("a torch storage"));
+        }
+        Ok(Self { bytes: self.bytes.slice(&[range])?, ..self.clone() })
     }
 
     pub fn len(&self) -> usize {

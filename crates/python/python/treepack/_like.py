@@ -44,6 +44,8 @@ from ._standard import tensors
 Maker = Callable[[], Any]
 
 ABSENT = object()
+# In the place of a leaf that the format leaves to `like`, such as a function.
+UNSAVED = object()
 _VALUES = (type(None), bool, int, float, str, bytes, bytearray, complex, np.str_, np.bytes_)
 _MOST_SHOWN = 200
 # What says nothing of the meaning of its fields, and so fits any class that has them.
@@ -139,6 +141,8 @@ class Matcher:
         self._decoder.read(self.arrays, self.templates)
 
     def match(self, like: Any, saved: Any, path: str) -> Maker:
+        if saved is UNSAVED:
+            return lambda: like
         if like is ... or not _ties.is_learned(like):
             return self._with_attributes(like, saved, path)
         shared = self._learned.get(id(like))
@@ -495,6 +499,10 @@ def _parts(like: Any, saved: Any) -> Parts:
 
 def _content(saved: Any, parts: Parts) -> Any:
     """The saved children, if they can stand for those of `parts`."""
+    # flax stores a list or a tuple as a dict whose keys count from 0.
+    if type(saved) is dict and type(parts.content) is list:
+        keys = list(map(str, range(len(saved))))
+        return [saved[key] for key in keys] if saved.keys() == set(keys) else None
     if type(saved) is not Node:
         return saved if type(saved) is type(parts.content) else None
     names = (saved.name, parts.label.name)

@@ -26,13 +26,13 @@ def split(value: Any) -> Pytree | None:
     pairs, structure = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda child: child is not value)
     if (node := structure.node_data()) is None:
         return None
-    children = {_name(key): child for (key,), child in pairs}
+    children = {name_of(key): child for (key,), child in pairs}
     if len(children) != len(pairs) or STATIC in children:
         raise Unsupported("its children do not have keys of their own")
     return Pytree(children, node[1], lambda values: structure.unflatten([values[key] for key in children]))
 
 
-def _name(key: Any) -> Any:
+def name_of(key: Any) -> Any:
     """JAX's four kinds of key each have one of these."""
     return next((getattr(key, field) for field in ("name", "key", "idx") if hasattr(key, field)), str(key))
 

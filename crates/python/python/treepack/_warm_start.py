@@ -10,7 +10,8 @@ from ._decode import Decoder, built
 from ._engine import Array, DType, Node, PartialRestore
 from ._errors import Refusal, printable, step
 from ._files import Path, Readable, patterns
-from ._like import ABSENT, Maker, Matcher, examine, is_data
+from ._leeway import Leeway
+from ._like import ABSENT, UNSAVED, Maker, Matcher, examine, is_data
 from ._load import Loading, LoadOptions, SourceOptions, from_path
 from ._partial_keys import PartialKeys
 from ._parts import Parts
@@ -102,7 +103,12 @@ class _WarmLoading(Loading):
 
     def _match(self, like: Any, saved: Any, decoder: Decoder, file: str | None) -> Any:
         matcher = _WarmMatcher(decoder, self._rules, PartialKeys(self.loader.take_partial_keys()))
-        make = matcher.match_all(like, _renamed(saved, self._rules, file))
+        leeway = Leeway(self.loader, saved)
+        # Renames give a list of leaves their names.
+        saved = saved if self._rules.splits("") else leeway.named(like, saved, None, decoder)
+        saved = _renamed(saved, self._rules, file)
+        leeway.complete(like, saved)
+        make = matcher.match_all(like, saved)
         (restored, converted, unselected, missing, unexpected, mismatched), text = self._rules.report(
             matcher.leaves, file
         )
@@ -186,7 +192,7 @@ class _WarmMatcher(Matcher):
         self.leaves: list[tuple[str, str, str]] = []
 
     def match(self, like: Any, saved: Any, path: str) -> Maker:
-        if self._is_in_leaf:
+        if self._is_in_leaf or saved is UNSAVED:
             return super().match(like, saved, path)
         template, parts = examine(like, saved)
         if parts is not None and parts.build is not None and type(like) is not Shard:

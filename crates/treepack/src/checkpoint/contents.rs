@@ -139,7 +139,7 @@ impl Contents {
 }
 
 /// Whether the error says that a folder is no step at all, and so may be another tool's. A damaged step is one.
-pub(crate) fn is_no_step(error: &Error) -> bool {
+pub fn is_no_step(error: &Error) -> bool {
     error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::IsADirectory)
 }
 

@@ -12,6 +12,7 @@ mod foreign;
 mod health;
 mod manager;
 mod manifest;
+mod named;
 mod names;
 mod options;
 mod packing;
@@ -30,9 +31,11 @@ mod writer;
 #[doc(inline)]
 pub use treepack_codec::{PartialRestore, Report};
 
-pub(crate) use self::contents::{Contents, is_no_step};
+pub(crate) use self::contents::Contents;
+pub use self::contents::is_no_step;
 pub use self::health::Nans;
 pub use self::manager::CheckpointManager;
+pub use self::named::find_step;
 pub use self::options::CheckpointOptions;
 pub use self::reader::{CheckpointReader, Pick, Restored, Skipped, verify_step};
 pub use self::retention::Best;

@@ -1,7 +1,15 @@
 //! The table of formats: how each is named and recognised, and the module that reads and writes it.
 
+#[cfg(feature = "burnpack")]
+mod burnpack;
+#[cfg(feature = "pickle")]
+mod dcp;
+#[cfg(feature = "flax")]
+mod flax;
 #[cfg(feature = "huggingface")]
 mod huggingface;
+#[cfg(feature = "pickle")]
+mod jaxns;
 mod json;
 #[cfg(feature = "npy")]
 mod npy;
@@ -12,6 +20,7 @@ pub(crate) mod pickle;
 #[cfg(feature = "safetensors")]
 mod safetensors;
 mod sniff;
+pub(crate) mod unsupported;
 #[cfg(any(feature = "npy", feature = "pickle"))]
 mod zip;
 
@@ -69,6 +78,12 @@ static TABLE: &[Row] = &[
         needs: "an Orbax checkpoint needs treepack's `orbax` feature",
     },
     Row {
+        writes: None,
+        signature: Signature::Index(sniff::is_dcp_metadata, &[".metadata"]),
+        code: built!(feature = "pickle", dcp::Dcp),
+        needs: "a checkpoint of torch's DCP needs treepack's `pickle` feature",
+    },
+    Row {
         writes: Some((Format::Json, "json", &["json"])),
         signature: Signature::None,
         code: Some(&json::Json),
@@ -113,6 +128,24 @@ static TABLE: &[Row] = &[
     },
     Row {
         writes: None,
+        signature: Signature::Sure(sniff::starts_as_msgpack),
+        code: built!(feature = "flax", flax::Flax),
+        needs: "a msgpack file of flax needs treepack's `flax` feature",
+    },
+    Row {
+        writes: None,
+        signature: Signature::Sure(|head| head.starts_with(b"NRUB")),
+        code: built!(feature = "burnpack", burnpack::Burnpack),
+        needs: "a .bpk file of burn needs treepack's `burnpack` feature",
+    },
+    Row {
+        writes: None,
+        signature: Signature::Json(sniff::is_jaxns_json),
+        code: built!(feature = "pickle", jaxns::JaxnsJson),
+        needs: "",
+    },
+    Row {
+        writes: None,
         signature: Signature::Likely(sniff::starts_as_old_pickle, sniff::is_old_pickle),
         code: built!(feature = "pickle", pickle::OldPickle),
         needs: "a .pkl file needs treepack's `pickle` feature",
@@ -135,6 +168,8 @@ enum Signature {
     Sure(fn(&[u8]) -> bool),
     /// Other files may start the same way, so the second function confirms it from the rest of the file.
     Likely(fn(&[u8]) -> bool, fn(&dyn Input, &[u8], Option<&Path>) -> Result<bool>),
+    /// It is JSON that the function takes for another program's. Without the feature, it is read as any JSON.
+    Json(fn(&dyn Input, &[u8]) -> Result<bool>),
     /// By its name, the file describes others in its folder. A folder stands for the first that it has of the list.
     Index(fn(&str) -> bool, &'static [&'static str]),
 }

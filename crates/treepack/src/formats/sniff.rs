@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use treepack_core::io::Input;
-use treepack_store::{Encoding, HEAD_LEN, Location};
+use treepack_store::{Encoding, FolderEntry, HEAD_LEN};
 
+use super::unsupported::{LOOK_LEN, name_file};
 use super::{File, Row, Signature, TABLE};
 use crate::{Format, LoadOptions, Result};
 
@@ -31,12 +32,17 @@ pub(super) fn is_model_index(name: &str) -> bool {
         && [".safetensors.index.", ".bin.index.", ".msgpack.index."].iter().any(|part| name.contains(part))
 }
 
-/// The file that stands for a folder of another tool.
-pub(crate) fn file_for_folder(folder: &Location) -> Result<Option<Location>> {
-    let entries = folder.list()?;
+/// `.metadata`, or `__3.metadata` if each rank has saved its own.
+pub(super) fn is_dcp_metadata(name: &str) -> bool {
+    let rank = |prefix: &str| prefix.strip_prefix("__").is_some_and(|rank| rank.parse::<u32>().is_ok());
+    name.strip_suffix(".metadata").is_some_and(|prefix| prefix.is_empty() || rank(prefix))
+}
+
+/// The name of the file that stands for a folder of another tool.
+pub(crate) fn file_for_folder(entries: &[FolderEntry]) -> Option<&'static str> {
     let mut known =
         TABLE.iter().flat_map(|row| if let Signature::Index(_, names) = row.signature { names } else { &[] });
-    Ok(known.find(|name| entries.iter().any(|entry| entry.name == **name)).map(|name| folder.join(name)))
+    known.find(|name| entries.iter().any(|entry| entry.name == **name && !entry.is_folder)).copied()
 }
 
 /// The row whose signature `head` has, or may have.
@@ -57,15 +63,18 @@ pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
     }
     let mut buffer = [0; HEAD_LEN];
     let head = file.in_memory.map_or_else(|| file.input.head(&mut buffer), Ok)?;
-    Ok(match row_starting(head) {
+    match row_starting(head) {
         Some(Row { signature: Signature::Likely(_, confirms), .. })
-            if !confirms(&*file.input, head, file.path)? =>
-        {
-            None
-        }
-        row => row,
+            if !confirms(&*file.input, head, file.path)? => {}
+        Some(row) => return Ok(row),
+        None => {}
     }
-    .unwrap_or(Format::Json.row()))
+    for row in TABLE.iter().filter(|row| row.code.is_some()) {
+        if matches!(row.signature, Signature::Json(is_own) if is_own(&*file.input, head)?) {
+            return Ok(row);
+        }
+    }
+    Ok(Format::Json.row())
 }
 
 /// The compression or the text encoding around a file. A binary format's own first bytes may look like either.
@@ -88,7 +97,41 @@ pub(crate) fn validate_start(
 ) -> Result<u64> {
     let row =
         row_starting(head).filter(|row| row.code.is_some() || matches!(row.signature, Signature::Sure(_)));
-    row.unwrap_or(Format::Json.row()).code()?.validate_start(head, path, will_load, options)
+    let kept = row.unwrap_or(Format::Json.row()).code()?.validate_start(head, path, will_load, options);
+    kept.map_err(|error| name_file(error, &head[..head.len().min(LOOK_LEN)], path))
+}
+
+/// A map with a string or a small number as its first key, a list of maps or arrays, or an array. No text starts so.
+pub(super) fn starts_as_msgpack(head: &[u8]) -> bool {
+    match head {
+        [0x81..=0x8f, next, ..] | [0xde, _, _, next, ..] | [0xdf, _, _, _, _, next, ..] => {
+            matches!(next, 0..=0x3f | 0xa0..=0xbf | 0xcc | 0xcd | 0xd9 | 0xda)
+                && str::from_utf8(&head[..2]).is_err()
+        }
+        [0x91..=0x9f, next, ..] | [0xdc, 0, _, next, ..] => {
+            matches!(next, 0x80..=0x9f | 0xc7..=0xc9 | 0xd8 | 0xde)
+        }
+        [0xc7, _, 1 | 3, 0x93, ..] | [0xc8, _, _, 1, 0x93, ..] | [0xc9, _, _, _, _, 1, 0x93, ..] => true,
+        _ => matches!(head, [0xd8, 1 | 3, 0x93, ..]),
+    }
+}
+
+/// With its keys in jaxns's order or sorted. If treepack has saved such a dict, it has to come back as it was, and only
+/// treepack both indents by two and ends with a newline.
+pub(super) fn is_jaxns_json(input: &dyn Input, head: &[u8]) -> Result<bool> {
+    let first_key = head.strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
+    if !matches!(first_key, Some([b'"', b'v' | b'l', ..])) {
+        return Ok(false);
+    }
+    let (buffer, last) = (&mut [0; 128], &mut [0]);
+    let start =
+        Vec::from_iter(input.head(buffer)?.iter().copied().filter(|byte| !byte.is_ascii_whitespace()));
+    if !start.starts_with(br#"{"version":1,"treedef":"gA"#) && !start.starts_with(br#"{"leaves":[{"bytes":""#)
+    {
+        return Ok(false);
+    }
+    input.read_at(input.size() - 1, last)?;
+    Ok(!head.starts_with(b"{\n  \"") || last != b"\n")
 }
 
 /// Protocols 0 and 1 have no signature. These first bytes fit them, and never start JSON.

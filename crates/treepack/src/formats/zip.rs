@@ -12,6 +12,7 @@ pub(super) struct Zip;
 impl FileFormat for Zip {
     fn read(&self, file: File<'_>, options: &LoadOptions) -> Result<Document> {
         let (archive, settings) = (Archive::open(file.input, &options.settings.limits)?, &options.settings);
+        super::unsupported::check_archive(&archive)?;
         match archive.torch_folder() {
             #[cfg(feature = "pickle")]
             Some(folder) => {

@@ -11,7 +11,7 @@ from .._engine import Node
 from .._errors import Unsupported
 from .._plain import PARENT
 from .._stand_in import Label
-from .base import Standard, each_exactly, exactly, library
+from .base import Standard, by_attributes, each_exactly, exactly, library
 
 _OMEGA_DICT = "omegaconf.dictconfig.DictConfig"
 _OMEGA_TUPLE = "omegaconf.tupleconfig.TupleConfig"
@@ -207,7 +207,16 @@ def _translate_state(pickled: Node) -> Node:
 
 
 # Their fields are the keywords of their constructors.
+def _build_scoped_dict(fields: dict[str, Any]) -> Any:
+    scoped_dict = library("jaxctx.context").ScopedDict
+    return scoped_dict(exactly(dict, fields["_dict"]), exactly(list, fields["_scopes"]))
+
+
 BY_NAME = [
+    # The variables in the results of jaxns 3.
+    Standard(
+        by_attributes("jaxctx.context.ScopedDict"), lambda value: dict(vars(value)), _build_scoped_dict, True
+    ),
     *(Standard(Label("record", name), _split_omega, _build_omega) for name in _OMEGA),
     Standard(Label("record", _CONFIG_DICT), _split_config_dict, _build_config_dict),
     Standard(
