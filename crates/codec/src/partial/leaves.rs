@@ -56,28 +56,29 @@ pub(super) fn canonical(path: &str) -> String {
     segments(path).map(|segment| Segment::Key(&unescape(segment)).to_string()).collect()
 }
 
+/// Applies the rule with the longest prefix that fits, and gives its position.
+pub(super) fn rename(path: &mut String, renames: &[(String, String)]) -> Option<usize> {
+    const JOINTS: [char; 2] = ['/', '.'];
+    let fits = |old: &str| {
+        path.strip_prefix(old)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(JOINTS) || old.ends_with(JOINTS))
+    };
+    let fitting = renames.iter().enumerate().filter(|(_, (old, _))| fits(old));
+    let (position, (old, new)) = fitting.max_by_key(|(_, (old, _))| old.len())?;
+    // The new prefix's own joint takes the place of the old, and the root's is a slash.
+    let rest = &path[old.strip_suffix(JOINTS).unwrap_or(old).len()..];
+    let new = if new.is_empty() && !rest.is_empty() { "/" } else { new };
+    *path = format!("{new}{}", rest.strip_prefix(JOINTS).filter(|_| new.ends_with(JOINTS)).unwrap_or(rest));
+    Some(position)
+}
+
 pub(super) fn renamed<T>(
     mut leaves: Vec<(String, T)>,
     renames: &[(String, String)],
 ) -> Result<Vec<(String, T)>> {
-    const JOINTS: [char; 2] = ['/', '.'];
     let mut is_used = vec![false; renames.len()];
-    for (path, _) in &mut leaves {
-        let fits = |old: &str| {
-            path.strip_prefix(old)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(JOINTS) || old.ends_with(JOINTS))
-        };
-        let fitting = renames.iter().zip(&mut is_used).filter(|((old, _), _)| fits(old));
-        if let Some(((old, new), is_used)) = fitting.max_by_key(|((old, _), _)| old.len()) {
-            *is_used = true;
-            // The new prefix's own joint takes the place of the old, and the root's is a slash.
-            let rest = &path[old.strip_suffix(JOINTS).unwrap_or(old).len()..];
-            let new = if new.is_empty() && !rest.is_empty() { "/" } else { new };
-            *path = format!(
-                "{new}{}",
-                rest.strip_prefix(JOINTS).filter(|_| new.ends_with(JOINTS)).unwrap_or(rest)
-            );
-        }
+    for position in leaves.iter_mut().filter_map(|(path, _)| rename(path, renames)) {
+        is_used[position] = true;
     }
     match renames.iter().zip(is_used).find(|(_, is_used)| !is_used) {
         Some(((old, _), _)) => {

@@ -3,6 +3,7 @@
 mod binding;
 mod leaves;
 mod pairing;
+mod rename;
 mod report;
 
 use std::mem::discriminant;
