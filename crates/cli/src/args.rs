@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use treepack::{DType, Format};
+use treepack::{DType, DTypeKind, Format};
 
 /// Inspect, verify, convert and compare checkpoints: trees of arrays in tagged JSON, .npy, .npz,
 /// safetensors, pickles or torch.save files. Nothing that a file names is run.
@@ -31,7 +31,8 @@ pub enum Command {
 
 /// Show the tree: paths, dtypes, shapes and sizes
 ///
-/// Without --stats, no array data is read or checked.
+/// Long lists and layers that are alike are folded, as in /layers/{0..11}. Without --stats, no array data is
+/// read or checked.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  treepack inspect state.json --stats --select '/params/**/kernel'")]
 pub struct Inspect {
@@ -39,7 +40,11 @@ pub struct Inspect {
     #[arg(value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
 
-    /// Print JSON, for programs
+    /// Fold nothing
+    #[arg(long)]
+    pub all: bool,
+
+    /// Print every node as JSON, for programs
     #[arg(long)]
     pub json: bool,
 
@@ -76,7 +81,8 @@ pub struct Verify {
 Examples:
   treepack convert from_jaxns.json state.json
   treepack convert state.json model.safetensors --root /model
-  treepack convert model.pt model.safetensors
+  treepack convert model.pt model.safetensors --rename module.=
+  treepack convert run/step-00000100 out --format huggingface --root /model --dtype bfloat16
   treepack convert weights.npz weights.json.zst --void-dtype bfloat16
   treepack convert state.json - --dialect jaxns | less")]
 pub struct Convert {
@@ -84,8 +90,8 @@ pub struct Convert {
     #[arg(value_name = "IN", value_hint = ValueHint::FilePath)]
     pub input: PathBuf,
 
-    /// The file to write, or - for standard output
-    #[arg(value_name = "OUT", value_hint = ValueHint::FilePath)]
+    /// The file or the model's folder to write, or - for standard output
+    #[arg(value_name = "OUT", value_hint = ValueHint::AnyPath)]
     pub output: PathBuf,
 
     /// How to spell the JSON
@@ -93,8 +99,25 @@ pub struct Convert {
     pub dialect: Dialect,
 
     /// The format to write [default: by the extension of OUT, or json for standard output]
+    ///
+    /// huggingface replaces the weights in the folder OUT, and leaves its other files alone.
     #[arg(long, value_parser = formats())]
-    pub format: Option<Format>,
+    pub format: Option<Output>,
+
+    /// Give the arrays of floats this dtype, rounding as torch does; an overflow is an error
+    #[arg(long, value_parser = float_dtype)]
+    pub dtype: Option<DType>,
+
+    /// Change a prefix of the paths; may be repeated
+    ///
+    /// A prefix ends at a / or a dot, so `module.=` strips that from flat names, and `/encoder=/model/encoder`
+    /// moves a subtree. The paths start at --root, and --select takes the old ones.
+    #[arg(long = "rename", value_name = "OLD=NEW", value_parser = rename)]
+    pub renames: Vec<(String, String)>,
+
+    /// The most data in each file of a Hugging Face model, such as 500MB or 2GiB [default: 5GB]
+    #[arg(long, value_name = "SIZE", value_parser = treepack::parse_size)]
+    pub max_shard_size: Option<u64>,
 
     /// Compress the members of an .npz, as np.savez_compressed does
     #[arg(long)]
@@ -207,12 +230,29 @@ pub enum Dialect {
     Jaxns,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Output {
+    File(Format),
+    HuggingFace,
+}
+
 /// The library's formats, by name or by extension.
-fn formats() -> impl TypedValueParser<Value = Format> {
+fn formats() -> impl TypedValueParser<Value = Output> {
     let choices = Format::all().map(|format| PossibleValue::new(format.name()).aliases(format.extensions()));
     let is_named = |format: &Format, name: &str| format.name() == name || format.extensions().contains(&name);
-    PossibleValuesParser::new(choices)
-        .try_map(move |name| Format::all().find(|format| is_named(format, &name)).ok_or("unknown format"))
+    PossibleValuesParser::new(choices.chain([PossibleValue::new("huggingface")])).map(move |name| {
+        Format::all().find(|format| is_named(format, &name)).map_or(Output::HuggingFace, Output::File)
+    })
+}
+
+fn float_dtype(text: &str) -> Result<DType, &'static str> {
+    let dtype = text.parse().ok().filter(|dtype: &DType| dtype.kind() == DTypeKind::Float);
+    dtype.ok_or("expected a float dtype, such as bfloat16, float16 or float32")
+}
+
+fn rename(text: &str) -> Result<(String, String), &'static str> {
+    let (old, new) = text.split_once('=').ok_or("expected OLD=NEW, as in module.= or /encoder=/backbone")?;
+    Ok((old.to_owned(), new.to_owned()))
 }
 
 fn known_dtype(text: &str) -> Result<DType, String> {

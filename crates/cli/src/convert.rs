@@ -1,23 +1,19 @@
 //! `convert`, which says what the new format cannot keep.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use treepack::{DType, Format, LeftOut, SaveOptions, Value, npy, safetensors};
+use treepack::{ConvertOptions, DType, Format, LeftOut, SaveOptions, Value, npy, safetensors};
 
-use crate::args::{Convert, Dialect};
+use crate::args::{Convert, Dialect, Output};
 use crate::failure::{Failure, Outcome, SUCCESS, about_file, warn};
 use crate::input::{is_standard_stream, open, with_bar};
 
 pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
-    let format = format_to_write(args)?;
-    let mut options = SaveOptions::new().format(format).deflate(args.deflate).sync(!args.no_sync);
-    if matches!(args.dialect, Dialect::Jaxns) {
-        options = options.dialect(treepack::Dialect::Jaxns);
-    }
-
+    let output = what_to_write(args)?;
+    let mut options = options(args, output);
     let (mut tree, left_out) = open(&args.input, &args.reading, with_bar("converting"))?;
     if matches!(left_out, Some(LeftOut::LaterItems | LeftOut::LaterBytes)) && is_in_place(args) {
         return Err(Failure::Usage(about_file(
@@ -25,17 +21,10 @@ pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
             "converting in place would lose the rest of the file",
         )));
     }
-    let metadata = if let Some(LeftOut::Metadata(metadata)) = left_out { metadata } else { BTreeMap::new() };
-    if format == Format::Safetensors {
-        options = options.metadata(metadata);
-    } else if metadata.iter().any(|(key, text)| (&**key, &**text) != ("format", "pt")) {
-        let keys: Vec<_> = metadata.keys().collect();
-        warn(
-            &args.input,
-            format_args!("the metadata {keys:?} is left out, since only safetensors has a place for it"),
-        );
+    if let Some(LeftOut::Metadata(metadata)) = left_out {
+        options = options.source_metadata(metadata);
     }
-    if format == Format::Npy && !args.reading.patterns.is_empty() {
+    if output == Output::File(Format::Npy) && !args.reading.patterns.is_empty() {
         tree = only_array(tree);
     }
 
@@ -44,8 +33,29 @@ pub fn run(args: &Convert, out: &mut impl Write) -> Outcome {
     } else {
         options.save(&args.output, &tree)?;
     }
-    warn_of_raw_bytes(&tree, format, &args.output);
+    if let Output::File(format) = output {
+        args.dtype.iter().try_for_each(|dtype| tree.cast_floats(dtype))?;
+        warn_of_raw_bytes(&tree, format, &args.output);
+    }
     Ok(SUCCESS)
+}
+
+fn options(args: &Convert, output: Output) -> ConvertOptions {
+    let mut save = SaveOptions::new().deflate(args.deflate).sync(!args.no_sync);
+    if let Output::File(format) = output {
+        save = save.format(format);
+    }
+    if matches!(args.dialect, Dialect::Jaxns) {
+        save = save.dialect(treepack::Dialect::Jaxns);
+    }
+    let file = args.output.clone();
+    let options = ConvertOptions::new()
+        .save_options(save)
+        .huggingface(output == Output::HuggingFace)
+        .on_warning(move |message| warn(&file, message));
+    let options = args.dtype.iter().cloned().fold(options, ConvertOptions::dtype);
+    let options = args.max_shard_size.into_iter().fold(options, ConvertOptions::max_shard_size);
+    args.renames.iter().fold(options, |options, (old, new)| options.rename(old, new))
 }
 
 fn warn_of_raw_bytes(tree: &Value, format: Format, output: &Path) {
@@ -73,11 +83,11 @@ fn warn_of_raw_bytes(tree: &Value, format: Format, output: &Path) {
     }
 }
 
-fn format_to_write(args: &Convert) -> Result<Format, Failure> {
-    let format = match args.format {
-        Some(format) => format,
-        None if is_standard_stream(&args.output) => Format::Json,
-        None => Format::from_extension(&args.output).ok_or_else(|| {
+fn what_to_write(args: &Convert) -> Result<Output, Failure> {
+    let output = match args.format {
+        Some(output) => output,
+        None if is_standard_stream(&args.output) => Output::File(Format::Json),
+        None => Format::from_extension(&args.output).map(Output::File).ok_or_else(|| {
             let known = Vec::from_iter(Format::all().map(|format| format.extensions()[0])).join(", .");
             Failure::Usage(about_file(
                 &args.output,
@@ -85,14 +95,20 @@ fn format_to_write(args: &Convert) -> Result<Format, Failure> {
             ))
         })?,
     };
-    match format {
-        _ if args.deflate && format != Format::Npz => Err(Failure::Usage(
+    match output {
+        Output::HuggingFace if is_standard_stream(&args.output) => {
+            Err(Failure::Usage("--format huggingface writes a folder, so OUT cannot be -".into()))
+        }
+        Output::File(_) if args.max_shard_size.is_some() => {
+            Err(Failure::Usage("--max-shard-size is for --format huggingface".into()))
+        }
+        _ if args.deflate && output != Output::File(Format::Npz) => Err(Failure::Usage(
             "--deflate is for .npz; to compress another format, add .gz or .zst to its name".into(),
         )),
-        _ if matches!(args.dialect, Dialect::Jaxns) && format != Format::Json => {
+        _ if matches!(args.dialect, Dialect::Jaxns) && output != Output::File(Format::Json) => {
             Err(Failure::Usage("--dialect jaxns is for JSON".into()))
         }
-        format => Ok(format),
+        output => Ok(output),
     }
 }
 

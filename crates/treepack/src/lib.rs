@@ -4,6 +4,7 @@
 pub mod burn;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
+mod convert;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod formats;
@@ -39,6 +40,7 @@ pub use treepack_store::Compression;
 #[cfg(feature = "checkpoint")]
 #[doc(no_inline)]
 pub use crate::checkpoint::CheckpointManager;
+pub use crate::convert::{ConvertOptions, parse_size};
 #[cfg(feature = "cuda")]
 #[doc(no_inline)]
 pub use crate::cuda::DeviceArray;

@@ -3,6 +3,7 @@
 mod convert;
 mod diff;
 mod docs;
+mod export;
 mod formats;
 mod inspect;
 #[cfg(target_os = "linux")]

@@ -12,6 +12,7 @@ use treepack_core::dtype::{Number, Numeric};
 use treepack_core::io::ReadPlan;
 use treepack_core::memory::with_scratch;
 use treepack_core::parallel::lock;
+use treepack_core::path::{Place, Trail};
 use treepack_core::shape::{Shape, byte_len};
 use treepack_core::source::{Access, Checksum, Integrity, Source, verify_all};
 use treepack_core::{DType, DTypeKind, Error, Result};
@@ -32,10 +33,10 @@ enum Rounding {
 impl Array {
     /// Rounds to the nearest, with ties to even. `None` unless both dtypes are real floats.
     pub(crate) fn cast_floats(&self, dtype: &DType) -> Option<Array> {
-        self.cast(dtype, Rounding::Nearest)
+        self.cast(dtype, Rounding::Nearest, None)
     }
 
-    fn cast(&self, dtype: &DType, rounding: Rounding) -> Option<Array> {
+    fn cast(&self, dtype: &DType, rounding: Rounding, place: Option<Place>) -> Option<Array> {
         let numeric = |dtype: &DType| dtype.numeric().filter(|_| dtype.kind() == DTypeKind::Float);
         let (from, to) = (numeric(self.dtype())?, numeric(dtype)?);
         let cast = Cast {
@@ -47,6 +48,7 @@ impl Array {
             through_single: rounding == Rounding::Torch && to.size < 4,
             ties_go_up: rounding == Rounding::Torch && dtype.to_string() == "float8_e8m0fnu",
             common: Common::of(self.dtype()).zip(Common::of(dtype)),
+            place,
             crcs: Mutex::default(),
         };
         Some(Array::new(dtype.clone(), Shape::from_slice(self.shape()), Data::Lazy(Arc::new(cast))))
@@ -71,17 +73,25 @@ impl Value {
         if dtype.kind() != DTypeKind::Float {
             return Err(Error::invalid(format_args!("{dtype} is not a float dtype, such as bfloat16")));
         }
+        self.cast_below(dtype, &Trail::root());
+        Ok(())
+    }
+
+    fn cast_below(&mut self, dtype: &DType, trail: &Trail<'_>) {
         match self {
             Self::Array(array) if !matches!(array.hint(), Some(hint::SCALAR | hint::SEQUENCE)) => {
-                if let Some(cast) = array.cast(dtype, Rounding::Torch).filter(|_| array.dtype() != dtype) {
+                if array.dtype() != dtype
+                    && let Some(cast) = array.cast(dtype, Rounding::Torch, Some(trail.place()))
+                {
                     let marks = array.marks().clone();
                     *array = cast.marked_like(array);
                     array.set_marks(marks);
                 }
-                Ok(())
             }
-            Self::Record(record) if record.hint() == Some("quantized") => Ok(()),
-            _ => self.children_mut().try_for_each(|(_, child)| child.cast_floats(dtype)),
+            Self::Record(record) if record.hint() == Some("quantized") => {}
+            _ => self
+                .children_mut()
+                .for_each(|(segment, child)| child.cast_below(dtype, &trail.child(segment))),
         }
     }
 }
@@ -154,6 +164,8 @@ struct Cast {
     through_single: bool,
     ties_go_up: bool,
     common: Option<(Common, Common)>,
+    /// For the errors of an array that is in no file.
+    place: Option<Place>,
     /// The end and the checksum of each stored range that has been read, by its start.
     crcs: Mutex<HashMap<usize, (usize, Hasher)>>,
 }
@@ -219,7 +231,8 @@ impl Cast {
             })?,
         };
         converted.map_err(|value| {
-            self.place_error(Error::mismatch(format_args!("{value:e} is out of the range of {}", self.dtype)))
+            let error = Error::mismatch(format_args!("{value:e} is out of the range of {}", self.dtype));
+            self.place_error(error.with_advice("use a wider dtype"))
         })
     }
 }
@@ -257,7 +270,7 @@ impl Source for Cast {
     }
 
     fn place_error(&self, error: Error) -> Error {
-        self.array.source().place_error(error)
+        self.place.iter().fold(self.array.source().place_error(error), Error::at)
     }
 }
 
