@@ -1,19 +1,22 @@
 //! `inspect`: the tree as a table, or as JSON.
 
+mod html;
+mod nodes;
+mod outline;
+mod table;
+
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use indicatif::HumanBytes;
 use serde::Serialize;
 use treepack::{Array, Placement, Stats, Value};
-use treepack_core::text::Printable;
 
+pub use self::html::html;
+use self::outline::Line;
 use crate::args::Inspect;
 use crate::failure::{BAD_FILE, Failure, Outcome, SUCCESS, unless_closed};
 use crate::input::{open, with_bar};
-
-/// A longer cell pushes the rest of its row along, and leaves the other rows narrow.
-const WIDEST_COLUMN: usize = 64;
 
 pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
     // Opening a step checks all of it, which a look at its structure should not wait for.
@@ -21,19 +24,18 @@ pub fn run(args: &Inspect, out: &mut impl Write) -> Outcome {
     let (tree, _) = open(&args.file, &args.reading, options.keep_unreadable(true))?;
     let stats_of = |(_, array): (_, &Array)| if args.stats { array.stats() } else { Ok(None) };
     let stats = tree.arrays().map(stats_of).collect::<treepack::Result<Vec<_>>>()?;
-    let rows = || {
+    if args.json {
         let mut stats = stats.iter();
-        tree.walk().map(move |(path, node)| Row {
+        let rows = tree.walk().map(|(path, node)| Row {
             path,
             node,
             stats: node.as_array().and_then(|_| *stats.next()?),
-        })
-    };
-    if args.json {
-        print_json(rows(), Totals::of(&tree), out)?;
+        });
+        print_json(rows, Totals::of(&tree), out)?;
     } else {
-        print_table(|| rows().filter(Row::is_worth_a_line).map(|row| row.cells()), args.stats, out)?;
-        writeln!(out, "{}", Totals::of(&tree))?;
+        let outline = Line::of(&tree, &stats, !args.all);
+        table::print(&outline, args.stats, out)?;
+        writeln!(out, "{}, {}", Totals::of(&tree), outline.counted_parameters())?;
     }
     unless_closed(out.flush())?;
     // The rest has been shown, so that the user can see what to select.
@@ -74,70 +76,6 @@ struct Row<'a> {
     path: String,
     node: &'a Value,
     stats: Option<Stats>,
-}
-
-impl Row<'_> {
-    /// The paths of their children already show plain lists and dicts.
-    fn is_worth_a_line(&self) -> bool {
-        match self.node {
-            Value::List(items) => items.is_empty(),
-            Value::Dict(dict) => dict.is_empty(),
-            _ => true,
-        }
-    }
-
-    fn cells(&self) -> Vec<String> {
-        let path = if self.path.is_empty() { "(root)".to_owned() } else { Printable(&self.path).to_string() };
-        let Value::Array(array) = self.node else { return vec![path, self.node.summary().to_string()] };
-        let description = Printable(&format!("{array:?}")).to_string();
-        let mut cells = vec![path, description, HumanBytes(array.byte_len() as u64).to_string()];
-        if let Some(stats) = self.stats {
-            cells.extend([stats.min(), stats.max(), stats.mean().map(Value::Float)].map(short_number));
-            cells.extend([stats.nan_count(), stats.infinity_count()].map(|count| count.to_string()));
-        }
-        cells
-    }
-}
-
-/// Six significant digits; `--json` has them all.
-fn short_number(number: Option<Value>) -> String {
-    match number {
-        Some(Value::Float(float)) => format!("{:?}", format!("{float:.5e}").parse().unwrap_or(float)),
-        Some(int) => format!("{int:?}"),
-        None => "-".to_owned(),
-    }
-}
-
-/// Makes the rows twice, once to measure them, so that it never holds them all.
-fn print_table<I: Iterator<Item = Vec<String>>>(
-    rows: impl Fn() -> I,
-    with_stats: bool,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let headings = ["PATH", "VALUE", "SIZE", "MIN", "MAX", "MEAN", "NAN", "INF"];
-    let headings: Vec<_> =
-        headings[..if with_stats { 8 } else { 3 }].iter().map(ToString::to_string).collect();
-    let table = || std::iter::once(headings.clone()).chain(rows());
-
-    let mut widths = vec![0; headings.len()];
-    for row in table() {
-        // The text of a scalar has nothing to its right.
-        let measured = if row.len() == 2 { 1 } else { row.len() };
-        for (width, cell) in widths.iter_mut().zip(&row[..measured]) {
-            *width = cell.chars().count().min(WIDEST_COLUMN).max(*width);
-        }
-    }
-    for row in table() {
-        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| {
-            if column < 2 { format!("{cell:width$}") } else { format!("{cell:>width$}") }
-        };
-        writeln!(
-            out,
-            "{}",
-            row.iter().zip(&widths).enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end()
-        )?;
-    }
-    Ok(())
 }
 
 /// One node of `--json`. Keys that do not apply are left out.
