@@ -15,6 +15,7 @@ use clap::Parser;
 
 use crate::args::{Cli, Command};
 use crate::failure::{BAD_FILE, BAD_USAGE};
+pub use crate::inspect::html;
 
 /// Takes the program's name and its arguments, and returns the exit status. It exits itself on bad usage.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
