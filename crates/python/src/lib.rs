@@ -7,6 +7,7 @@ mod array;
 mod buffer;
 mod call;
 mod checkpoint;
+mod convert;
 mod dataset;
 mod dlpack;
 mod exit;
@@ -35,6 +36,8 @@ mod _engine {
     #[pymodule_export]
     use crate::checkpoint::{Flag, Manager, Reader};
     #[pymodule_export]
+    use crate::convert::Converter;
+    #[pymodule_export]
     use crate::dataset::{Blocks, Column, Dataset};
     #[pymodule_export]
     use crate::exit::fail_at_exit;
@@ -55,6 +58,12 @@ mod _engine {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// A plain tree as a notebook shows it.
+    #[pyfunction]
+    fn html(tree: &Bound<'_, PyAny>) -> PyResult<String> {
+        crate::tree::to_value(tree).map(|tree| treepack_cli::html(&tree))
+    }
 
     #[pyfunction]
     fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._checkpoint import CheckpointManager
+from ._convert import convert
 from ._dataset import Dataset
 from ._engine import VERSION
 from ._errors import Error, StandInWarning
@@ -45,6 +46,7 @@ __all__ = [
     "Skipped",
     "StandIn",
     "StandInWarning",
+    "convert",
     "dumps",
     "load",
     "loads",

@@ -1,6 +1,6 @@
 """Reading saved arrays into their frameworks, in as few calls of the engine as memory allows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _dtypes, _frameworks
@@ -95,6 +95,18 @@ def _saved_by(array: Array) -> Framework:
     if hint in VALUE_HINTS:
         return NUMPY
     return _frameworks.named(hint if hint in ("torch", "cupy") else "jax")
+
+
+def moved_to(framework: Framework | None, arrays: Iterable[Array]) -> dict[Array, Template]:
+    """Templates for the arrays that `framework=` changes. Python's values and JAX's random keys are not among them."""
+    if framework is None:
+        return {}
+    return {
+        array: Template(framework, array.dtype, array.shape)
+        for array in arrays
+        if array.hint in (None, "cupy", "sequence", "torch", "weak")
+        and (framework is not NUMPY or array.hint is not None or array.is_on_device)
+    }
 
 
 def what_is_unknown(array: Array) -> str | None:

@@ -7,14 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _attributes, _classes, _dtypes, _pickling, _pytrees, _registry, _standard
+from . import _arrays, _attributes, _classes, _dtypes, _frameworks, _pickling, _pytrees, _registry, _standard
 from ._classes import CannotRebuild
 from ._engine import Array, Loader, Node, is_same, read_small
 from ._errors import Refusal, StandInWarning, warn
 from ._frameworks.base import Device, Template
 from ._lazy import LazyArray
 from ._memory import SMALL
-from ._plain import LEFT_OUT, PARENT, PICKLED_CLASS, UNREADABLE, VALUE_HINTS, arrays_in, has_left_out
+from ._plain import (
+    LEFT_OUT,
+    PARENT,
+    PICKLED_CLASS,
+    UNREADABLE,
+    VALUE_HINTS,
+    arrays_in,
+    children,
+    has_left_out,
+)
 from ._stand_in import Label, stand_in
 from ._ties import Copies
 
@@ -30,12 +39,15 @@ class Decoder:
         file: str | None,
         *,
         device: Any = None,
+        framework: _frameworks.Name | None = None,
         allow_pickle: bool = False,
         allow_import: Sequence[str] = (),
         max_bytes: int | None = None,
     ) -> None:
         self._file, self._allows_pickle, self._max_bytes = file, allow_pickle, max_bytes
         self.device = None if device is None else Device.parse(device)
+        self._framework = _frameworks.chosen(framework)
+        self._parts_of_values: set[Array] = set()
         self._importable = [allow_import] if isinstance(allow_import, str) else list(allow_import)
         self._values: dict[Array, Any] = {}
         self.copies = Copies()
@@ -46,11 +58,25 @@ class Decoder:
         self._warned: set[str] = set()
         self._is_in_key = self._has_left_out = False
 
+    def note_parts_of_values(self, node: Any) -> None:
+        """Finds the arrays that keep their framework: those of a key, a generator, a sparse tensor and the like."""
+        if self._framework is None:
+            return
+        if type(node) is Node and _is_made_of_data(_standard.in_our_form(node)):
+            self._parts_of_values.update(arrays_in(node))
+            return
+        for key, child in children(node):
+            self._parts_of_values.update(arrays_in(key))
+            self.note_parts_of_values(child)
+
     def read(self, arrays: Iterable[Array], templates: Mapping[Array, Template] | None = None) -> None:
         skipped = self.copies.originals
         unread, wanted = [array for array in arrays if array not in self._values and array not in skipped], []
         Loader.check_bytes(unread, self._max_bytes)
         checks_memory = self._max_bytes is None
+        if self._framework is not None:
+            moved = (array for array in unread if array not in self._parts_of_values)
+            templates = {**_arrays.moved_to(self._framework, moved), **(templates or {})}
         if not templates:
             unread = read_small(unread, SMALL, _dtypes.from_engine, self._values, checks_memory)
         for array in unread:
@@ -89,7 +115,7 @@ class Decoder:
     def bare(self, array: Array) -> Any:
         """With no tie and no attributes."""
         if array not in self._values:
-            return LazyArray(array, self._file)
+            return LazyArray(array, self._file, self._framework)
         return _pickling.loads(self._values[array], array) if array.hint == "pickle" else self._values[array]
 
     def _array(self, array: Array) -> Any:

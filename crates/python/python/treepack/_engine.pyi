@@ -6,6 +6,7 @@ __all__ = [
     "Array",
     "Blocks",
     "Column",
+    "Converter",
     "DType",
     "Dataset",
     "Flag",
@@ -23,6 +24,7 @@ __all__ = [
     "fill",
     "format_of",
     "gpu_usage",
+    "html",
     "is_same",
     "is_selected",
     "note_upload",
@@ -127,6 +129,20 @@ class Saver:
     def to_file(self, file: object, tree: object) -> None: ...
 
 @final
+class Converter:
+    def __new__(
+        cls,
+        saver: Saver,
+        is_huggingface: bool,
+        dtype: DType | None,
+        rename: Sequence[tuple[str, str]],
+        max_shard_size: str | None,
+    ) -> Converter: ...
+    def convert(self, input: str, output: str, loader: Loader) -> None: ...
+    def to_path(self, path: str, tree: object) -> None: ...
+    def to_file(self, file: object, tree: object) -> None: ...
+
+@final
 class Loader:
     def __new__(
         cls,
@@ -225,6 +241,7 @@ class Column:
 
 def fill(arrays: Sequence[Array], places: Sequence[object], checks_memory: bool) -> None: ...
 def tie(first: Array | Node, copy: Array | Node) -> None: ...
+def html(tree: object) -> str: ...
 def is_same(one: object, other: object) -> bool: ...
 def why_no_gpu(ordinal: int) -> str | None: ...
 def note_upload(ordinal: int, nbytes: int) -> None: ...

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _arrays, _dtypes
+from . import _arrays, _dtypes, _frameworks
 from ._engine import Array
 from ._errors import Refusal
-from ._frameworks.base import Device
+from ._frameworks.base import Device, Framework
 
 
 class LazyArray:
@@ -16,8 +16,8 @@ class LazyArray:
 
     __module__ = "treepack"
 
-    def __init__(self, array: Array, file: str | None) -> None:
-        self._array, self._file = array, file
+    def __init__(self, array: Array, file: str | None, framework: Framework | None = None) -> None:
+        self._array, self._file, self._framework = array, file, framework
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,16 +38,18 @@ class LazyArray:
     def nbytes(self) -> int:
         return self._array.nbytes
 
-    def read(self, *, device: Any = None) -> Any:
-        """The array as `treepack.load` would give it."""
+    def read(self, *, device: Any = None, framework: _frameworks.Name | None = None) -> Any:
+        """The array as `treepack.load` would give it. The default `framework` is the one that `open` was given."""
         # That module needs this one.
         from ._decode import Decoder
 
+        templates = _arrays.moved_to(_frameworks.chosen(framework) or self._framework, [self._array])
         try:
-            if (unknown := _arrays.what_is_unknown(self._array)) is not None and str(device) != "numpy":
+            unknown = None if templates else _arrays.what_is_unknown(self._array)
+            if unknown is not None and str(device) != "numpy":
                 raise Refusal(f"{unknown} is not known")
             where = None if device is None else Device.parse(device)
-            (value,) = _arrays.read([self._array], {}, where).values()
+            (value,) = _arrays.read([self._array], templates, where).values()
             if (attributes := self._array.attributes) is None:
                 return value
             return Decoder(self._file).with_attributes(value, attributes, self._array)
@@ -65,7 +67,9 @@ class LazyArray:
             )
         bounds = [part.indices(length) for part, length in zip(slices, self.shape, strict=False)]
         return LazyArray(
-            self._array.slice([(start, max(start, stop)) for start, stop, _ in bounds]), self._file
+            self._array.slice([(start, max(start, stop)) for start, stop, _ in bounds]),
+            self._file,
+            self._framework,
         )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

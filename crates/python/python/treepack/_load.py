@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _dtypes, _like, _plain
+from . import _dtypes, _frameworks, _like, _notebook, _plain
 from ._decode import Decoder
 from ._engine import Array, Loader
 from ._errors import Refusal
@@ -22,6 +22,7 @@ Opened = tuple[Any, list[Array], bool]
 
 class SourceOptions(TypedDict, total=False):
     root: str
+    framework: _frameworks.Name | None
     allow_pickle: bool
     allow_import: Sequence[str]
     checksums: bool
@@ -69,6 +70,8 @@ def load(path: Path | Readable, **options: Unpack[LoadOptions]) -> Any:
             arrays may be abstract, and `...` takes whatever was saved there.
         root: The path of the part to load as if it were the whole file, such as "/model".
         select: Paths or patterns, such as "/params/*/kernel". With `like`, the rest keeps the values it has there.
+        framework: "torch", "jax" or "numpy", for every array that `like` does not give, whatever saved it. A dtype
+            that the framework lacks is an error.
         device: "cpu", "cuda", "cuda:1" or a device, for all but NumPy's arrays; "numpy" makes all NumPy's.
         allow_pickle: Whether to unpickle what was saved with it. That can run any code.
         allow_import: The modules that may be imported to find a class.
@@ -103,9 +106,11 @@ def restore_into(path: Path | Readable, tree: T, **options: Unpack[ReadOptions])
 def open(path: Path | Readable, **options: Unpack[OpenOptions]) -> Any:
     """Like `load`, but gives each array as a `LazyArray`, which is read when it is asked for.
 
-    The tree goes on reading the same version of a file on disk that a save replaces.
+    The tree goes on reading the same version of a file on disk that a save replaces. A notebook shows it folded.
     """
-    return from_path(path, Loading(cast(LoadOptions, options), is_lazy=True))
+    tree = from_path(path, Loading(cast(LoadOptions, options), is_lazy=True))
+    _notebook.enable(tree)
+    return tree
 
 
 def from_path(path: Path | Readable, loading: "Loading") -> Any:
@@ -174,6 +179,7 @@ class Loading:
     def finish(self, opened: Opened, file: str | None) -> Any:
         (saved, arrays, has_ties), decoder = opened, self._decoder(file)
         try:
+            decoder.note_parts_of_values(saved)
             if self._like is not None:
                 tree = self._match(self._like, saved, decoder, file)
             else:
@@ -201,6 +207,7 @@ class Loading:
         return Decoder(
             file,
             device=options.get("device"),
+            framework=options.get("framework"),
             allow_pickle=options.get("allow_pickle", False),
             allow_import=options.get("allow_import", ()),
             max_bytes=options.get("max_bytes"),

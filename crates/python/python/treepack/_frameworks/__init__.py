@@ -3,12 +3,14 @@
 import functools
 import importlib
 import sys
-from typing import Any
+from typing import Any, Literal, get_args
 
 from .base import Framework
 from .numpy import NumPy
 
 NUMPY = NumPy()
+
+Name = Literal["numpy", "torch", "jax"]
 
 # Each library's array class, and our class for it.
 _OPTIONAL = {"jax": ("Array", "Jax"), "torch": ("Tensor", "Torch"), "cupy": ("ndarray", "CuPy")}
@@ -25,6 +27,16 @@ def named(name: str) -> Framework:
         return NUMPY
     framework: Framework = getattr(importlib.import_module(f"{__name__}.{name}"), _OPTIONAL[name][1])()
     return framework
+
+
+def chosen(name: Name | None) -> Framework | None:
+    """What `framework=` asks for. It fails if the library is not installed."""
+    if name is None:
+        return None
+    if name not in get_args(Name):
+        raise ValueError(f'framework must be "numpy", "torch" or "jax", not {name!r}')
+    importlib.import_module(name)
+    return NUMPY if name == "numpy" else named(name)
 
 
 def owner(value: Any) -> Framework | None:
