@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import treepack
 from exact import assert_same
+from test_docs import examples
 
 FLOATS = ["float64", "float32", "bfloat16", "float16"] + [
     f"float8_{name}" for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -85,15 +86,11 @@ def test_a_dtype_keeps_ties_parameters_and_what_is_no_weight():
 def test_an_export_replaces_the_last_on_a_disk_and_in_a_bucket(place, tmp_path):
     treepack.save(tmp_path / "state.json", {"model": {"module": WEIGHTS}, "step": 1})
     options = {"root": "/model", "rename": {"/module": "/"}, "format": "huggingface"}
+    seen = []
+    options["progress"] = lambda *done: seen.append(done)
     for size in (100, "0.1KB", "1GB", "1GB", 100):
-        seen = []
-        treepack.convert(
-            tmp_path / "state.json",
-            place,
-            max_shard_size=size,
-            progress=lambda *done: seen.append(done),
-            **options,  # noqa: B023
-        )
+        seen.clear()
+        treepack.convert(tmp_path / "state.json", place, max_shard_size=size, **options)
         assert seen[-1] == (2480, 2480)
         assert_same(treepack.load(place), WEIGHTS)
         with pytest.raises(treepack.Error, match="out of the range"):
@@ -149,6 +146,13 @@ def test_a_full_disk_leaves_the_earlier_export(python, tmp_path):
                 treepack.save("out", tree, format="huggingface", max_shard_size=size, sync=False)
     """)
     assert {file: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
+
+
+def test_the_example_of_the_docs_runs(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    exec(examples("docs/export.md"), {})  # noqa: S102
+    assert str(treepack.load("out")["weight"].dtype) == "bfloat16"
 
 
 @pytest.mark.long

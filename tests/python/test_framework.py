@@ -65,6 +65,8 @@ def test_nothing_is_cast_or_replaced_in_silence(monkeypatch):
             treepack.loads(treepack.dumps(array), framework="torch")
     with pytest.raises(ValueError, match="framework must be"):
         treepack.loads("1", framework="pt")
+    with pytest.raises(ValueError, match="no arrays on a GPU"):
+        treepack.loads("1", framework="numpy", device="cuda")
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ImportError):
         treepack.loads("1", framework="torch")

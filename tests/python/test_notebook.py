@@ -68,6 +68,7 @@ def test_ipython_shows_an_opened_tree_without_reading_it(shown, tmp_path):
     assert "h.{0..3}.w" in shown(opened.weights)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_other_objects_show_as_before(shown, tmp_path):
     class Own(dict):
         def _repr_html_(self):

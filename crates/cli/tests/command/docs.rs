@@ -23,7 +23,11 @@ fn the_commands_run() {
     fs::copy("../../tests/fixtures/training.pt", shell.path("model.pt")).unwrap();
     CheckpointManager::new(shell.path("checkpoints")).unwrap().save(1, &tree).unwrap();
 
-    let text = [blocks("README.md", "sh"), blocks("docs/pickle.md", "sh")].concat().concat();
+    let model = Value::dict([("model", Value::dict([("module.w", Array::from(vec![1f32]))]))]);
+    CheckpointManager::new(shell.path("run")).unwrap().save(100, &model).unwrap();
+
+    let text =
+        ["README.md", "docs/pickle.md", "docs/export.md"].map(|page| blocks(page, "sh")).concat().concat();
     let commands: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("treepack ")).collect();
     assert!(commands.len() >= 10);
     for command in commands {

@@ -133,6 +133,8 @@ fn older_weights_of_another_kind_stay_with_a_warning() {
     shell.run("convert old.json out/pytorch_model.bin --format torch").success();
     shell.run(&export("new.json", "4KB")).assert_fails(0, "pytorch_model.bin still has its old weights");
     assert_eq!((loaded(&shell), files(&shell).len()), (model(2.0, 1e6), 5));
+    fs::write(shell.path("out/config.json"), r#"{"transformers_weights": "other.safetensors"}"#).unwrap();
+    shell.run(&export("new.json", "4KB")).assert_fails(0, "remove its `transformers_weights`");
 }
 
 #[test]

@@ -139,7 +139,16 @@ class Loading:
             self._like, self._in_place = into, InPlace()
         self._options, self._is_lazy = options, is_lazy
         self._select, void = patterns(options.get("select")), options.get("void_dtype")
-        self._decoder(None)
+        device = self._decoder(None).device
+        if (
+            options.get("framework") == "numpy"
+            and self._like is None
+            and device
+            and device.kind not in ("cpu", "numpy")
+        ):
+            raise ValueError(
+                'NumPy has no arrays on a GPU; leave out `device`, or pass framework="torch" or "jax"'
+            )
         self._watcher = Watcher(options.get("progress"), "Loading")
         self.loader = Loader(
             # A load reads its small arrays early, which would be a second copy of them here.

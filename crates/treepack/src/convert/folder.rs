@@ -14,6 +14,7 @@ use crate::{Compression, Error, Format, LoadOptions, Result, SaveOptions, Value}
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const CONFIG: &str = "config.json";
 /// Takes the place of a symlink, by a rename.
 const STAGED: &str = ".treepack-export.tmp";
 /// Weights that `from_pretrained` or another library may be asked for instead.
@@ -56,7 +57,7 @@ pub(super) fn replace_weights(
         folder.write_sharded(shards, &Vec::from_iter((1..=shards.len()).map(name)))?;
         if has(SINGLE) {
             folder.location.join(SINGLE).remove_file()?;
-            folder.sync()?;
+            folder.sync().map_err(|error| error.about("the new weights are in place"))?;
         }
     }
 
@@ -66,6 +67,13 @@ pub(super) fn replace_weights(
     }
     for name in OTHER_WEIGHTS.into_iter().filter(|name| has(name)) {
         warn(&format_args!("{name} still has its old weights; remove it if nothing needs them"));
+    }
+    let config = has(CONFIG).then(|| folder.read_json(CONFIG).ok()).flatten().unwrap_or_default();
+    let written = if shards.len() == 1 { SINGLE } else { INDEX };
+    if config.get("transformers_weights").and_then(Value::as_str).is_some_and(|name| name != written) {
+        warn(&format_args!(
+            "{CONFIG} leads from_pretrained to another file; remove its `transformers_weights`"
+        ));
     }
     Ok(())
 }
@@ -110,8 +118,13 @@ impl Folder {
         found.iter().filter(is_old).map(String::as_str).collect()
     }
 
+    /// With no path, so that an index is not taken for its model.
+    fn read_json(&self, name: &str) -> Result<Value> {
+        LoadOptions::new().open_input(self.location.join(name).open(None)?)
+    }
+
     fn indexed_shards(&self) -> Result<Vec<String>> {
-        let index = LoadOptions::new().open_input(self.location.join(INDEX).open(None)?)?;
+        let index = self.read_json(INDEX)?;
         let places = index.get("weight_map").into_iter().flat_map(Value::children);
         Ok(places.filter_map(|(_, shard)| shard.as_str().map(str::to_owned)).collect())
     }
@@ -123,7 +136,8 @@ impl Folder {
             return write(&file);
         }
         staged.remove_file()?;
-        write(&staged).and_then(|()| staged.rename_to(&file)).and_then(|()| self.sync())
+        write(&staged).and_then(|()| staged.rename_to(&file)).inspect_err(|_| drop(staged.remove_file()))?;
+        self.sync().map_err(|error| error.about(format_args!("{name} is in place")))
     }
 
     /// Writes the shards and then their index, or else takes back what it has written.
