@@ -9,12 +9,16 @@ use treepack_codec::format::Tie;
 
 /// Deeper names are not split, so that one with thousands of dots cannot use up the stack.
 const MAX_SPLIT_DEPTH: usize = 32;
+/// This many scalars in a row become one node, so that a huge list costs no memory here.
+const MIN_RUN: usize = 100;
 
 pub struct Node<'a> {
     /// Its part of the path, such as `/model`, `layers.` or `weight`.
     pub label: String,
     /// `None` for a prefix that some flat names share.
     pub value: Option<&'a Value>,
+    /// The scalars of a list that it stands for, if there are many. `value` is then the first.
+    pub run: &'a [Value],
     pub children: Vec<Node<'a>>,
     /// The positions of its arrays.
     pub arrays: Range<usize>,
@@ -39,12 +43,14 @@ enum Likeness {
     Scalar(Discriminant<Value>, bool),
     /// With whether it has NaNs and infinities, and what it is a copy of.
     Array(String, Option<(bool, bool)>, Option<usize>),
+    /// Equal to no other.
+    Run(*const Value),
     Parent(String, Vec<(String, usize)>),
 }
 
 /// The root, and the arrays. `stats` are in the order of [`Value::arrays`], or empty.
-pub fn of<'a>(tree: &'a Value, stats: &[Option<Stats>]) -> (Node<'a>, Vec<Found<'a>>) {
-    let mut builder = Builder::default();
+pub fn of<'a>(tree: &'a Value, stats: &[Option<Stats>], folds: bool) -> (Node<'a>, Vec<Found<'a>>) {
+    let mut builder = Builder { folds, ..Builder::default() };
     let mut stats = stats.iter();
     tree.for_each_array(&mut |array| builder.stats.extend(stats.next().map(|&stats| (array as _, stats))));
     (builder.node(String::new(), tree, "", 0, None), builder.arrays)
@@ -52,6 +58,7 @@ pub fn of<'a>(tree: &'a Value, stats: &[Option<Stats>]) -> (Node<'a>, Vec<Found<
 
 #[derive(Default)]
 struct Builder<'a> {
+    folds: bool,
     stats: HashMap<*const Array, Option<Stats>>,
     arrays: Vec<Found<'a>>,
     /// By a tie, and an array's position within the node that has it.
@@ -84,23 +91,26 @@ impl<'a> Builder<'a> {
                     self.number(Likeness::Array(summary, faults, (original != start).then_some(original)));
                 (form, form)
             }
-            Value::Bool(_) | Value::Int(_) | Value::Float(_) | Value::String(_) => {
-                let is_fault = value.as_f64().is_some_and(|float| !float.is_finite());
+            _ if is_scalar(value) => {
                 let whole = value.as_str().map_or(summary, |text| format!("{text:?}"));
-                (
-                    self.number(Likeness::Scalar(discriminant(value), is_fault)),
-                    self.number(Likeness::Text(whole)),
-                )
+                (self.number(kind_of(value)), self.number(Likeness::Text(whole)))
             }
             _ => {
-                let entries = value.children().map(|(segment, child)| (segment.to_string(), child)).collect();
-                let children = self.children(entries, &format!("{above}{label}"), depth + 1, tied);
+                let path = format!("{above}{label}");
+                let children = match value.as_items() {
+                    Some(items) => self.items(items, &path, depth + 1, tied),
+                    None => {
+                        let entries = value.children().map(|(segment, child)| (segment.to_string(), child));
+                        self.entries(entries.collect(), &path, depth + 1, tied)
+                    }
+                };
                 return self.parent(label, Some(value), summary, children, start);
             }
         };
         Node {
             label,
             value: Some(value),
+            run: &[],
             children: Vec::new(),
             arrays: start..self.arrays.len(),
             form,
@@ -108,8 +118,27 @@ impl<'a> Builder<'a> {
         }
     }
 
+    fn items(&mut self, items: &'a [Value], path: &str, depth: usize, tied: Tied) -> Vec<Node<'a>> {
+        let (mut nodes, mut start) = (Vec::new(), 0);
+        for run in items.chunk_by(|a, b| is_scalar(a) && kind_of(a) == kind_of(b)) {
+            if self.folds && run.len() >= MIN_RUN {
+                let first =
+                    self.node(format!("/{{{start}..{}}}", start + run.len() - 1), &run[0], path, depth, tied);
+                nodes.push(Node { run, content: self.number(Likeness::Run(run.as_ptr())), ..first });
+            } else {
+                nodes.extend(
+                    (start..)
+                        .zip(run)
+                        .map(|(index, item)| self.node(format!("/{index}"), item, path, depth, tied)),
+                );
+            }
+            start += run.len();
+        }
+        nodes
+    }
+
     /// Puts the entries whose names start alike, up to a dot or a slash, under one node.
-    fn children(
+    fn entries(
         &mut self,
         entries: Vec<(String, &'a Value)>,
         path: &str,
@@ -134,7 +163,7 @@ impl<'a> Builder<'a> {
             let start = self.arrays.len();
             let rests =
                 members.into_iter().map(|(_, (name, value))| (name[prefix.len()..].to_owned(), value));
-            let children = self.children(rests.collect(), &format!("{path}{prefix}"), depth + 1, tied);
+            let children = self.entries(rests.collect(), &format!("{path}{prefix}"), depth + 1, tied);
             nodes.push(self.parent(prefix, None, String::new(), children, start));
         }
         nodes
@@ -152,8 +181,16 @@ impl<'a> Builder<'a> {
             let children = children.iter().map(|child| (child.label.clone(), number(child)));
             self.number(Likeness::Parent(summary.clone(), children.collect()))
         });
-        Node { label, value, children, arrays: start..self.arrays.len(), form, content }
+        Node { label, value, run: &[], children, arrays: start..self.arrays.len(), form, content }
     }
+}
+
+fn is_scalar(value: &Value) -> bool {
+    matches!(value, Value::Null | Value::Bool(_) | Value::Int(_) | Value::Float(_) | Value::String(_))
+}
+
+fn kind_of(scalar: &Value) -> Likeness {
+    Likeness::Scalar(discriminant(scalar), scalar.as_f64().is_some_and(|float| !float.is_finite()))
 }
 
 /// The groups are in the order of their first members.

@@ -38,7 +38,7 @@ type Fold<'a> = Vec<&'a Node<'a>>;
 impl Line {
     /// `stats` are in the order of [`Value::arrays`], or empty.
     pub fn of(tree: &Value, stats: &[Option<Stats>], folds: bool) -> Self {
-        let (root, arrays) = nodes::of(tree, stats);
+        let (root, arrays) = nodes::of(tree, stats, folds);
         Self::of_fold("", &[&root], &arrays, folds)
     }
 
@@ -83,7 +83,10 @@ impl Line {
 fn describe(fold: &[&Node<'_>], all: &[Found<'_>]) -> String {
     let first = fold[0];
     let times = if fold.len() > 1 { format!("{} x ", fold.len()) } else { String::new() };
-    let summary = |node: &&Node<'_>| node.value.map(|value| value.summary().to_string()).unwrap_or_default();
+    let summary = |value: &Value| value.summary().to_string();
+    let several = |count: usize, values: &mut dyn Iterator<Item = &Value>| {
+        format!("{count} values: {}, ...", Vec::from_iter(values.take(3).map(summary)).join(", "))
+    };
     let text = match first.value {
         Some(Value::Array(array)) => match all[first.arrays.start].original {
             original if original == first.arrays.start => format!("{array:?}"),
@@ -92,11 +95,11 @@ fn describe(fold: &[&Node<'_>], all: &[Found<'_>]) -> String {
         None | Some(Value::List(_) | Value::Dict(_)) if !first.arrays.is_empty() => {
             counted(first.arrays.len(), "array")
         }
+        _ if !first.run.is_empty() => several(first.run.len(), &mut first.run.iter()),
         _ if first.children.is_empty() && fold.iter().any(|node| node.content != first.content) => {
-            let shown = Vec::from_iter(fold.iter().take(3).map(summary)).join(", ");
-            return format!("{} values: {shown}, ...", fold.len());
+            return several(fold.len(), &mut fold.iter().filter_map(|node| node.value));
         }
-        _ => summary(&first),
+        other => other.map(summary).unwrap_or_default(),
     };
     format!("{times}{}", Printable(&text))
 }
