@@ -165,7 +165,7 @@ def test_what_cannot_be_resumed_says_what_to_do(tmp_path):
     assert resume(tmp_path, {"a": 0}) == {"a": 1}
 
 
-@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+@pytest.mark.filterwarnings("ignore:.*(fork|worker|started before)")
 @pytest.mark.parametrize("options", [{}, {"generator": True}, {"num_workers": 1}])
 @pytest.mark.parametrize("done", [0, 2, 4])
 def test_a_loader_goes_on_with_the_same_batches_and_the_same_random_numbers(tmp_path, options, done):
@@ -184,7 +184,30 @@ def test_a_loader_goes_on_with_the_same_batches_and_the_same_random_numbers(tmp_
 
 
 data = torch.utils.data
+
+
+def seed_all():
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(0)
+
+
+class Shuffled(data.Sampler):
+    def __init__(self, shuffle=None, is_lazy=True):
+        self.generator, self.shuffle, self.is_lazy = np.random.default_rng(1), shuffle, is_lazy
+
+    def __iter__(self):
+        def order():
+            (self.shuffle or self.generator.shuffle)(indices := list(range(8)))
+            yield from indices
+
+        return order() if self.is_lazy else iter(list(order()))
+
+
 SAMPLERS = {
+    "our own, by Python's generator": lambda: Shuffled(random.shuffle),
+    "our own, at once": lambda: Shuffled(np.random.shuffle, is_lazy=False),
+    "our own, with a generator": Shuffled,
+    "of batches": lambda: data.BatchSampler(Shuffled(), 2, False),
     "distributed": lambda: data.DistributedSampler(range(8), 1, 0),
     "random": lambda: data.RandomSampler(range(8)),
     "with a generator": lambda: data.RandomSampler(range(8), True, 70, torch.Generator().manual_seed(1)),
@@ -195,10 +218,12 @@ SAMPLERS = {
 @pytest.mark.filterwarnings("ignore:.*(fork|worker)")
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.long)])
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_a_loop_over_epochs_resumes_with_any_of_torchs_samplers(tmp_path, sampler, workers):
+def test_a_loop_over_epochs_resumes_with_any_sampler(tmp_path, sampler, workers):
     def run(folder, stop=None):
-        torch.manual_seed(0)
-        loader, seen = StatefulDataLoader(range(8), 2, sampler=SAMPLERS[sampler](), num_workers=workers), []
+        seed_all()
+        own = SAMPLERS[sampler]()
+        options = {"batch_sampler": own} if sampler == "of batches" else {"sampler": own, "batch_size": 2}
+        loader, seen = StatefulDataLoader(range(8), **options, num_workers=workers), []
         with Checkpointer(tmp_path / folder, state := {"data": loader, "seen": seen, "epoch": 0}) as run:
             run.resume()
             for epoch in range(state["epoch"], 3):
@@ -211,6 +236,88 @@ def test_a_loop_over_epochs_resumes_with_any_of_torchs_samplers(tmp_path, sample
         return seen
 
     for stop in (1, 4, 6):
+        run("broken", stop)
+    assert run("broken") == run("unbroken")
+
+
+def test_a_sampler_whose_order_cannot_be_drawn_again_is_a_warning(tmp_path):
+    first, second = (
+        StatefulDataLoader(range(8), 2, sampler=Shuffled(shuffle)) for shuffle in (list.sort, list.reverse)
+    )
+    with Checkpointer(tmp_path, {"data": first}) as run:
+        next(iter(first))
+        run.save(5, {"loss": 0.5})
+    resume(tmp_path, {"data": second})
+    with pytest.warns(UserWarning, match="Shuffled at /data now gives another order"):
+        next(iter(second))
+
+
+def test_a_loader_that_was_started_too_early_is_a_warning_and_keeps_its_place(tmp_path):
+    first, second = (StatefulDataLoader(range(8), 2, sampler=Shuffled(list.reverse)) for _ in range(2))
+    next(iter(first))
+    with pytest.warns(UserWarning, match="started before the Checkpointer"):
+        save(tmp_path, {"data": first})
+    assert next(iter(resume(tmp_path, {"data": second})["data"])).tolist() == [5, 4]
+
+
+def noise():
+    return [random.random(), np.random.normal(), torch.rand(1).item()]
+
+
+class Augmented(data.Dataset):
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return torch.tensor([index, *noise()])
+
+
+class Streamed(data.IterableDataset):
+    def __iter__(self):
+        return (torch.tensor([index, *noise()]) for index in range(5))
+
+
+class StreamedWithState(data.IterableDataset):
+    done = 0
+
+    def __iter__(self):
+        while self.done < 6:
+            self.done += 1
+            yield torch.tensor([self.done, *noise()])
+        self.done = 0
+
+    def state_dict(self):
+        return {"done": self.done}
+
+    def load_state_dict(self, state):
+        self.done = state["done"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+@pytest.mark.parametrize(
+    ("dataset", "options"),
+    [
+        (Augmented, {"shuffle": True}),
+        pytest.param(Augmented, {"persistent_workers": True}, marks=pytest.mark.long),
+        pytest.param(Augmented, {"snapshot_every_n_steps": 3}, marks=pytest.mark.long),
+        (Streamed, {"num_workers": 0}),
+        pytest.param(Streamed, {}, marks=pytest.mark.long),
+        pytest.param(StreamedWithState, {}, marks=pytest.mark.long),
+    ],
+)
+def test_the_workers_go_on_with_the_same_random_augmentations(tmp_path, dataset, options):
+    def run(folder, stop=None):
+        seed_all()
+        loader = StatefulDataLoader(dataset(), 2, **{"num_workers": 2} | options)
+        with Checkpointer(tmp_path / folder, {"data": loader, "seen": (seen := [])}) as run:
+            run.resume()
+            for batch in (batch for _ in range(9) for batch in loader):
+                seen.append(batch.tolist())
+                if len(seen) in (stop, 12):
+                    run.save(len(seen))
+                    return seen
+
+    for stop in (1, 2, 5, 8):
         run("broken", stop)
     assert run("broken") == run("unbroken")
 

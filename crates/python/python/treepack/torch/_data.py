@@ -1,20 +1,14 @@
 """Loaders, and anything else that holds a place in the data."""
 
-import contextlib
-import os
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from multiprocessing import parent_process
 from typing import Any
 
-import torch
 from torch.utils import data
 
+from .._errors import warn
 from . import _generators
 from ._parts import Part, Stateful, is_stateful
-
-_RANDOM_SAMPLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+from ._samplers import as_when_saved, make_repeatable
+from ._workers import WorkerInit
 
 
 class Data(Stateful):
@@ -44,20 +38,21 @@ class Loader(Part):
 
     def adopt(self, holds_sigterm: bool) -> None:
         """Makes what it draws repeatable, and keeps its workers alive until the last step is saved."""
-        loader, batches = self.value, self.value.batch_sampler
-        if isinstance(
-            sampler := getattr(batches, "sampler", loader.sampler), _RANDOM_SAMPLERS
-        ) and not is_stateful(sampler):
-            if not type(batches).__module__.startswith("torchdata."):
-                advice = "give it as `sampler` with a `batch_size`, or in torchdata's `BatchSampler`"
-                raise TypeError(
-                    f"the order of the {type(sampler).__name__} at {self.path} cannot be saved; {advice}"
-                )
-            batches.sampler = _Repeatable(sampler)
-        if holds_sigterm and loader.num_workers and type(loader.worker_init_fn) is not _Sheltered:
-            loader.worker_init_fn = _Sheltered(loader.worker_init_fn)
+        loader = self.value
+        is_changed = make_repeatable(loader, self.path)
+        if loader.num_workers:
+            if type(loader.worker_init_fn) is not WorkerInit:
+                loader.worker_init_fn, is_changed = WorkerInit(loader.worker_init_fn), True
+            loader.worker_init_fn.holds_sigterm |= holds_sigterm
+        if is_changed and (begun := getattr(loader, "_iterator", None)) is not None:
+            begun.treepack_is_early = True
 
     def dump(self) -> Any:
+        if getattr(getattr(self.value, "_iterator", None), "treepack_is_early", False):
+            warn(
+                f"the loader at {self.path} was started before the Checkpointer was made, so a resume would not repeat its "
+                "random numbers; make the Checkpointer first"
+            )
         state, generator = self.value.state_dict(), self.value.generator
         return {"state": state, "generator": generator and generator.get_state()}
 
@@ -71,75 +66,21 @@ class Loader(Part):
         # cannot be made now, since the loop has yet to call its sampler's `set_epoch`.
         def first_iterator() -> Any:
             del loader._get_iterator
-            with _generators.unchanged([*self._generators, *filter(None, [loader.generator])]):
-                return loader._get_iterator()
+            own = filter(None, [loader.generator])
+            with _generators.unchanged([*self._generators, *own]), as_when_saved(loader, restored["state"]):
+                iterator = loader._get_iterator()
+            _correct_count(iterator, restored["state"])
+            return iterator
 
         loader._get_iterator = first_iterator
         return loader
 
 
-class _Repeatable:
-    """One of torch's random samplers, whose iterators then have a state."""
-
-    def __init__(self, sampler: Any) -> None:
-        self._sampler = sampler
-
-    def __len__(self) -> int:
-        return len(self._sampler)
-
-    def __iter__(self) -> Iterator[Any]:
-        return _Order(self._sampler)
-
-
-class _Order:
-    """Its state is that of the generator that the order was drawn from, and how far it has got."""
-
-    def __init__(self, sampler: Any) -> None:
-        self._sampler, self._generator = sampler, sampler.generator or torch.default_generator
-        self._draw(self._generator.get_state(), 0)
-
-    def _draw(self, start: Any, done: int) -> None:
-        self._generator.set_state(start)
-        self._start, self._done, self._indices = start, 0, iter(self._sampler)
-        # One ahead, since the sampler draws nothing until it is asked.
-        self._next = next(self._indices, None)
-        for _ in range(done):
-            next(self)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        if (index := self._next) is None:
-            raise StopIteration
-        self._next, self._done = next(self._indices, None), self._done + 1
-        return index
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"start": self._start, "done": self._done}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._draw(state["start"], state["done"])
-
-
-class _Sheltered:
-    """A `worker_init_fn` after which only its parent's SIGTERM ends a worker. torchrun and schedulers signal them all,
-    and torch would then raise an error in the middle of the step that is to be saved."""
-
-    def __init__(self, own: Callable[[int], object] | None) -> None:
-        self._own = own
-
-    def __call__(self, worker: int) -> None:
-        with contextlib.suppress(AttributeError):  # Not every system has these.
-            os.setpgid(0, 0)
-            wait = signal.sigwaitinfo
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-            threading.Thread(target=_end_when_told, args=[wait], daemon=True).start()
-        if self._own is not None:
-            self._own(worker)
-
-
-def _end_when_told(wait: Callable[[list[int]], Any]) -> None:
-    while wait([signal.SIGTERM]).si_pid != getattr(parent_process(), "pid", None):
-        pass
-    os._exit(0)
+def _correct_count(iterator: Any, saved: dict[str, Any]) -> None:
+    """torchdata counts twice the batches that it skips of an iterable dataset, so a second resume would skip too many."""
+    if "_snapshot" in saved:
+        done = saved["_snapshot"]["_snapshot_step"] + saved["_steps_since_snapshot"]
+        iterator._snapshot["_snapshot_step"] -= iterator._num_yielded - done
+        iterator._num_yielded = done
+    elif "_num_yielded" in saved:
+        iterator._num_yielded = saved["_num_yielded"]

@@ -1,5 +1,6 @@
 """Random generators: the global ones, and any that a run names."""
 
+import array
 import contextlib
 import hashlib
 import random
@@ -22,7 +23,7 @@ def _converted(state: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
     return convert(state) if isinstance(state, cls) else state
 
 
-def _state_of(generator: Any) -> Any:
+def state_of(generator: Any) -> Any:
     if isinstance(generator, torch.Generator):
         return generator.get_state()
     if isinstance(generator, np.random.Generator):
@@ -34,7 +35,7 @@ def _state_of(generator: Any) -> Any:
     return {"version": version, "words": torch.tensor(words), "gauss": gauss}
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = _converted(state, torch.Tensor, np.asarray)
     elif generator is random or isinstance(generator, random.Random):
@@ -64,10 +65,10 @@ class Generator(Part):
     is_shared = True
 
     def dump(self) -> Any:
-        return _state_of(self.value)
+        return state_of(self.value)
 
     def apply(self, restored: Any) -> Any:
-        _set_state(self.value, restored)
+        set_state(self.value, restored)
         return self.value
 
     def reseed(self, own: Any) -> None:
@@ -80,34 +81,51 @@ def _gpus() -> list[int]:
     return [(torch.cuda.current_device() + offset) % count for offset in range(count)]
 
 
-_GLOBAL = {"python": random, "numpy": np.random, "torch": torch.default_generator}
+GLOBAL = {"python": random, "numpy": np.random, "torch": torch.default_generator}
 
 
 def dump_global() -> dict[str, Any]:
     on_gpus = [torch.cuda.get_rng_state(gpu) for gpu in _gpus()] if torch.cuda.is_initialized() else []
-    return {name: _state_of(generator) for name, generator in _GLOBAL.items()} | {"cuda": on_gpus}
+    return {name: state_of(generator) for name, generator in GLOBAL.items()} | {"cuda": on_gpus}
 
 
 def load_global(saved: dict[str, Any]) -> None:
-    for name, generator in _GLOBAL.items():
-        _set_state(generator, saved[name])
+    for name, generator in GLOBAL.items():
+        set_state(generator, saved[name])
     if saved["cuda"] and torch.cuda.is_available():
         for gpu, state in zip(_gpus(), saved["cuda"], strict=False):
             torch.cuda.set_rng_state(state, gpu)
 
 
+def pack_global() -> dict[str, Any]:
+    """The host's, as plain values. A worker sends them with each batch, and a tensor would go through shared memory."""
+    (version, words, gauss), of_numpy = random.getstate(), np.random.get_state(legacy=False)
+    return {
+        "python": (version, array.array("I", words).tobytes(), gauss),
+        "numpy": _converted(of_numpy, np.ndarray, lambda words: (words.dtype.str, words.tobytes())),
+        "torch": torch.get_rng_state().numpy().tobytes(),
+    }
+
+
+def unpack_global(packed: dict[str, Any]) -> None:
+    version, words, gauss = packed["python"]
+    random.setstate((version, tuple(array.array("I", words)), gauss))
+    np.random.set_state(_converted(packed["numpy"], tuple, lambda pair: np.frombuffer(pair[1], pair[0])))
+    torch.set_rng_state(torch.frombuffer(bytearray(packed["torch"]), dtype=torch.uint8))
+
+
 @contextlib.contextmanager
 def unchanged(generators: list[Any]) -> Iterator[None]:
     """Puts these and the global ones back."""
-    of_all, states = dump_global(), list(map(_state_of, generators))
+    of_all, states = dump_global(), list(map(state_of, generators))
     yield
     load_global(of_all)
     for generator, state in zip(generators, states, strict=True):
-        _set_state(generator, state)
+        set_state(generator, state)
 
 
 def seed_global(saved: dict[str, Any], step: int, rank: int) -> None:
     """The same each time that this step is resumed by this rank."""
-    for name, generator in _GLOBAL.items():
+    for name, generator in GLOBAL.items():
         _seed(generator, _seed_from(saved, step, rank, name))
     torch.cuda.manual_seed_all(_seed_from(saved, step, rank, "cuda"))
