@@ -12,7 +12,15 @@ def examples(page, language="python"):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/scale.md", "docs/checkpoints.md", "docs/training.md", "docs/other-tools.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/scale.md",
+        "docs/checkpoints.md",
+        "docs/training.md",
+        "docs/other-tools.md",
+    ],
 )
 def test_the_examples_run(python, page):
     assert "import treepack" in examples(page)

@@ -125,6 +125,8 @@ def test_tied_names_in_the_metadata_fill_a_like_that_has_them(tmp_path):
     assert_same(treepack.load(file, like={"1.weight": room}, select="/1.weight"), {"1.weight": weight})
     started, _ = treepack.warm_start(file, {"w": room}, rename={"/0.weight": "/w"})
     assert_same(started, {"w": weight})
+    treepack.convert(tmp_path, tmp_path / "out", format="huggingface")
+    assert treepack.load(tmp_path / "out").keys() == {"0.weight", "1.weight", "z"}
     other = tied_net(torch)
     treepack.restore_into(file, other.state_dict())
     assert_same(other.state_dict(), net.state_dict())

@@ -12,7 +12,19 @@ torch = pytest.importorskip("torch")
 
 def state():
     matrix, weight = torch.arange(20.0).reshape(4, 5), torch.nn.Parameter(torch.ones(2))
-    dtypes = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64", "complex64", "complex128"]
+    dtypes = [
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "bfloat16",
+        "float64",
+        "complex64",
+        "complex128",
+    ]
     return {
         "matrix": matrix,
         "views": [matrix.T, matrix[1:, ::2], matrix[2, 3], matrix[0].expand(3, 5), matrix[:0]],

@@ -26,7 +26,7 @@
 pub use crate::array::{
     Tile, View, byte_array, check_cover, in_pieces, join_tiles, joined, read_streamed, transposed,
 };
-pub use crate::document::{Document, Leeway, LeewayFn, LeftOut, ReadSettings};
+pub use crate::document::{Document, Leeway, LeewayFn, LeftOut, ReadSettings, add_tied_names};
 pub use crate::partial::{Outcome, Rules};
 pub use crate::read::{Container, Entry, Externals, Reference, StoredArray, place_in_file, split_base64};
 pub use crate::registry::Context;

@@ -22,12 +22,10 @@ mod dtypes;
 mod header;
 pub mod layout;
 mod read;
-mod tied;
 mod write;
 
 pub use crate::dtypes::has_dtype;
 pub use crate::read::{read, read_metadata, read_with};
-pub use crate::tied::add_tied_names;
 pub use crate::write::write;
 
 /// The entries of a file's `__metadata__`, without those in which treepack keeps checksums and a tree's structure.

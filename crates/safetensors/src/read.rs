@@ -13,7 +13,7 @@ use treepack_store::Region;
 
 use crate::checksums::Checked;
 use crate::header::Header;
-use crate::{Metadata, add_tied_names, dtypes};
+use crate::{Metadata, dtypes};
 
 /// Reads the header, and leaves the arrays unread. Fails if the header is damaged, or does not fit the file.
 pub fn read(
@@ -41,7 +41,7 @@ pub fn read_with(
     }
     // A selection may ask for a name that is only in the metadata.
     let mut tree = Document::of_container(&tensors, file, &settings.for_part())?.into_tree();
-    tree.as_dict_mut().into_iter().for_each(|arrays| add_tied_names(arrays, &metadata, settings));
+    tree.as_dict_mut().into_iter().for_each(|arrays| settings.offer_tied_names(arrays, &metadata));
     Ok((Document::of_entry(Entry::Tree(tree), file, settings)?, metadata))
 }
 

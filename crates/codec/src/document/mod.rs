@@ -2,6 +2,7 @@
 
 mod binary;
 mod settings;
+mod tied;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use treepack_core::limits::Budget;
 use treepack_core::{ErrorKind, Limits, Result};
 
 pub use self::settings::{Leeway, LeewayFn, LeftOut, ReadSettings};
+pub use self::tied::add_tied_names;
 use crate::de::deserialize;
 use crate::read::{Cursor, Externals, Origin, Parser, may_be_document};
 use crate::registry::Context;

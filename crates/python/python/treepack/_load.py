@@ -13,6 +13,7 @@ from ._engine import Array, Loader
 from ._errors import Refusal
 from ._files import Path, Readable, path_of, patterns, profiled
 from ._in_place import InPlace
+from ._leeway import Leeway
 from ._partial_keys import PartialKeys
 from ._progress import Progress, Watcher
 
@@ -209,6 +210,9 @@ class Loading:
         partial = PartialKeys(keys := self.loader.take_partial_keys())
         if type(like) is Planned:
             like = like.plan(saved, self.loader.take_differing(), [path for path, _ in keys])
+        leeway = Leeway(self.loader, saved)
+        saved = leeway.named(like, saved, self._select, decoder)
+        leeway.complete(like, saved)
         return _like.restore(like, saved, decoder, self._select, file, self._in_place, partial)
 
     def _decoder(self, file: str | None) -> Decoder:

@@ -12,6 +12,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
+use treepack_codec::format::add_tied_names;
 use treepack_core::text::Excerpt;
 
 use crate::{DType, Error, Format, LeftOut, LoadOptions, Result, SaveOptions, Value};
@@ -158,8 +159,11 @@ impl ConvertOptions {
         }
         let (mut tree, mut save) = (Cow::Borrowed(tree), self.save.clone());
         let mut metadata = self.source_metadata.clone();
-        if self.is_huggingface || !self.renames.is_empty() {
-            restore_tied_names(&mut tree, &mut metadata);
+        if (self.is_huggingface || !self.renames.is_empty())
+            && !metadata.is_empty()
+            && let Some(arrays) = tree.to_mut().as_dict_mut()
+        {
+            add_tied_names(arrays, &metadata).iter().for_each(|name| drop(metadata.remove(name)));
         }
         if self.is_huggingface {
             // transformers refuses some of the formats that other writers name.
@@ -189,17 +193,6 @@ impl ConvertOptions {
             None => tracing::warn!("{message}"),
         }
     }
-}
-
-/// safetensors' `save_model` stores a tied weight once, and maps its other names to that one in the metadata.
-fn restore_tied_names(tree: &mut Cow<'_, Value>, metadata: &mut BTreeMap<String, String>) {
-    metadata.retain(|dropped, kept| {
-        let weights = tree.as_dict().filter(|weights| dropped != "format" && weights.get(dropped).is_none());
-        let Some(array) = weights.and_then(|weights| weights.get(kept)?.as_array().cloned()) else {
-            return true;
-        };
-        tree.to_mut().as_dict_mut().map(|weights| weights.insert(dropped, array)).is_none()
-    });
 }
 
 /// The bytes in a size such as `5GB`, `1.5 GiB` or `4096`. Fails for any other text, and for less than a byte.

@@ -30,7 +30,9 @@ impl FileFormat for ShardedModel {
         let mut tree = join_shards(&folder, &places_in(index.weight_map)?, options)?;
         let texts = index.metadata.as_dict().into_iter().flat_map(Dict::iter);
         let metadata = texts.filter_map(|(name, text)| Some((name.to_owned(), text.as_str()?.to_owned())));
-        treepack_safetensors::add_tied_names(&mut tree, &metadata.collect(), &options.settings);
+        let metadata = BTreeMap::from_iter(metadata);
+        options.settings.offer_tied_names(&mut tree, &metadata);
+        options.leave_out((!metadata.is_empty()).then_some(LeftOut::Metadata(metadata)))?;
         Document::of_entry(Entry::Tree(tree.into()), path, &options.settings)
     }
 }
