@@ -172,7 +172,10 @@ impl Leaf {
             "scalar" | "ScalarLeafHandler" => Kind::Scalar,
             "string" | "StringLeafHandler" => Kind::String,
             _ => {
-                return Err(unsupported(format_args!("the leaf has the custom type {}", Excerpt(value_type))));
+                return Err(unsupported(format_args!(
+                    "the leaf has the custom type {}",
+                    Excerpt(value_type)
+                )));
             }
         })
     }
