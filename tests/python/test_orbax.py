@@ -19,6 +19,7 @@ import treepack
 from exact import assert_same
 from flax import nnx
 from flax.training import checkpoints, train_state
+from test_requests import takes_at_most
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/orbax"
 LAYOUTS = {
@@ -89,6 +90,13 @@ def command(*arguments):
     return done.returncode, done.stdout + done.stderr
 
 
+def upload(folder, bucket, port):
+    client, key = s3_server.client(port), bucket.removeprefix("s3://")
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with client.open_output_stream(f"{key}/{file.relative_to(folder)}") as stream:
+            stream.write(file.read_bytes())
+
+
 def edit_json(file, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
@@ -125,11 +133,19 @@ def test_an_older_releases_checkpoints(name):
 
 
 def test_a_bucket_gives_the_same(saved, bucket, s3_port):
-    client = s3_server.client(s3_port)
-    for file in filter(Path.is_file, saved.rglob("*")):
-        with client.open_output_stream(f"{bucket.removeprefix('s3://')}/{file.relative_to(saved)}") as stream:
-            stream.write(file.read_bytes())
+    upload(saved, bucket, s3_port)
     assert_same(treepack.load(bucket), treepack.load(saved))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("layout", ["ocdbt-2", "ocdbt-3", "files-3"])
+def test_a_bucket_takes_few_round_trips_and_no_needless_bytes(tmp_path, bucket, s3_port, proxy, layout):
+    tree = {f"layer{n}": NOISE + n for n in range(60)}
+    upload(save(tmp_path / "saved", tree, layout), bucket, s3_port)
+    assert takes_at_most(16, proxy, lambda: treepack.load(bucket)["layer7"], tree["layer7"])
+    assert proxy.received() < 60 * NOISE.nbytes
+    assert takes_at_most(16, proxy, lambda: treepack.load(bucket, select="/layer7")["layer7"], tree["layer7"])
+    assert proxy.received() < 1.1 * NOISE.nbytes
 
 
 def test_the_commands_and_a_warm_start_take_a_checkpoint(tmp_path):
