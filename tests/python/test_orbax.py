@@ -132,6 +132,7 @@ def test_an_older_releases_checkpoints(name):
     assert_same_tree(*(read(FIXTURES / "0.5.20" / name) for read in (treepack.load, restore_on_one_device)))
 
 
+@pytest.mark.parametrize("saved", ["ocdbt-3", "files-2"], indirect=True)
 def test_a_bucket_gives_the_same(saved, bucket, s3_port):
     upload(saved, bucket, s3_port)
     assert_same(treepack.load(bucket), treepack.load(saved))
@@ -296,6 +297,20 @@ def test_more_files_than_descriptors(tmp_path, python):
         print(treepack.load(sys.argv[1])["chunked"].tobytes().hex())
     """
     assert python(program, folder, path=sys.path) == array.tobytes().hex()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_conversion_streams_a_large_chunk(tmp_path, python):
+    array = np.resize(NOISE[0], 24 << 20)
+    program = """
+        import re, sys, treepack
+        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        before = peak()
+        treepack.save("copy.safetensors", treepack.open(sys.argv[1]))
+        print(peak() - before)
+    """
+    assert int(python(program, save(tmp_path / "saved", {"w": array}), path=sys.path)) < array.nbytes / 3
+    assert np.array_equal(treepack.load(tmp_path / "copy.safetensors")["w"], array)
 
 
 @pytest.mark.long
