@@ -82,7 +82,7 @@ impl Layout {
     /// Copies a range of the array's bytes to where `target`, which has the same shape, wants them.
     ///
     /// Each side is a part of its storage, with the position at which that part starts.
-    pub(crate) fn copy<W: Word>(
+    pub fn copy<W: Word>(
         &self,
         range: Range<usize>,
         (from, from_start): (&[W], usize),
@@ -122,7 +122,7 @@ impl Layout {
     }
 
     /// The elements in a box, which is not empty.
-    pub(crate) fn narrowed(&self, window: &[Range<usize>]) -> Self {
+    pub fn narrowed(&self, window: &[Range<usize>]) -> Self {
         let axes = || window.iter().zip(&self.axes);
         Self {
             axes: axes().map(|(range, axis)| (range.len(), axis.1)).collect(),
@@ -178,12 +178,12 @@ impl Layout {
     }
 
     /// The positions of a range of bytes, with the gaps between them. Positions must ascend with offsets.
-    pub(crate) fn span(&self, range: Range<usize>) -> Range<usize> {
+    pub fn span(&self, range: Range<usize>) -> Range<usize> {
         self.position(range.start)..self.position(range.end - 1) + 1
     }
 
     /// The offsets of the bytes that are stored at these positions. Positions must ascend with offsets.
-    pub(crate) fn offsets_in(&self, positions: Range<usize>) -> Range<usize> {
+    pub fn offsets_in(&self, positions: Range<usize>) -> Range<usize> {
         let count_before = |position: usize| {
             let (mut rest, mut items) = (position.saturating_sub(self.start), 0);
             for (len, stride) in self.long_axes().map(|axis| self.axes[axis]) {
