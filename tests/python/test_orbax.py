@@ -300,17 +300,24 @@ def test_more_files_than_descriptors(tmp_path, python):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_a_conversion_streams_a_large_chunk(tmp_path, python):
-    array = np.resize(NOISE[0], 24 << 20)
+@pytest.mark.parametrize("axes", [None, (None, ("x", "y")), ("x",)])
+def test_large_chunks_are_streamed(tmp_path, python, axes):
+    array = np.resize(NOISE[0], (6002, 4004))
+    folder = save(tmp_path / "saved", {"w": sharded(array, *axes) if axes else array})
     program = """
         import re, sys, treepack
         peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        tree = treepack.open(sys.argv[1])
         before = peak()
-        treepack.save("copy.safetensors", treepack.open(sys.argv[1]))
+        treepack.save("copy.safetensors", tree)
         print(peak() - before)
     """
-    assert int(python(program, save(tmp_path / "saved", {"w": array}), path=sys.path)) < array.nbytes / 3
-    assert np.array_equal(treepack.load(tmp_path / "copy.safetensors")["w"], array)
+    assert int(python(program, folder, path=sys.path)) < array.nbytes / 3
+    for path in (folder, tmp_path / "copy.safetensors"):
+        assert np.array_equal(treepack.load(path)["w"], array)
+    lazy = treepack.open(folder)["w"]
+    for window in (np.s_[2900:3100, 999:3001], np.s_[:, 1000:1002], np.s_[:3001], np.s_[6001:, 4003:]):
+        assert np.array_equal(lazy[window].read(), array[window])
 
 
 @pytest.mark.long

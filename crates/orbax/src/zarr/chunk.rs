@@ -1,7 +1,7 @@
 //! A chunk's bytes as a source. A compressed one is streamed, so no more of it is in memory than is asked for.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use treepack_core::io::ReadPlan;
@@ -26,6 +26,8 @@ const MIN_STREAMS: usize = 8;
 pub struct Streams {
     idle: Mutex<Vec<Stream>>,
     chunks: AtomicU64,
+    /// The most chunks that one reader takes turns at.
+    side_by_side: AtomicUsize,
 }
 
 struct Stream {
@@ -107,6 +109,10 @@ impl Source for Chunk {
 }
 
 impl Streams {
+    pub fn allow_side_by_side(&self, chunks: usize) {
+        self.side_by_side.fetch_max(chunks, Relaxed);
+    }
+
     /// The stream that is nearest before `offset` in this chunk, or else one at its start.
     fn take(&self, id: u64, offset: usize) -> Result<Stream> {
         let mut idle = lock(&self.idle);
@@ -129,7 +135,8 @@ impl Streams {
     fn put_back(&self, stream: Stream) {
         let mut idle = lock(&self.idle);
         idle.push(stream);
-        if idle.len() > MIN_STREAMS && idle.len() > MIN_STREAMS + 2 * thread_count() {
+        let in_use = || 2 * thread_count() * self.side_by_side.load(Relaxed).max(1);
+        if idle.len() > MIN_STREAMS && idle.len() > MIN_STREAMS + in_use() {
             idle.remove(0);
         }
     }

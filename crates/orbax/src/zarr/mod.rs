@@ -2,30 +2,32 @@
 
 mod chunk;
 mod metadata;
+mod streamed;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use treepack_codec::Array;
 use treepack_codec::format::ReadSettings;
+use treepack_core::Result;
 use treepack_core::limits::Budget;
 use treepack_core::parallel::check_interrupt;
 use treepack_core::source::Source;
 use treepack_core::text::Excerpt;
-use treepack_core::{Result, view};
 use treepack_store::map_requests;
 
 use self::chunk::{Chunk, Streams, Zeros};
 use self::metadata::{Fill, Index, Metadata};
+use self::streamed::{Streamed, Tile, tiled};
 use crate::files::{Readable, check_crc32c, confine, damaged, unsupported};
 use crate::store::{Blob, Store};
 
 /// About what a tile takes in memory, and what each of its axes adds.
 const TILE_BYTES: usize = 384;
 const AXIS_BYTES: usize = 32;
-
-/// A chunk, with the box of the array that it holds. One at the edge reaches past the array.
-type Tile = (Vec<Range<usize>>, Arc<dyn Source>);
+/// A smaller chunk takes less memory than a stream of it would.
+const MIN_STREAMED: usize = 4 << 20;
+/// Chunks that lie side by side are held whole up to this size in all, since the threads can then share them.
+const MAX_HELD: usize = 16 << 20;
 
 /// The arrays of one store.
 pub struct Arrays<'a> {
@@ -69,7 +71,7 @@ impl Arrays<'_> {
         let join = |(array, grid): (usize, &Readable<Grid>)| {
             let own = Vec::from_iter(std::iter::from_fn(|| Some(found.next_if(|shard| shard.0 == array)?.1)));
             match (grid, own.into_iter().collect::<Readable<Vec<_>>>()) {
-                (Ok(grid), Ok(tiles)) => confine(folder, join(&grid.metadata, tiles.concat())),
+                (Ok(grid), Ok(tiles)) => confine(folder, join(&grid.metadata, tiles.concat(), &streams)),
                 (Err(unreadable), _) => Ok(Err(unreadable.clone())),
                 (_, Err(unreadable)) => Ok(Err(unreadable)),
             }
@@ -116,7 +118,8 @@ impl Arrays<'_> {
             if window.iter().zip(shape).any(|(range, &len)| range.start >= len) {
                 continue;
             }
-            let len = product(chunk_shape) * item_size;
+            let (len, stored) =
+                (product(chunk_shape) * item_size, blob.as_ref().map(|blob| blob.region.clone()));
             let source: Arc<dyn Source> = match blob {
                 Some(blob) => {
                     Arc::new(Chunk::new(blob, len, grid.metadata.is_compressed.then_some(streams))?)
@@ -130,7 +133,7 @@ impl Arrays<'_> {
                 None if grid.metadata.fill == Fill::Zero => Arc::new(Zeros(len)),
                 None => return Err(unsupported("a chunk stands for a fill value that is not zero")),
             };
-            tiles.push((window, source));
+            tiles.push(Tile { window, source, stored });
         }
         Ok(tiles)
     }
@@ -156,11 +159,19 @@ fn split_shard(shard: &Blob, index: Index, count: usize, checks: bool) -> Result
     table.as_chunks().0.chunks(2).map(chunk).collect()
 }
 
-fn join(Metadata { dtype, shape, chunk_shape, item_size, .. }: &Metadata, tiles: Vec<Tile>) -> Result<Array> {
+fn join(metadata: &Metadata, tiles: Vec<Tile>, streams: &Streams) -> Result<Array> {
+    let Metadata { dtype, shape, chunk_shape, item_size, .. } = metadata;
+    let (whole, chunk_len) = (shape.iter().map(|&len| 0..len).collect(), product(chunk_shape) * item_size);
+    let inner_axes = shape.iter().zip(chunk_shape).skip_while(|&(_, &chunk)| chunk == 1).skip(1);
+    let side_by_side = product(&Vec::from_iter(inner_axes.map(|(len, &chunk)| len.div_ceil(chunk))));
     let source = match &tiles[..] {
         [] => return Array::from_bytes(dtype.clone(), shape, Vec::new()),
-        [(_, only)] if chunk_shape == shape => only.clone(),
-        _ => view::tiled(tiles, shape.iter().map(|&len| 0..len).collect(), *item_size),
+        [only] if chunk_shape == shape => only.source.clone(),
+        _ if chunk_len >= MIN_STREAMED && chunk_len.saturating_mul(side_by_side) > MAX_HELD => {
+            streams.allow_side_by_side(side_by_side);
+            Arc::new(Streamed::new(tiles, whole, *item_size))
+        }
+        _ => tiled(tiles, whole, *item_size),
     };
     Array::from_source(dtype.clone(), shape, source)
 }
