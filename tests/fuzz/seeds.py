@@ -38,6 +38,11 @@ def step(manifest: Path) -> bytes:
     return b"\0".join([text.encode(), *(file.read_bytes() for file in listed)])
 
 
+def archive(folder: Path) -> bytes:
+    inside = sorted(filter(Path.is_file, folder.rglob("*")))
+    return b"\n--\n".join(f"{file.relative_to(folder)}\n".encode() + file.read_bytes() for file in inside)
+
+
 def header_and_data(file: bytes) -> bytes:
     end = 8 + int.from_bytes(file[:8], "little")
     return file[8:end] + b"\0" + file[end:]
@@ -63,6 +68,8 @@ def main(folder: str) -> None:
         + [b"\1" + shard for shard in read("__1_0.distcp")],
         "model_index": [json.dumps(INDEX).encode()],
         "other_tools": read("*.msgpack", "*.bpk", "*.eqx", "other_tools/jaxns.*"),
+        "orbax": [archive(file.parent) for file in files("_METADATA")],
+        "ocdbt": [b"".join(read("deep/manifest.ocdbt") + read("deep/d/*"))],
         "step": map(step, files("manifest.json")),
     }
     for target, inputs in seeds.items():

@@ -19,6 +19,7 @@ import treepack
 from exact import assert_same
 from flax import nnx
 from flax.training import checkpoints, train_state
+from foreign import command, upload
 from test_requests import takes_at_most
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/orbax"
@@ -83,20 +84,6 @@ def restore_on_one_device(folder):
     )
 
 
-def command(*arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", "treepack", *map(str, arguments)], capture_output=True, text=True, check=False
-    )
-    return done.returncode, done.stdout + done.stderr
-
-
-def upload(folder, bucket, port):
-    client, key = s3_server.client(port), bucket.removeprefix("s3://")
-    for file in filter(Path.is_file, folder.rglob("*")):
-        with client.open_output_stream(f"{key}/{file.relative_to(folder)}") as stream:
-            stream.write(file.read_bytes())
-
-
 def edit_json(file, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
@@ -134,18 +121,17 @@ def test_an_older_releases_checkpoints(name):
 
 @pytest.mark.parametrize("saved", ["ocdbt-3", "files-2"], indirect=True)
 def test_a_bucket_gives_the_same(saved, bucket, s3_port):
-    upload(saved, bucket, s3_port)
-    assert_same(treepack.load(bucket), treepack.load(saved))
+    assert_same(treepack.load(upload(saved, s3_port)), treepack.load(saved))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("layout", ["ocdbt-2", "ocdbt-3", "files-3"])
 def test_a_bucket_takes_few_round_trips_and_no_needless_bytes(tmp_path, bucket, s3_port, proxy, layout):
     tree = {f"layer{n}": NOISE + n for n in range(60)}
-    upload(save(tmp_path / "saved", tree, layout), bucket, s3_port)
-    assert takes_at_most(16, proxy, lambda: treepack.load(bucket)["layer7"], tree["layer7"])
+    url = upload(save(tmp_path / "saved", tree, layout), s3_port)
+    assert takes_at_most(16, proxy, lambda: treepack.load(url)["layer7"], tree["layer7"])
     assert proxy.received() < 60 * NOISE.nbytes
-    assert takes_at_most(16, proxy, lambda: treepack.load(bucket, select="/layer7")["layer7"], tree["layer7"])
+    assert takes_at_most(16, proxy, lambda: treepack.load(url, select="/layer7")["layer7"], tree["layer7"])
     assert proxy.received() < 1.1 * NOISE.nbytes
 
 
@@ -208,7 +194,18 @@ def test_like_gives_back_the_classes_that_orbax_drops(tmp_path):
     def state(seed):
         model = nnx.Sequential(nnx.Linear(2, 3, rngs=nnx.Rngs(seed)), nnx.Dropout(0.5, rngs=nnx.Rngs(seed)))
         moments = optax.scale_by_adam().init({"w": jnp.ones(2)})._replace(count=jnp.array(seed, "int32"))
-        return {"model": nnx.state(model), "pair": (moments, {3: seed})}
+        params = {"w": jnp.full(2, seed / 2, "f4"), "frozen": jnp.ones(1)}
+        training = train_state.TrainState.create(apply_fn=print, params=params, tx=optimizer)
+        unnamed = Unnamed([jnp.array(seed, "int32")])
+        return {"model": nnx.state(model), "pair": (moments, {3: seed}), "train": training, "node": unnamed}
+
+    class Unnamed(list):
+        pass
+
+    jax.tree_util.register_pytree_node(
+        Unnamed, lambda node: (list(node), None), lambda _, items: Unnamed(items)
+    )
+    optimizer = optax.masked(optax.adamw(0.1), {"w": True, "frozen": False})
 
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "saved", state(1))

@@ -10,8 +10,9 @@ from . import _attributes, _pytrees, _ties
 from ._decode import Decoder
 from ._engine import Array, Loader, Node, is_selected
 from ._errors import Refusal, step
+from ._fitting import examine, template_of
 from ._lazy import LazyArray
-from ._like import UNSAVED, examine, template_of
+from ._like import UNSAVED
 
 
 class Leeway:

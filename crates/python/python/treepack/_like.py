@@ -14,7 +14,6 @@ import numpy as np
 from . import (
     _attributes,
     _classes,
-    _dtypes,
     _frameworks,
     _functions,
     _in_place,
@@ -27,29 +26,37 @@ from . import (
 )
 from ._decode import Decoder, built
 from ._engine import Array, Node, is_selected
-from ._errors import Error, Refusal, Unsupported, listed, printable, step
+from ._errors import Error, Refusal, listed, printable, step
+from ._fitting import (
+    ABSENT,
+    VALUES,
+    content_for,
+    describe_like,
+    examine,
+    is_data,
+    is_same_class,
+    is_value,
+    python_type,
+    template_of,
+)
 from ._frameworks import NUMPY
 from ._frameworks.base import Template, box_at
 from ._in_place import InPlace
 from ._lazy import LazyArray
 from ._partial_keys import PartialKeys
-from ._parts import Parts, as_pytree, take_apart
-from ._plain import PICKLED_CLASS, arrays_in, describe, has_left_out
+from ._parts import Parts
+from ._plain import PICKLED_CLASS, arrays_in, describe
 from ._pytrees import STATIC
 from ._shard import Shard
-from ._stand_in import Label, StandIn
+from ._stand_in import StandIn
 from ._standard import tensors
 
 # Makes a part of the result, once the arrays have been read.
 Maker = Callable[[], Any]
 
-ABSENT = object()
 # In the place of a leaf that the format leaves to `like`, such as a function.
 UNSAVED = object()
-_VALUES = (type(None), bool, int, float, str, bytes, bytearray, complex, np.str_, np.bytes_)
 _MOST_SHOWN = 200
-# What says nothing of the meaning of its fields, and so fits any class that has them.
-_MAPPINGS = {None, "collections.OrderedDict", "flax.core.frozen_dict.FrozenDict"}
 
 
 def restore(
@@ -201,7 +208,11 @@ class Matcher:
         if template is None or storage is None:
             make = self._match(like, saved, path)
             return make if type(like) in _registry.BY_CLASS else lambda: in_place.settle(path, like, make())
-        if template.shape == () and isinstance(saved, int | float) and _kind(template.dtype) is type(saved):
+        if (
+            template.shape == ()
+            and isinstance(saved, int | float)
+            and python_type(template.dtype) is type(saved)
+        ):
             saved = _in_place.as_array(saved, template.dtype) or saved
         if self._fits(like, template, saved, path) and (
             first := in_place.add(path, template.framework, storage, saved)
@@ -251,7 +262,7 @@ class Matcher:
         if like is ...:
             self.arrays.extend(self._decoder.copies.arrays_to_read(saved))
             return lambda: self._decoder.value(saved)
-        if type(like) in _VALUES and _is_value(saved, like):
+        if type(like) in VALUES and is_value(saved, like):
             return self._as_saved(saved)
         return self._leaf(like, parts, saved, path)
 
@@ -265,7 +276,7 @@ class Matcher:
 
     def _array(self, like: Any, template: Template, saved: Any, path: str) -> Maker:
         # `jit` and `eval_shape` make an array of a Python number, such as a step.
-        if template.shape == () and _kind(template.dtype) is type(saved):
+        if template.shape == () and python_type(template.dtype) is type(saved):
             return lambda: saved
         if not self._fits(like, template, saved, path):
             return lambda: None
@@ -314,7 +325,7 @@ class Matcher:
         if type(saved) is not Node:
             return self._misfit(path, describe_like(like), describe(saved))
         if parts is None:
-            if saved.kind == "callable" and _is_same_class(saved.name, _functions.name_of(like) or ""):
+            if saved.kind == "callable" and is_same_class(saved.name, _functions.name_of(like) or ""):
                 if _static.differs(_functions.arguments_of(like), saved.content):
                     self.other_statics.append(path)
                 return lambda: like
@@ -325,7 +336,7 @@ class Matcher:
         if label.kind == "callable" == saved.kind:
             return self._as_saved(saved)
         if not _standard.is_form_of(saved, label) and (
-            saved.kind != label.kind or not _is_same_class(saved.name, label.name)
+            saved.kind != label.kind or not is_same_class(saved.name, label.name)
         ):
             return self._misfit(path, describe_like(like), describe(saved))
         if label.name in (tensors.TENSOR, tensors.GENERATOR) and not isinstance(like, StandIn):
@@ -360,7 +371,7 @@ class Matcher:
 
     def _container(self, like: Any, parts: Parts, saved: Any, path: str) -> Maker:
         is_left_out = saved is ABSENT
-        content = type(parts.content)() if is_left_out else _content(saved, parts)
+        content = type(parts.content)() if is_left_out else content_for(saved, parts)
         if content is None:
             return self._misfit(path, describe_like(like), describe(saved))
         if type(content) is list:
@@ -455,100 +466,3 @@ def _with_static(fields: dict[Any, Any]) -> dict[Any, Any]:
 def findable(key: Any) -> Any:
     """A NaN is found only by its identity."""
     return math.nan if type(key) is float and math.isnan(key) else key
-
-
-def template_of(like: Any) -> Template | None:
-    if type(like) is Template:
-        return like
-    if type(like) in _registry.BY_CLASS or type(like) in _VALUES:
-        return None
-    if type(like) is LazyArray:
-        hint = like._array.hint or ""
-        return Template(NUMPY, like._array.dtype, like.shape, key=hint if hint.startswith("prng:") else None)
-    if (type(like) in (np.ndarray, np.memmap) or isinstance(like, np.generic)) and not like.dtype.hasobject:
-        return NUMPY.template(like)
-    if isinstance(like, getattr(sys.modules.get("jax"), "ShapeDtypeStruct", ())):
-        return _frameworks.named("jax").template(like)
-    framework = _frameworks.owner(like)
-    return None if framework is None or framework.is_in_parts(like) else framework.template(like)
-
-
-def examine(like: Any, saved: Any) -> tuple[Template | None, Parts | None]:
-    """An array has a template, and an object has parts. It is a container if those can build another."""
-    try:
-        template = template_of(like)
-        return template, None if template or like is ... or type(like) in _VALUES else _parts(like, saved)
-    except Unsupported:
-        return None, None
-
-
-def is_data(cls: type, parts: Parts, key: Any, saved: Any) -> bool:
-    """Whether a field takes the saved value. A static one does if the object has worked it out for itself."""
-    return key not in parts.static or (
-        _classes.is_derived(cls, key) and key != STATIC and saved is not ABSENT and not has_left_out(saved)
-    )
-
-
-def _parts(like: Any, saved: Any) -> Parts:
-    if type(like) is dict or type(like) is list:
-        return Parts(Label("record" if type(like) is dict else "tuple"), like, type(like))
-    if type(saved) is Node and saved.hint == "pytree" and (pytree := as_pytree(like)) is not None:
-        return pytree
-    return take_apart(like)
-
-
-def _content(saved: Any, parts: Parts) -> Any:
-    """The saved children, if they can stand for those of `parts`."""
-    # flax stores a list or a tuple as a dict whose keys count from 0.
-    if type(saved) is dict and type(parts.content) is list:
-        keys = list(map(str, range(len(saved))))
-        return [saved[key] for key in keys] if saved.keys() == set(keys) else None
-    if type(saved) is not Node:
-        return saved if type(saved) is type(parts.content) else None
-    names = (saved.name, parts.label.name)
-    if not _is_same_class(*names) and not (saved.kind == "record" and _MAPPINGS.intersection(names)):
-        return None
-    if saved.kind == parts.label.kind and saved.hint not in ("set", "frozenset"):
-        return saved.content
-    # A pickle has a named tuple without its names.
-    if saved.kind == "tuple" and saved.name is not None and len(saved.content) == len(parts.content):
-        return dict(zip(parts.content, saved.content, strict=True))
-    return None
-
-
-def _is_same_class(saved: str | None, like: str | None) -> bool:
-    """A class may have moved to another module, or have an old name that is registered."""
-    if saved is None or like is None:
-        return saved is like
-    old, new = _registry.BY_NAME.get(saved), _registry.BY_NAME.get(like)
-    return saved.rpartition(".")[2] == like.rpartition(".")[2] or (
-        old is not None and new is not None and old.cls is new.cls
-    )
-
-
-def _is_value(saved: Any, like: Any) -> bool:
-    """Any plain value fits another, and a number fits a 0-d array."""
-    if type(saved) is not Array:
-        return type(saved) in _VALUES
-    is_number = saved.shape == () and (saved.hint == "scalar" or type(like) in (bool, int, float, complex))
-    return is_number or saved.hint in ("bytes", "complex")
-
-
-def _kind(dtype: str) -> type | None:
-    found = _dtypes.from_engine(dtype)
-    return None if found is None else {"b": bool, "i": int, "u": int, "f": float}.get(found.kind)
-
-
-def describe_like(like: Any) -> str:
-    try:
-        if (template := template_of(like)) is not None:
-            return f"{template.dtype}{list(template.shape)}" + (
-                "" if template.key is None else f" as {template.key}"
-            )
-    except Unsupported:
-        pass
-    if like is None or like is ...:
-        return "None" if like is None else "anything"
-    if callable(getattr(type(like), "state_dict", None)):
-        return f"{_classes.name_of(type(like))} (put its `state_dict()` in its place)"
-    return _functions.name_of(like) or _classes.name_of(type(like)).removeprefix("builtins.")

@@ -10,8 +10,9 @@ from ._decode import Decoder, built
 from ._engine import Array, DType, Node, PartialRestore
 from ._errors import Refusal, printable, step
 from ._files import Path, Readable, patterns
+from ._fitting import ABSENT, examine, is_data
 from ._leeway import Leeway
-from ._like import ABSENT, UNSAVED, Maker, Matcher, examine, is_data
+from ._like import UNSAVED, Maker, Matcher
 from ._load import Loading, LoadOptions, SourceOptions, from_path
 from ._partial_keys import PartialKeys
 from ._parts import Parts
