@@ -150,8 +150,6 @@ fn a_file_that_is_known_and_not_supported_is_named() {
         ("a.pkl", b"\x78\x5e\x6b\x60\x99", "`joblib.dump`"),
         ("a.pkl", b"\x5d\0\0\x40\0\xff", "lzma"),
         ("a.onnx", b"\x08\x08\x12\x07pytorch", "an ONNX model"),
-        ("a.safetensors", b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
-        ("a.pt", b"\n<!DOCTYPE html>\n<html>", "a web page"),
         ("a.pth", &tar, "a tar archive"),
         ("a.keras", &keras, "a Keras model"),
     ] {

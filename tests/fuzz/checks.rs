@@ -49,3 +49,9 @@ pub fn load_folder(files: &[(&str, &[u8])], options: LoadOptions) {
         survives_a_save(&tree, Format::Json);
     }
 }
+
+/// A manifest, given its text up to its checksum.
+pub fn sealed(start: &str) -> String {
+    let text = format!("{start}\n  \"crc32\": \"");
+    format!("{text}{:08x}\"\n}}\n", crc32fast::hash(text.as_bytes()))
+}

@@ -70,6 +70,7 @@ def main(folder: str) -> None:
         "other_tools": read("*.msgpack", "*.bpk", "*.eqx", "other_tools/jaxns.*"),
         "orbax": [archive(file.parent) for file in files("_METADATA")],
         "ocdbt": [b"".join(read("deep/manifest.ocdbt") + read("deep/d/*"))],
+        "step_index": read("index-*.json"),
         "step": map(step, files("manifest.json")),
     }
     for target, inputs in seeds.items():

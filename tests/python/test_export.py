@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import treepack
 from exact import assert_same
-from test_docs import examples
 
 FLOATS = ["float64", "float32", "bfloat16", "float16"] + [
     f"float8_{name}" for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -146,13 +145,6 @@ def test_a_full_disk_leaves_the_earlier_export(python, tmp_path):
                 treepack.save("out", tree, format="huggingface", max_shard_size=size, sync=False)
     """)
     assert {file: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
-
-
-def test_the_example_of_the_docs_runs(tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    monkeypatch.chdir(tmp_path)
-    exec(examples("docs/export.md"), {})  # noqa: S102
-    assert str(treepack.load("out")["weight"].dtype) == "bfloat16"
 
 
 @pytest.mark.long

@@ -7,9 +7,10 @@ import sys
 import zipfile
 
 import pytest
-from test_docs import ROOT, examples
+from test_docs import PAGES, ROOT, examples, program_of
 
 pytestmark = pytest.mark.long
+RUST_GUIDE = "docs/guides/rust.md"
 
 # Unoptimised and in the checkout's build folder, so that the dependencies are not compiled again.
 BUILDING = {
@@ -51,20 +52,53 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-def test_a_new_crate_with_a_git_dependency_runs_the_readme(tmp_path):
-    url = git_url(tmp_path).removeprefix("git+")
+def from_git(folder):
+    return f'git = "{git_url(folder).removeprefix("git+")}"', ""
+
+
+def from_packages(folder):
+    """The archives that would be published, unpacked."""
+    names = [
+        f"treepack-{crate.name}"
+        for crate in (ROOT / "crates").iterdir()
+        if crate.name not in ("treepack", "python")
+    ]
+    packages = [f"--package={name}" for name in ("treepack", *names)]
+    run("cargo", "package", "--allow-dirty", "--no-verify", "--target-dir", folder, *packages, cwd=ROOT)
+    for archive in folder.glob("package/*.crate"):
+        shutil.unpack_archive(archive, folder, "gztar")
+    paths = {crate.name.rpartition("-")[0]: crate for crate in folder.glob("treepack-*")}
+    assert all((crate / "LICENSE-MIT").is_file() for crate in paths.values())
+    return 'version = "*"', "[patch.crates-io]\n" + "".join(
+        f'{name}.path = "{path}"\n' for name, path in paths.items()
+    )
+
+
+@pytest.mark.parametrize("source", [from_git, from_packages])
+def test_a_new_crate_runs_the_readme_and_the_guide(source, tmp_path):
+    (dependency, patches), crate = source(tmp_path), tmp_path / "newcomer"
     run("cargo", "new", "--vcs", "none", "newcomer", cwd=tmp_path)
-    crate = tmp_path / "newcomer"
     shutil.copy(ROOT / "Cargo.lock", crate)
     with (crate / "Cargo.toml").open("a") as manifest:
-        manifest.write(examples("README.md", "toml").replace("URL", url).removeprefix("[dependencies]"))
-        manifest.write("[profile.dev]\ndebug = false\n")
-    (crate / "src/main.rs").write_text(examples("README.md", "rust,no_run"))
-    assert run("cargo", "run", cwd=crate) == "step 1: float32[2, 2]\n"
+        manifest.write(
+            examples(RUST_GUIDE, "toml").replace('git = "URL"', dependency).removeprefix("[dependencies]")
+        )
+        manifest.write(f"[profile.dev]\ndebug = false\n{patches}")
+    for page in ("README.md", RUST_GUIDE):
+        (crate / "src/main.rs").write_text(examples(page, "rust,no_run"))
+        # The second run resumes.
+        for _ in range(2):
+            run("cargo", "run", cwd=crate)
+        assert sorted(step.name for step in crate.glob("run/step-*")) == ["step-00000050", "step-00000100"]
+        shutil.rmtree(crate / "run")
+
+    (crate / "src/main.rs").write_text(examples(RUST_GUIDE, "rust,no_run").replace("Vec<f32>", "Vec<usize>"))
+    with pytest.raises(AssertionError, match="treepack cannot save a field of the type `Vec<usize>`"):
+        run("cargo", "check", cwd=crate)
 
 
 @pytest.mark.parametrize("source", [wheel, source_distribution, git_url])
-def test_it_runs_the_readme_and_the_command(source, tmp_path):
+def test_it_runs_with_numpy_alone_and_has_the_command(source, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     python = tmp_path / "env/bin/python"
     run(
@@ -78,5 +112,14 @@ def test_it_runs_the_readme_and_the_command(source, tmp_path):
         source(tmp_path),
         cwd=tmp_path,
     )
-    run(python, "-c", examples("README.md"), cwd=tmp_path)
-    assert "/weights" in run(tmp_path / "env/bin/treepack", "inspect", "state.json", cwd=tmp_path)
+    run(python, "-c", program_of("docs/guides/recover.md"), cwd=tmp_path)
+    assert "/weights" in run(tmp_path / "env/bin/treepack", "inspect", "run/@latest", cwd=tmp_path)
+
+
+def test_every_guide_runs_from_a_wheel(tmp_path, monkeypatch):
+    zipfile.ZipFile(wheel(tmp_path)).extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    for number, page in enumerate(PAGES):
+        (folder := tmp_path / str(number)).mkdir()
+        program = program_of(page) + "\nprint(treepack.__file__)"
+        assert str(tmp_path / "site") in run(sys.executable, "-c", program, cwd=folder)

@@ -17,11 +17,25 @@ use crate::from_candle;
 pub enum Candle {}
 
 /// A tensor, a variable or a `VarMap`, or a container of them, that can be saved. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "treepack cannot save a field of the type `{Self}` with this `#[serde(with = ...)]`",
+    note = "`treepack::candle` takes the `Tensor`, `Var` and `VarMap` of candle 0.11",
+    note = "those may be inside `Option`, `Box`, `Rc`, `Arc`, `Vec`, `VecDeque`, arrays, tuples, `BTreeMap` and `HashMap`",
+    note = "a struct or an enum needs no attribute itself; put one on each of its fields that holds arrays"
+)]
 pub trait SaveField: SaveArrays<Candle> {}
+#[diagnostic::do_not_recommend]
 impl<T: SaveArrays<Candle> + ?Sized> SaveField for T {}
 
 /// The same, that can be loaded. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "treepack cannot load a field of the type `{Self}` with this `#[serde(with = ...)]`",
+    note = "`treepack::candle` takes the `Tensor`, `Var` and `VarMap` of candle 0.11",
+    note = "those may be inside `Option`, `Box`, `Rc`, `Arc`, `Vec`, `VecDeque`, arrays, tuples, `BTreeMap` and `HashMap`",
+    note = "a struct or an enum needs no attribute itself; put one on each of its fields that holds arrays"
+)]
 pub trait LoadField: LoadArrays<Candle> {}
+#[diagnostic::do_not_recommend]
 impl<T: LoadArrays<Candle>> LoadField for T {}
 
 impl SaveArrays<Candle> for Tensor {

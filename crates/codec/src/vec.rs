@@ -44,11 +44,25 @@ use crate::loan::ArrayRef;
 use crate::tree::Element;
 
 /// A sequence of elements, or a container of them, that can be saved. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "treepack cannot save a field of the type `{Self}` with this `#[serde(with = ...)]`",
+    note = "`treepack::vec` takes a `Vec`, a `VecDeque` or an array of bools, of floats, or of integers of 8 to 64 bits; not of `usize`",
+    note = "those may be inside `Option`, `Box`, `Rc`, `Arc`, `Vec`, `VecDeque`, arrays, tuples, `BTreeMap` and `HashMap`",
+    note = "a struct or an enum needs no attribute itself; put one on each of its fields that holds arrays"
+)]
 pub trait SaveField: SaveArrays<Vectors> {}
+#[diagnostic::do_not_recommend]
 impl<T: SaveArrays<Vectors> + ?Sized> SaveField for T {}
 
 /// An owned sequence of elements, or a container of them, that can be loaded. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "treepack cannot load a field of the type `{Self}` with this `#[serde(with = ...)]`",
+    note = "`treepack::vec` takes a `Vec`, a `VecDeque` or an array of bools, of floats, or of integers of 8 to 64 bits; not of `usize`",
+    note = "those may be inside `Option`, `Box`, `Rc`, `Arc`, `Vec`, `VecDeque`, arrays, tuples, `BTreeMap` and `HashMap`",
+    note = "a struct or an enum needs no attribute itself; put one on each of its fields that holds arrays"
+)]
 pub trait LoadField: LoadArrays<Vectors> {}
+#[diagnostic::do_not_recommend]
 impl<T: LoadArrays<Vectors>> LoadField for T {}
 
 /// Writes a field. Other serializers get the tagged node, or a tuple if they are binary.

@@ -22,6 +22,7 @@ mod slabs;
 mod stream;
 mod torch_file;
 mod tree;
+mod twins;
 
 use pyo3::prelude::*;
 
@@ -55,6 +56,8 @@ mod _engine {
     use crate::torch_file::TorchFile;
     #[pymodule_export]
     use crate::tree::{Node, is_same, tie};
+    #[pymodule_export]
+    use crate::twins::arrays_of_twin;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

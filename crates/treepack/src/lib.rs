@@ -1,4 +1,5 @@
 #![doc = include_str!("recipes.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "burn")]
 pub mod burn;
@@ -48,6 +49,10 @@ pub use crate::formats::Format;
 pub use crate::load::{LoadOptions, from_reader, from_slice, load, open, restore_into};
 pub use crate::save::{SaveOptions, save, to_vec, to_writer};
 
-#[cfg(all(doctest, feature = "ndarray"))]
+#[cfg(all(doctest, feature = "checkpoint"))]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Readme;
+
+#[cfg(all(doctest, feature = "checkpoint", feature = "ndarray"))]
+#[doc = include_str!("../../../docs/guides/rust.md")]
+struct Guide;

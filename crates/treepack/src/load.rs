@@ -26,6 +26,19 @@ use crate::{DType, Leeway, LeftOut, Limits, Registry, Result, Targets, Value};
 /// are not checked. A .npy file is an array, its first if it has several, and an .npz or a safetensors file
 /// is a dict of arrays unless treepack saved another tree in it. The folder of a checkpoint's step stands for its
 /// tree, and so does the `tree.json` in it. A path may be a URL, with the feature `object-store`.
+///
+/// It fails if the file cannot be read, is damaged, goes past the [`Limits`] or does not fit `T`. [`Error::kind`](crate::Error::kind)
+/// says which.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// let file = folder.join("betas.json");
+/// treepack::save(&file, &(0.9, 0.999))?;
+/// assert_eq!(treepack::load::<(f64, f64)>(&file)?, (0.9, 0.999));
+/// assert_eq!(treepack::load::<String>(&file).unwrap_err().kind(), treepack::ErrorKind::Mismatch);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     LoadOptions::new().load(path)
 }
@@ -34,16 +47,50 @@ pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
 ///
 /// The tree keeps the file open, and goes on reading the same version if a save replaces it. It vouches
 /// only for data that it has read; [`Value::verify`] reads it all.
+///
+/// It fails if the file cannot be read or its structure is damaged. Damage to an array fails the read of that array.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// use treepack::{Array, Value};
+///
+/// treepack::save(folder.join("a.json"), &Value::dict([("w", Array::from(vec![1f32, 2.0]))]))?;
+/// let tree = treepack::open(folder.join("a.json"))?;
+/// assert_eq!(tree["/w"].clone().into_array()?.to_vec::<f32>()?, [1.0, 2.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn open(path: impl AsRef<Path>) -> Result<Value> {
     LoadOptions::new().open(path)
 }
 
 /// Fills the caller's buffers from a file, as [`Value::restore_into`] does.
+///
+/// If any buffer does not fit, none is touched. After damage, they hold a mix of old and new values.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// use treepack::{Array, Targets, Value};
+///
+/// treepack::save(folder.join("a.json"), &Value::dict([("w", Array::from(vec![1f32, 2.0]))]))?;
+/// let mut weights = vec![0f32; 2];
+/// treepack::restore_into(folder.join("a.json"), Targets::new().with("/w", &mut weights))?;
+/// assert_eq!(weights, [1.0, 2.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn restore_into(path: impl AsRef<Path>, targets: Targets<'_>) -> Result<()> {
     LoadOptions::new().restore_into(path, targets)
 }
 
 /// Loads a document that is in memory.
+///
+/// It fails as [`load`] does.
+///
+/// ```
+/// assert_eq!(treepack::from_slice::<Vec<u8>>(b"[1, 2]")?, [1, 2]);
+/// # Ok::<(), treepack::Error>(())
+/// ```
 pub fn from_slice<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     LoadOptions::new().from_slice(bytes)
 }
@@ -51,6 +98,13 @@ pub fn from_slice<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 /// Loads a document from a reader, which is read to its end and need not seek or buffer.
 ///
 /// Past 32 MiB the input is kept in an unnamed file in [`std::env::temp_dir`].
+///
+/// It fails as [`load`] does, and if that folder has no room.
+///
+/// ```
+/// assert_eq!(treepack::from_reader::<u8>(std::io::Cursor::new("7"))?, 7);
+/// # Ok::<(), treepack::Error>(())
+/// ```
 pub fn from_reader<T: DeserializeOwned>(reader: impl Read) -> Result<T> {
     LoadOptions::new().from_reader(reader)
 }

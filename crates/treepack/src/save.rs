@@ -25,11 +25,28 @@ use crate::{Compression, Dialect, Error, Format, Limits, Registry, Result};
 ///
 /// `value`'s `Serialize` may run more than once, and must give the same tree each time. The order of a map
 /// may differ.
+///
+/// It fails if the extension names no format, if the format cannot hold the value, or if the file cannot be written.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// treepack::save(folder.join("losses.json"), &[0.5, 0.25])?;
+/// assert!(treepack::save(folder.join("losses.txt"), &[0.5, 0.25]).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     SaveOptions::new().save(path, value)
 }
 
 /// The document for `value`, in memory.
+///
+/// It fails if `Serialize` does, or if the tree is too deep to be loaded again.
+///
+/// ```
+/// assert_eq!(treepack::to_vec(&7)?, b"7\n");
+/// # Ok::<(), treepack::Error>(())
+/// ```
 pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
     SaveOptions::new().to_vec(value)
 }
@@ -37,6 +54,11 @@ pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
 /// Writes the document for `value` and flushes. The writer need not seek or buffer.
 ///
 /// After an error, what was written is not to be used.
+///
+/// ```
+/// treepack::to_writer(std::io::stdout().lock(), &[0.5, 0.25])?;
+/// # Ok::<(), treepack::Error>(())
+/// ```
 pub fn to_writer<T: Serialize + ?Sized>(writer: impl Write, value: &T) -> Result<()> {
     SaveOptions::new().to_writer(writer, value)
 }

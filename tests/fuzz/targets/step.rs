@@ -9,18 +9,17 @@ use std::fs;
 use treepack::checkpoint::{CheckpointOptions, Pick};
 use treepack::{Format, Value};
 
-fn sealed(manifest: &[u8], files: &[&[u8]]) -> String {
+fn with_sizes(manifest: &[u8], files: &[&[u8]]) -> String {
     let mut text = String::from_utf8_lossy(manifest).into_owned();
     for (number, file) in files.iter().enumerate() {
         text = text.replace(&format!("@{number}"), &file.len().to_string());
     }
-    text += "\n  \"crc32\": \"";
-    format!("{text}{:08x}\"\n}}\n", crc32fast::hash(text.as_bytes()))
+    treepack_fuzz::sealed(&text)
 }
 
 libfuzzer_sys::fuzz_target!(|parts: &[u8]| {
     let parts: Vec<_> = parts.splitn(5, |&byte| byte == 0).collect();
-    let (manifest, folder) = (sealed(parts[0], &parts[1..]), tempfile::tempdir().unwrap());
+    let (manifest, folder) = (with_sizes(parts[0], &parts[1..]), tempfile::tempdir().unwrap());
     let step = folder.path().join("step-00000001");
     fs::create_dir(&step).unwrap();
     fs::write(step.join("manifest.json"), &manifest).unwrap();

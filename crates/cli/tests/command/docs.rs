@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use treepack::{Array, CheckpointManager, Value};
+use treepack::{Array, Value};
 
 use crate::shell::Shell;
 
@@ -21,15 +21,11 @@ fn the_commands_run() {
     shell.save("checkpoint.pkl", &tree);
     fs::copy(shell.path("checkpoint.pkl"), shell.path("lightning.ckpt")).unwrap();
     fs::copy("../../tests/fixtures/training.pt", shell.path("model.pt")).unwrap();
-    CheckpointManager::new(shell.path("checkpoints")).unwrap().save(1, &tree).unwrap();
 
-    let model = Value::dict([("model", Value::dict([("module.w", Array::from(vec![1f32]))]))]);
-    CheckpointManager::new(shell.path("run")).unwrap().save(100, &model).unwrap();
-
-    let text =
-        ["README.md", "docs/pickle.md", "docs/export.md"].map(|page| blocks(page, "sh")).concat().concat();
+    // tests/python runs those of the README and the guides.
+    let text = blocks("docs/pickle.md", "sh").concat();
     let commands: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("treepack ")).collect();
-    assert!(commands.len() >= 10);
+    assert!(commands.len() >= 5);
     for command in commands {
         let ran = shell.run(command);
         assert_eq!((ran.status, ran.err.contains("error")), (Some(0), false), "{command}: {ran:?}");

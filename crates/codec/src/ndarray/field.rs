@@ -15,11 +15,25 @@ use crate::tree::{Array, Dict, Element, Value};
 pub enum Ndarray {}
 
 /// An ndarray, or a container of them, that can be saved. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "treepack cannot save a field of the type `{Self}` with this `#[serde(with = ...)]`",
+    note = "`treepack::ndarray` takes the arrays of ndarray 0.17 whose elements are bools, floats, or integers of 8 to 64 bits; not `usize`",
+    note = "those may be inside `Option`, `Box`, `Rc`, `Arc`, `Vec`, `VecDeque`, arrays, tuples, `BTreeMap` and `HashMap`",
+    note = "a struct or an enum needs no attribute itself; put one on each of its fields that holds arrays"
+)]
 pub trait SaveField: SaveArrays<Ndarray> {}
+#[diagnostic::do_not_recommend]
 impl<T: SaveArrays<Ndarray> + ?Sized> SaveField for T {}
 
 /// An owned ndarray, or a container of them, that can be loaded. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "treepack cannot load a field of the type `{Self}` with this `#[serde(with = ...)]`",
+    note = "`treepack::ndarray` takes the arrays of ndarray 0.17 whose elements are bools, floats, or integers of 8 to 64 bits; not `usize`",
+    note = "those may be inside `Option`, `Box`, `Rc`, `Arc`, `Vec`, `VecDeque`, arrays, tuples, `BTreeMap` and `HashMap`",
+    note = "a struct or an enum needs no attribute itself; put one on each of its fields that holds arrays"
+)]
 pub trait LoadField: LoadArrays<Ndarray> {}
+#[diagnostic::do_not_recommend]
 impl<T: LoadArrays<Ndarray>> LoadField for T {}
 
 impl<T: Element, R: Data<Elem = T>, I: Dimension> SaveArrays<Ndarray> for ArrayBase<R, I> {

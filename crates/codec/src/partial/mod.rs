@@ -21,6 +21,19 @@ use crate::tree::{Array, Summary, Value};
 /// The saved leaves are first renamed. The selection then applies to both sides, and within it every leaf
 /// must have its like on the other side, unless that is allowed to fail. If any does not, nothing is changed
 /// and [`Error::mismatches`] lists them all.
+///
+/// ```
+/// # use treepack_codec as treepack;
+/// use treepack::{Array, Value};
+/// # use treepack::PartialRestore;
+///
+/// let saved = Value::dict([("module.w", Array::from(vec![1f32]))]);
+/// let mut model = Value::dict([("w", Array::from(vec![0f32])), ("head", Array::from(vec![0f32]))]);
+/// let restore = PartialRestore::new().rename("/module.", "/");
+/// assert!(restore.restore_value(&saved, &mut model).is_err());
+/// assert_eq!(restore.allow_missing(true).restore_value(&saved, &mut model)?.restored(), ["/w"]);
+/// # Ok::<(), treepack::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct PartialRestore {

@@ -5,29 +5,30 @@ use std::sync::Arc;
 
 use treepack_core::io::{Input, ReadPlan};
 use treepack_core::source::{Integrity, Source};
-use treepack_core::{Limits, Result};
+use treepack_core::{DType, Limits, Result};
 
 use super::cursor::Cursor;
 use super::payload::Payload;
+use crate::tree::Array;
 
 /// The text with a number in place of each string under one of `keys`, and the unread bytes that each number stands for.
-pub fn split_base64(
-    input: &Arc<dyn Input>,
-    keys: &[&str],
-    limits: &Limits,
-) -> Result<(Vec<u8>, Vec<Arc<dyn Source>>)> {
+pub fn split_base64(input: &Arc<dyn Input>, keys: &[&str], limits: &Limits) -> Result<(Vec<u8>, Vec<Array>)> {
     let keys = Vec::from_iter(keys.iter().map(|key| format!("\"{key}\"")));
     let (mut cursor, mut budget) = (Cursor::new(&**input, None, limits.budget()), limits.budget());
-    let (mut text, mut sources) = (Vec::new(), Vec::<Arc<dyn Source>>::new());
+    let (mut text, mut sources) = (Vec::new(), Vec::new());
     while let Some(&byte) = cursor.ensure(1)?.first() {
         let key = || text.trim_ascii_end().strip_suffix(b":").map(<[u8]>::trim_ascii_end);
         if byte == b'"' && key().is_some_and(|key| keys.iter().any(|wanted| key.ends_with(wanted.as_bytes())))
         {
             let payload = Payload::locate(&mut cursor, None)?;
-            payload.checked_len()?;
-            budget.spend(size_of::<Base64>())?;
+            let len = payload.checked_len()?;
+            budget.spend(super::NODE_BYTES + size_of::<Base64>())?;
             text.extend(sources.len().to_string().bytes());
-            sources.push(Arc::new(Base64 { input: input.clone(), payload }));
+            sources.push(Array::from_source(
+                DType::UINT8,
+                &[len],
+                Arc::new(Base64 { input: input.clone(), payload }),
+            )?);
         } else {
             budget.spend(2)?;
             text.push(byte);

@@ -11,6 +11,18 @@ pub(crate) use self::upload::{Upload, Uploader};
 use crate::tree::Value;
 
 /// The buffers for a `restore_into`, each with the path of its array.
+///
+/// A buffer of another dtype or shape than its array fails the restore, before any is touched.
+///
+/// ```
+/// # use treepack_codec as treepack;
+/// use treepack::{Array, Targets, Value};
+///
+/// let (tree, mut bias) = (Value::dict([("bias", Array::from(vec![1f32, 2.0]))]), vec![0f32; 2]);
+/// tree.restore_into(Targets::new().with("/bias", &mut bias))?;
+/// assert_eq!(bias, [1.0, 2.0]);
+/// # Ok::<(), treepack::Error>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Targets<'a> {
     buffers: Vec<(String, Target<'a>)>,

@@ -32,6 +32,16 @@ pub enum Placement {
 /// Its data is immutable and shared between clones. An array from `open` is still in its file, and is
 /// read and checked each time it is asked for, which is why reading returns a `Result`. One whose
 /// data is on a GPU is copied from there each time.
+///
+/// Nothing is cast, so asking for another element type is an error.
+///
+/// ```
+/// # use treepack_codec as treepack;
+/// let matrix = treepack::Array::from_vec(&[2, 2], vec![1f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(matrix.slice(&[1..2])?.to_vec::<f32>()?, [3.0, 4.0]);
+/// assert!(matrix.to_vec::<f64>().is_err());
+/// # Ok::<(), treepack::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Array {
     pub(super) body: Arc<Body>,

@@ -44,6 +44,16 @@ pub use self::unreadable::Unreadable;
 /// equals NaN; an array that cannot be read is unequal.
 ///
 /// Byte strings and complex numbers are arrays with a hint: see [`Value::bytes`] and `From<Complex<f64>>`.
+///
+/// ```
+/// # use treepack_codec as treepack;
+/// use treepack::{Array, Value};
+///
+/// let tree = Value::dict([("step", Value::from(7)), ("layers", Value::list([Array::from(vec![1f32, 2.0])]))]);
+/// assert_eq!(tree["/step"].as_u64(), Some(7));
+/// assert_eq!(format!("{:?}", tree["/layers/0"]), "float32[2]");
+/// assert!(tree.get("/layers/1").is_none());
+/// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum Value {

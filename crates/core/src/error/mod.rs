@@ -48,6 +48,13 @@ pub enum ErrorKind {
 /// assert_eq!(format!("{error}"), "an I/O operation failed");
 /// assert_eq!(format!("{error:#}"), "an I/O operation failed: the disk is gone");
 /// ```
+///
+/// ```
+/// # use treepack_core::{Error, ErrorKind};
+/// # let error = Error::mismatch("expected float32[2], found float32[3]").at("/w").in_file(Some("a.json".as_ref()));
+/// assert_eq!((error.kind(), error.path()), (ErrorKind::Mismatch, Some("/w")));
+/// assert_eq!(error.to_string(), "a.json: at /w: expected float32[2], found float32[3]");
+/// ```
 pub struct Error(Box<Details>);
 
 struct Details {

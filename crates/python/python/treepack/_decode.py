@@ -69,6 +69,10 @@ class Decoder:
             self._parts_of_values.update(arrays_in(key))
             self.note_parts_of_values(child)
 
+    @property
+    def has_framework(self) -> bool:
+        return self._framework is not None
+
     def read(self, arrays: Iterable[Array], templates: Mapping[Array, Template] | None = None) -> None:
         skipped = self.copies.originals
         unread, wanted = [array for array in arrays if array not in self._values and array not in skipped], []
@@ -77,8 +81,10 @@ class Decoder:
         if self._framework is not None:
             moved = (array for array in unread if array not in self._parts_of_values)
             templates = {**_arrays.moved_to(self._framework, moved), **(templates or {})}
-        if not templates:
-            unread = read_small(unread, SMALL, _dtypes.from_engine, self._values, checks_memory)
+        given = [array for array in unread if array in templates] if templates else []
+        if len(given) < len(unread):
+            plain = [array for array in unread if array not in templates] if templates else unread
+            unread = given + read_small(plain, SMALL, _dtypes.from_engine, self._values, checks_memory)
         for array in unread:
             if array.hint == "pickle" and not self._allows_pickle:
                 advice = "pass `allow_pickle=True` if you trust the file, or leave it out with `select=`"

@@ -14,6 +14,7 @@ import numpy as np
 from . import (
     _attributes,
     _classes,
+    _dtypes,
     _frameworks,
     _functions,
     _in_place,
@@ -25,7 +26,7 @@ from . import (
     _ties,
 )
 from ._decode import Decoder, built
-from ._engine import Array, Node, is_selected
+from ._engine import Array, Node, arrays_of_twin, is_selected
 from ._errors import Error, Refusal, listed, printable, step
 from ._fitting import (
     ABSENT,
@@ -70,6 +71,7 @@ def restore(
 ) -> Any:
     """Reads no array unless everything fits. With `in_place`, it fills the arrays of `like`."""
     matcher = Matcher(decoder, select, in_place, partial)
+    matcher.takes_twins = select is None and in_place is None and not partial and not decoder.has_framework
     if in_place is not None:
         in_place.start()
     make = matcher.match_all(like, saved)
@@ -123,6 +125,9 @@ class Matcher:
         self.other_statics: list[str] = []
         self.other_autograd: list[str] = []
         self.left_to_others: list[str] = []
+        # Whether a subtree of NumPy arrays that is just like the saved one may skip the matching of each leaf.
+        self.takes_twins = False
+        self._not_twins: set[int] = set()
         self._learned: dict[int, _Shared] = {}
         self._tied: dict[Hashable, _Shared] = {}
 
@@ -150,6 +155,14 @@ class Matcher:
     def match(self, like: Any, saved: Any, path: str) -> Maker:
         if saved is UNSAVED:
             return lambda: like
+        if (
+            self.takes_twins
+            and type(saved) in (dict, list)
+            and id(saved) not in self._not_twins
+            and (arrays := arrays_of_twin(like, saved, _dtypes.from_engine, self._not_twins)) is not None
+        ):
+            self.arrays += arrays
+            return lambda: self._decoder.value(saved)
         if like is ... or not _ties.is_learned(like):
             return self._with_attributes(like, saved, path)
         shared = self._learned.get(id(like))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _dtypes, _frameworks, _like, _notebook, _plain
+from . import _dtypes, _frameworks, _like, _memory, _notebook, _plain
 from ._decode import Decoder
 from ._engine import Array, Loader
 from ._errors import Refusal
@@ -191,7 +191,8 @@ class Loading:
         try:
             decoder.note_parts_of_values(saved)
             if self._like is not None:
-                tree = self._match(self._like, saved, decoder, file)
+                with _memory.no_collections(len(arrays)):
+                    tree = self._match(self._like, saved, decoder, file)
             else:
                 read = decoder.read_values if self._is_lazy else decoder.read
                 read(decoder.copies.arrays_to_read(saved, self._is_lazy) if has_ties else arrays)

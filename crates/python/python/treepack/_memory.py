@@ -1,9 +1,11 @@
 """Host memory for the arrays of one load."""
 
 import contextlib
+import gc
 import math
 import mmap
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -84,3 +86,15 @@ class _Pages(Borrowed):
         except OSError:
             # Locked pages go with the whole block.
             return
+
+
+@contextlib.contextmanager
+def no_collections(leaves: int) -> Iterator[None]:
+    """Matching makes objects for each leaf that all stay alive, and Python would look through them again and again."""
+    if pauses := leaves > 20_000 and gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pauses:
+            gc.enable()

@@ -17,6 +17,9 @@ class PartialKeys:
         self.foreign = {path for path, is_own in keys if is_own is False}
         self._above_foreign = above(self.foreign)
 
+    def __bool__(self) -> bool:
+        return bool(self._paths)
+
     def __contains__(self, path: str) -> bool:
         return path in self._paths
 

@@ -37,6 +37,21 @@ const LOCK_FILE: &str = ".treepack-lock";
 /// Saves a run's state as numbered steps in a folder, in the background, and finds the one to resume from.
 ///
 /// Dropping it waits for the saves in flight. Call [`wait`](Self::wait) first, to get their errors.
+///
+/// A save that fails in the background removes no old step, and its error comes out of the next `save` or `wait`.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// use treepack::checkpoint::{CheckpointManager, Pick};
+///
+/// let mut manager = CheckpointManager::new(folder)?;
+/// manager.save(100, &vec![0.5])?;
+/// manager.wait()?;
+/// let restored = manager.restore::<Vec<f64>>(Pick::Latest)?.ok_or("there is no step")?;
+/// assert_eq!((restored.step.number(), restored.tree), (100, vec![0.5]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct CheckpointManager {
     options: CheckpointOptions,
     reader: CheckpointReader,

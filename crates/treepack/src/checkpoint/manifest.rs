@@ -20,6 +20,8 @@ const ONE_FILE_VERSION: u64 = 1;
 const SHARDED_VERSION: u64 = 2;
 /// A tree with its large arrays in files beside it.
 const ARRAYS_VERSION: u64 = 3;
+/// What an index may stand for grows with the ranks, so their count needs a bound.
+const MAX_RANKS: usize = 1 << 20;
 /// Far more than any metrics take.
 pub(super) const MAX_MANIFEST_LEN: u64 = 64 << 20;
 
@@ -191,6 +193,8 @@ impl Manifest {
             || (manifest.ranks.is_some() && manifest.arrays.is_none())
         {
             return Err(Error::malformed("the manifest's version does not fit its list of arrays"));
+        } else if manifest.ranks.is_some_and(|count| !(1..=MAX_RANKS).contains(&count)) {
+            return Err(Error::malformed("the manifest's count of ranks is not that of any job"));
         }
         Ok(manifest)
     }

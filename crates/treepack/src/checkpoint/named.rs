@@ -13,6 +13,17 @@ use crate::{Error, Result};
 ///
 /// The names are `@latest`, `@healthy`, `@lowest:METRIC` and `@highest:METRIC`, and every load takes them. It goes by
 /// the manifests alone. It fails if there is no such step, or if one that might have been it is damaged.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// # let mut manager = treepack::CheckpointManager::new(folder)?;
+/// # manager.save_with_metrics(7, &0.5, [("loss", 0.1)])?;
+/// # manager.wait()?;
+/// let best = treepack::checkpoint::find_step(folder.join("@lowest:loss"))?;
+/// assert_eq!(best, Some(folder.join("step-00000007")));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn find_step(path: impl AsRef<Path>) -> Result<Option<PathBuf>> {
     let path = path.as_ref();
     let split = path.to_str().and_then(|text| match text.strip_prefix('@') {

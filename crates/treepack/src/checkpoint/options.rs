@@ -25,6 +25,19 @@ pub(super) type Report = Arc<dyn Fn(Error) + Send + Sync>;
 ///
 /// With no `keep_` rule, every step is kept. With some, a step stays if any of them keeps it, and the
 /// newest always stays, and so does the newest [healthy](super::Step::is_healthy) one.
+///
+/// The options are checked by [`manager`](Self::manager), which also fails if the folder cannot be made or has a manager.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// use treepack::checkpoint::{Best, CheckpointOptions};
+///
+/// let options = CheckpointOptions::new().keep_last(2).keep_best(1, Best::lowest("loss")).every_seconds(900.0);
+/// let manager = options.manager(folder)?;
+/// assert!(options.manager(folder).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct CheckpointOptions {

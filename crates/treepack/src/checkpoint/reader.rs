@@ -75,6 +75,21 @@ pub fn verify_step(folder: impl AsRef<Path>) -> Result<()> {
 /// Reads a folder of checkpoints, also while its [manager](super::CheckpointManager) saves and removes steps.
 ///
 /// It takes no lock and writes nothing.
+///
+/// [`restore`](Self::restore) says how a read can fail.
+///
+/// ```
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// # let mut manager = treepack::CheckpointManager::new(folder)?;
+/// # manager.save_with_metrics(7, &0.5, [("loss", 0.1)])?;
+/// # manager.wait()?;
+/// use treepack::checkpoint::{Best, CheckpointReader};
+///
+/// let best = CheckpointReader::new(folder).restore::<f64>(Best::lowest("loss"))?;
+/// assert_eq!(best.map(|best| best.step.number()), Some(7));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct CheckpointReader {
     /// Making a reader cannot fail, so a bad URL is the error of each call.

@@ -156,7 +156,7 @@ impl Tensor {
             (Some(dtype), _) => Array::from_source(dtype, &shape, Arc::new(bytes))?,
             (_, Some("Native")) => Array::from_source(DType::BOOL, &shape, Arc::new(bytes))?,
             (_, Some("U8")) => Array::from_source(DType::BOOL, &shape, Arc::new(Bools(bytes, 1)))?,
-            (_, Some("U32")) if bytes.len % 4 == 0 => {
+            (_, Some("U32")) if bytes.len.is_multiple_of(4) => {
                 Array::from_source(DType::BOOL, &shape, Arc::new(Bools(bytes, 4)))?
             }
             (_, Some(_)) => return Err(bad()),

@@ -1,9 +1,6 @@
 //! The JSON of jaxns 3: a pickle of JAX's description of the tree, and a list of its arrays, all in base64.
 
-use std::sync::Arc;
-
 use treepack_codec::format::{Document, Entry, split_base64};
-use treepack_core::source::Source;
 use treepack_pickle::{Expansion, read_pickle};
 use treepack_store::Region;
 
@@ -22,18 +19,18 @@ impl FileFormat for JaxnsJson {
         // Whatever else it may be, the reader of JSON says where it is damaged.
         let parts = (!options.settings.is_flat).then(|| split(&file, limits).ok().flatten()).flatten();
         let Some((treedef, leaves)) = parts else { return Json.read(file, options) };
-        let (treedef, _) = read_pickle(&Region::of_source(treedef), &Expansion::new(limits))?;
+        let (treedef, _) = read_pickle(&treedef, &Expansion::new(limits))?;
         let tree = unflatten(&treedef, leaves, limits).map_err(Error::blame_file)?;
         Document::of_entry(Entry::Tree(tree), file.path, &options.settings)
     }
 }
 
 /// The pickle and the arrays. `None` unless the file has just the fields that jaxns writes.
-fn split(file: &File<'_>, limits: &Limits) -> Result<Option<(Arc<dyn Source>, Vec<Value>)>> {
+fn split(file: &File<'_>, limits: &Limits) -> Result<Option<(Region, Vec<Value>)>> {
     let (text, sources) = split_base64(&file.input, &["treedef", "bytes"], limits)?;
     let outline: Value = LoadOptions::new().limits(*limits).flat(true).from_slice(&text)?;
     let size = |node: &Value| usize::try_from(node.as_u64()?).ok();
-    let source = |node: Option<&Value>| sources.get(size(node?)?).cloned();
+    let source = |node: Option<&Value>| sources.get(size(node?)?).map(Array::shared_source);
     let leaf = |leaf: &Value| {
         let leaf = leaf
             .as_dict()
@@ -47,7 +44,9 @@ fn split(file: &File<'_>, limits: &Limits) -> Result<Option<(Arc<dyn Source>, Ve
     };
     let parts = || {
         let top = outline.as_dict().filter(|top| top.len() == 3 && top.get("version") == Some(&1.into()))?;
-        source(top.get("treedef")).zip(top.get("leaves")?.as_items()?.iter().map(leaf).collect())
+        source(top.get("treedef"))
+            .map(Region::of_source)
+            .zip(top.get("leaves")?.as_items()?.iter().map(leaf).collect())
     };
     Ok(parts())
 }

@@ -107,6 +107,8 @@ pub(super) fn starts_as_msgpack(head: &[u8]) -> bool {
         [0x81..=0x8f, next, ..] | [0xde, _, _, next, ..] | [0xdf, _, _, _, _, next, ..] => {
             matches!(next, 0..=0x3f | 0xa0..=0xbf | 0xcc | 0xcd | 0xd9 | 0xda)
                 && str::from_utf8(&head[..2]).is_err()
+                // Each ASCII byte is a number in msgpack, so JSON with a damaged first byte could pass for a map.
+                && !head[1..].is_ascii()
         }
         [0x91..=0x9f, next, ..] | [0xdc, 0, _, next, ..] => {
             matches!(next, 0x80..=0x9f | 0xc7..=0xc9 | 0xd8 | 0xde)

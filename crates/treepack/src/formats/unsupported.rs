@@ -12,10 +12,9 @@ pub(crate) const LOOK_LEN: usize = 512;
 
 const RESAVE: &str = "load it with the program that wrote it, and save its arrays with treepack";
 const UNPACK: &str = "unpack it first";
-const DOWNLOAD: &str = "download the real file";
 
 /// A signature's offset and bytes, what has it, and the cure.
-const BY_SIGNATURE: [(usize, &[u8], &str, &str); 18] = [
+const BY_SIGNATURE: [(usize, &[u8], &str, &str); 17] = [
     (0, b"GGUF", "a GGUF model", RESAVE),
     (0, b"lmgg", "a GGML model", RESAVE),
     (0, b"tjgg", "a GGML model", RESAVE),
@@ -39,11 +38,10 @@ const BY_SIGNATURE: [(usize, &[u8], &str, &str); 18] = [
     ),
     (
         0,
-        b"version https://git-lfs",
-        "a Git LFS pointer, and not the file that it stands for",
-        "run `git lfs pull`",
+        b"/annex/objects/",
+        "a git-annex pointer, and not the file that it stands for",
+        "run `git annex get`",
     ),
-    (0, b"/annex/objects/", "a git-annex pointer, and not the file that it stands for", DOWNLOAD),
 ];
 
 /// These have no signature.
@@ -78,17 +76,14 @@ pub(crate) fn name_file(error: Error, head: &[u8], path: Option<&Path>) -> Error
     let has = |offset: usize, signature| head.get(offset..).is_some_and(|rest| rest.starts_with(signature));
     let extension =
         path.and_then(Path::extension).and_then(|extension| extension.to_str()).unwrap_or_default();
-    let start = head.trim_ascii_start().to_ascii_lowercase();
     // A file that starts as one of ours does is damaged, whatever its name.
-    let is_unknown = super::row_starting(head).is_none() && !start.starts_with(b"{");
+    let is_unknown = super::row_starting(head).is_none() && !head.trim_ascii_start().starts_with(b"{");
     if let Some((.., what, cure)) =
         BY_SIGNATURE.iter().find(|(offset, signature, ..)| has(*offset, signature))
     {
         refusal(what, cure)
     } else if matches!(head, [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..]) {
         refusal("compressed with zlib, as `joblib.dump` does", RESAVE)
-    } else if start.starts_with(b"<!doctype html") || start.starts_with(b"<html") {
-        refusal("a web page", DOWNLOAD)
     } else if extension.starts_with("data-0") {
         refusal("a part of a TensorFlow checkpoint", RESAVE)
     } else {

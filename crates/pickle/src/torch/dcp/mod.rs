@@ -93,9 +93,11 @@ fn place_of<'t>(
     if node.is_null() { Ok(node) } else { Err(clash()) }
 }
 
+type Shard = (PathBuf, Arc<dyn Input>);
+
 struct Files<'a> {
     /// `None` for one that is missing.
-    open: BTreeMap<&'a str, Option<(PathBuf, Arc<dyn Input>)>>,
+    open: BTreeMap<&'a str, Option<Shard>>,
     settings: &'a ReadSettings,
     expansion: &'a Expansion,
 }
@@ -130,7 +132,7 @@ impl<'a> Files<'a> {
         Ok(Self { open: names.into_iter().zip(files).collect(), settings, expansion })
     }
 
-    fn of(&self, stored: &Stored<'_>) -> Result<(PathBuf, Arc<dyn Input>)> {
+    fn of(&self, stored: &Stored<'_>) -> Result<Shard> {
         let (name, advice) = (Excerpt(stored.file), "copy it again from where it was saved");
         match self.open.get(stored.file).cloned().flatten() {
             None => Err(Error::malformed(format_args!("the shard {name} is missing; {advice}"))),

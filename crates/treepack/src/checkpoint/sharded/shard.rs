@@ -12,6 +12,16 @@ use crate::{Array, Dict, Error, Record, Result, Value};
 /// restore has the whole array there, of which [`Array::slice`] reads any part.
 ///
 /// A piece is anything that saves as an array, such as an [`Array`], a `DeviceArray`, or a reference to one.
+///
+/// A gap or an overlap fails the save in every rank. [The module](crate::checkpoint#save-from-several-processes) has a whole example.
+///
+/// ```
+/// use treepack::Array;
+/// use treepack::checkpoint::Shard;
+///
+/// let last_two_rows = Shard::new(&[4, 3]).with_piece(&[2, 0], Array::from_vec(&[2, 3], vec![0f32; 6])?);
+/// # Ok::<(), treepack::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Shard<A = Array> {
     shape: Vec<usize>,

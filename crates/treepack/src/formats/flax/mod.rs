@@ -13,7 +13,7 @@ use treepack_store::Region;
 
 use self::stream::Stream;
 use super::{File, FileFormat};
-use crate::{Array, Complex, DType, Dict, Error, ErrorKind, LeftOut, Limits, LoadOptions, Result, Value};
+use crate::{Array, Complex, DType, Dict, Error, ErrorKind, Limits, LoadOptions, Result, Value};
 
 const ARRAY: i8 = 1;
 const COMPLEX: i8 = 2;
@@ -31,8 +31,12 @@ impl FileFormat for Flax {
         let mut parser =
             Parser { stream: Stream::new(Region::whole(file.input)?), limits, budget: limits.budget() };
         let tree = parser.value(0).map_err(Error::blame_file)?;
-        options
-            .leave_out((parser.stream.position < parser.stream.file.len).then_some(LeftOut::LaterBytes))?;
+        if parser.stream.position < parser.stream.file.len {
+            let end = parser.stream.position;
+            return Err(Error::malformed(format_args!(
+                "this starts as msgpack, but goes on after byte {end}, where that ends"
+            )));
+        }
         Document::of_entry(Entry::Tree(tree), file.path, &options.settings)
     }
 }
