@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 import treepack
 from numpy.typing import NDArray
-from timing import seconds, wake_free_memory
+from timing import leave_free_memory_idle, seconds, wake_free_memory
 
 Tree = dict[str, NDArray[Any]]
 SaveAndLoad = tuple[Callable[[Path], object], Callable[[Path], Any]]
@@ -109,6 +109,10 @@ class Contender:
 
     def time_load(self) -> float:
         return self._time(self._load)
+
+    def time_load_when_idle(self) -> float:
+        leave_free_memory_idle()
+        return seconds(lambda: self._load(self._file))
 
     def loads_what_it_saved(self) -> bool:
         found = self._load(self._file)

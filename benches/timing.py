@@ -17,6 +17,16 @@ def seconds(work: Callable[[], object]) -> float:
 
 def wake_free_memory(nbytes: int) -> None:
     """A virtual machine may have handed its idle pages back, and who met them first would be luck."""
-    # Otherwise a contender may get pages that the allocator has kept from another, which no real load does.
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    _trim()
     np.ones(nbytes, np.uint8)
+
+
+def leave_free_memory_idle() -> None:
+    """Long enough for a virtual machine to hand it back, which Linux starts to do after 2 s."""
+    _trim()
+    time.sleep(5)
+
+
+def _trim() -> None:
+    """Otherwise a contender may get pages that the allocator has kept from another, which no real load does."""
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)

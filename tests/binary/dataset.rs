@@ -46,6 +46,24 @@ fn blocks_come_in_order_however_they_are_grouped_and_read_ahead() {
 }
 
 #[test]
+fn large_batches_are_the_same_when_they_are_read_apart_and_after_a_skipped_file() {
+    let (folder, mut end) = (Folder::new(), 0);
+    for (index, size) in [12_001, 3, 30_000, 4_999, 20_000].into_iter().enumerate() {
+        folder.save(&format!("{index}.npy"), &rows(end..end + size));
+        end += size;
+    }
+    folder.save("2-other.npy", &Array::from(vec![0.5; 7_777]));
+    let all: Vec<_> = (0..end).collect();
+    for (threads, bytes) in [(0, 1 << 20), (2, 300_000), (3, 1 << 28)] {
+        let dataset = npy::dataset(&folder.root()).prefetch_threads(threads).prefetch_bytes(bytes);
+        let dataset = dataset.skip_bad_files(drop).include_paths(true).batch_size(5_000);
+        assert_eq!(numbers(&dataset), all.chunks(5_000).collect::<Vec<_>>());
+        let paths = blocks(&dataset).unwrap()[2].strings("path").unwrap();
+        assert!(paths[2_000].ends_with("0.npy") && paths[2_001].ends_with("1.npy"));
+    }
+}
+
+#[test]
 fn the_members_of_an_npz_are_columns_in_the_first_files_order() {
     let (folder, label) = (Folder::new(), |byte: u8| Array::from(vec![byte]));
     folder

@@ -150,6 +150,7 @@ fn a_file_that_is_known_and_not_supported_is_named() {
         ("a.pkl", b"\x78\x5e\x6b\x60\x99", "`joblib.dump`"),
         ("a.pkl", b"\x5d\0\0\x40\0\xff", "lzma"),
         ("a.onnx", b"\x08\x08\x12\x07pytorch", "an ONNX model"),
+        ("a", b"{\"width\": 3}\n\x93NUMPY\x01\0", "after a line of settings"),
         ("a.pth", &tar, "a tar archive"),
         ("a.keras", &keras, "a Keras model"),
     ] {
@@ -165,6 +166,7 @@ fn a_folder_that_is_no_checkpoint_says_what_in_it_is() {
     for (name, words) in [
         ("model.fp16.safetensors", r#"such as "model.fp16.safetensors""#),
         ("model-00001-of-00002.safetensors", "lacks their index"),
+        ("shard-00001-model-00001-of-00001.safetensors", "each rank's pieces"),
         ("__0.metadata", "each rank has saved its own"),
     ] {
         let folder = Folder::new();

@@ -1,4 +1,4 @@
-"""One of four processes that save with DCP: dcp_run.py RANK FOLDER. The first also saves what DCP loads of it."""
+"""One of four processes that save with DCP: dcp_run.py RANK FOLDER."""
 
 import sys
 from pathlib import Path
@@ -24,4 +24,6 @@ mesh, matrix = dist.init_device_mesh("cpu", (2, 2)), torch.arange(35.0).reshape(
 state["grid"] = distribute_tensor(matrix, mesh, [Shard(0), Shard(1)])
 state["columns"] = distribute_tensor(matrix.bfloat16(), mesh, [Replicate(), Shard(1)])
 dcp.save(state, checkpoint_id=folder / "checkpoint")
+apart = {"grid": state["grid"], "columns": state["columns"], "rank": rank}
+dcp.save(apart, checkpoint_id=folder / "apart", use_collectives=False)
 dist.destroy_process_group()

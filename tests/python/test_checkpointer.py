@@ -274,7 +274,8 @@ class Augmented(data.Dataset):
 
 class Streamed(data.IterableDataset):
     def __iter__(self):
-        return (torch.tensor([index, *noise()]) for index in range(5))
+        for index in random.sample(torch.randperm(5).tolist(), 5):
+            yield torch.tensor([index, *noise()])
 
 
 class StreamedWithState(data.IterableDataset):

@@ -1,5 +1,6 @@
 """The folders of torch.distributed.checkpoint, against its own reader."""
 
+import collections
 import pickle
 import shutil
 import subprocess
@@ -64,6 +65,8 @@ def test_a_checkpoint_of_four_ranks_under_fsdp_resumes_in_one_process(tmp_path):
     ranks = [subprocess.Popen([*program, str(rank), tmp_path]) for rank in range(4)]
     assert [rank.wait(300) for rank in ranks] == [0] * 4
     assert_works_everywhere(tmp_path / "checkpoint", whole := by_dcp(tmp_path / "checkpoint"), "/columns")
+    of_one_rank = treepack.load(tmp_path / "apart/__2.metadata")
+    assert_same(of_one_rank, {"grid": whole["grid"], "columns": whole["columns"], "rank": 2})
     model = torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.Linear(5, 2))
     like = dict(
         zip(["model", "optimizer"], get_state_dict(model, torch.optim.AdamW(model.parameters())), strict=True)
@@ -80,6 +83,28 @@ def test_like_gets_back_the_empty_dicts_that_dcp_does_not_store(tmp_path):
     folder = saved(tmp_path / "checkpoint", tree)
     for found in (treepack.load(folder, like=like), treepack.warm_start(folder, like)[0]):
         assert found == tree
+
+
+def test_like_gets_back_the_mappings_and_the_keys_that_dcp_makes_plain(tmp_path):
+    def tree(n):
+        scheduler = torch.optim.lr_scheduler.MultiStepLR(torch.optim.SGD([torch.ones(1)]), [3] * n + [5])
+        lists = collections.defaultdict(list, {1: n})
+        return {"scheduler": scheduler.state_dict(), "lists": lists, "keys": {(1, 2): n, None: n, True: n}}
+
+    folder = saved(tmp_path / "checkpoint", tree(2))
+    for found in (treepack.load(folder, like=tree(1)), treepack.warm_start(folder, tree(1))[0]):
+        assert_same(found, tree(2))
+
+
+def test_what_dcp_writes_besides_is_named(tmp_path):
+    folder = saved(tmp_path / "a", state())
+    with pytest.raises(treepack.Error, match="a shard of a DCP checkpoint.*give its folder"):
+        treepack.load(folder / "__0_0.distcp")
+    as_safetensors = dcp.filesystem.SerializationFormat.SAFETENSORS
+    with pytest.raises(treepack.Error, match="SAFETENSORS"):
+        treepack.load(
+            saved(tmp_path / "b", {"a": torch.ones(3), "b": 1}, serialization_format=as_safetensors)
+        )
 
 
 def test_damage_is_found_and_a_lost_shard_is_named(tmp_path):

@@ -27,9 +27,9 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-def fit(folder, epochs, plugins, callbacks=None, **options):
+def fit(folder, epochs, plugins, callbacks=None, logger=False, **options):
     torch.manual_seed(0)
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    quiet = {"logger": logger, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         default_root_dir=folder, max_epochs=epochs, plugins=plugins, callbacks=callbacks, **quiet
     )
@@ -82,6 +82,32 @@ def test_on_a_slow_disk_the_same_files_are_kept_as_without_the_plugin(tmp_path, 
     late = []
     assert steps("ours", [Slow()]) == steps("stock", [])
     assert is_late in (None, any(late))
+
+
+@pytest.mark.parametrize("reader", ["logger", "subclass", "end"])
+def test_whatever_reads_a_file_next_finds_the_new_one(tmp_path, reader):
+    def read(*_):
+        steps.append(torch.load(saver.best_model_path)["global_step"])
+
+    class Slow(treepack.lightning.CheckpointIO):
+        def _write(self, *arguments):
+            time.sleep(0.1)
+            super()._write(*arguments)
+
+    class Logger(lightning.pytorch.loggers.CSVLogger):
+        after_save_checkpoint = read
+
+    stock = lightning.pytorch.callbacks.ModelCheckpoint
+
+    class Subclass(stock):
+        def _save_checkpoint(self, *arguments):
+            super()._save_checkpoint(*arguments)
+            read()
+
+    steps, saver = [], (Subclass if reader == "subclass" else stock)(tmp_path, "best")
+    at_end = [lightning.pytorch.callbacks.LambdaCallback(on_train_end=read)] * (reader == "end")
+    fit(tmp_path, 3, [Slow()], [saver, *at_end], reader == "logger" and Logger(tmp_path))
+    assert steps == ([12] if reader == "end" else [4, 8, 12])
 
 
 def test_the_old_file_stays_until_the_new_one_is_durable_and_after_a_failure(tmp_path):

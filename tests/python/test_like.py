@@ -57,6 +57,22 @@ def test_like_mends_what_jaxns_has_lost():
     assert_same(treepack.loads(treepack.dumps(tree, dialect="jaxns"), like=tree), tree)
 
 
+@pytest.mark.parametrize(
+    "other",
+    [np.ones(2, "f4"), np.ones(2, ">f8"), np.ones((2, 1)), [1.0, 1.0], 1.0, None, {"a": np.ones(2)}],
+    ids=repr,
+)
+def test_one_difference_in_a_tree_of_plain_arrays_is_found(other):
+    def tree(leaf, step):
+        return {"a": [np.arange(3) + step, {"b": leaf, "c": step}], "d": [np.ones(1)] * 2}
+
+    text = treepack.dumps(tree(np.ones(2), 1))
+    assert_same(treepack.loads(text, like=tree(np.zeros(2), 0)), tree(np.ones(2), 1))
+    with pytest.raises(treepack.Error) as refusal:
+        treepack.loads(text, like=tree(other, 0))
+    assert [path for path, _ in refusal.value.mismatches] == ["/a/1/b"]
+
+
 def test_a_plain_dict_fills_a_class():
     assert again({"layers": 3, "rate": 0.5}, like=kinds.Config(0.0)) == kinds.Config(0.5, 3)
 

@@ -147,10 +147,24 @@ def test_the_commands_and_a_warm_start_take_a_checkpoint(tmp_path):
     assert_same(started, {"w": np.ones(3)})
 
 
+def test_a_warm_start_takes_an_empty_state(tmp_path):
+    state = optax.adam(0.1).init({"w": jnp.ones(2)})
+    save(tmp_path / "a", {"state": state})
+    started, report = treepack.warm_start(tmp_path / "a", {"state": state})
+    assert_same(started, {"state": state})
+    assert len(report.restored) == 3
+
+
 def test_a_managers_step_is_its_one_item_or_a_dict_of_them(tmp_path):
     state, key, legacy = {"w": jnp.arange(3.0)}, jax.random.key(3), np.random.RandomState(1).get_state()
-    with ocp.CheckpointManager(tmp_path / "one") as manager:
-        manager.save(1, args=ocp.args.StandardSave(state), custom_metadata={"loss": float("nan")})
+    options = ocp.CheckpointManagerOptions(best_fn=lambda metrics: metrics["loss"])
+    with ocp.CheckpointManager(tmp_path / "one", options=options) as manager:
+        manager.save(
+            1, args=ocp.args.StandardSave(state), metrics={"loss": 1}, custom_metadata={"loss": float("nan")}
+        )
+    assert "of which the newest is 1" in command("ls", tmp_path / "one")[1]
+    with pytest.raises(treepack.Error, match="of which the newest is 1"):
+        treepack.load(tmp_path / "one/@latest")
     assert_same(treepack.load(tmp_path / "one/1"), state)
     assert_same(treepack.load(tmp_path / "one/1/default"), state)
 
@@ -162,7 +176,6 @@ def test_a_managers_step_is_its_one_item_or_a_dict_of_them(tmp_path):
         "key": (ocp.args.JaxRandomKeySave, key),
         "numpy_key": (ocp.args.NumpyRandomKeySave, legacy),
     }
-    options = ocp.CheckpointManagerOptions(best_fn=lambda metrics: metrics["loss"])
     with ocp.CheckpointManager(tmp_path / "many", options=options) as manager:
         arguments = ocp.args.Composite(**{name: wrap(item) for name, (wrap, item) in items.items()})
         manager.save(1, args=arguments, metrics={"loss": 0.5})
@@ -187,7 +200,7 @@ def test_the_v1_api(tmp_path):
     assert_same_tree(treepack.load(tmp_path / "several"), ocp.v1.load_checkpointables(tmp_path / "several"))
     with ocp.v1.training.Checkpointer(tmp_path / "run") as checkpointer:
         checkpointer.save_pytree(1, tree, metrics={"loss": 0.5})
-    assert_same_tree(treepack.load(tmp_path / "run/1"), {"state": tree, "metrics": {"loss": 0.5}})
+    assert_same_tree(treepack.load(tmp_path / "run/1"), tree)
 
 
 def test_like_gives_back_the_classes_that_orbax_drops(tmp_path):

@@ -4,7 +4,10 @@ import collections
 import contextlib
 import os
 import random
+import re
 import signal
+import subprocess
+import sys
 import time
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +38,25 @@ def test_a_failed_upload_is_aborted_and_leaves_the_old_object(bucket, proxy):
         treepack.save(f"{bucket}/a.json", state(1))
     assert [request.status for request in proxy.requests if request.method == "DELETE"] == [204]
     assert treepack.load(f"{bucket}/a.json") == "old"
+
+
+def test_the_upload_of_a_killed_save_is_aborted_by_the_next(bucket, proxy, s3_port):
+    program = (
+        "import sys, numpy, treepack; treepack.CheckpointManager(sys.argv[1]).save(1, numpy.zeros(2_500_000))"
+    )
+    proxy.choose = lambda request: (killed.kill() or "stall") if "partNumber=3" in request.path else None
+    with subprocess.Popen([sys.executable, "-c", program, bucket]) as killed:
+        assert killed.wait(60) == -signal.SIGKILL
+    proxy.choose = lambda request: None
+    upload = next(
+        re.search("uploadId=[^&]+", each.path)[0] for each in proxy.requests if "uploadId" in each.path
+    )
+    with treepack.CheckpointManager(bucket) as manager:
+        manager.save(1, state(1))
+    assert [each.status for each in proxy.requests if each.method == "DELETE" and upload in each.path] == [
+        204
+    ]
+    assert not [key for key in keys(s3_port, bucket) if key.endswith(".upload")]
 
 
 def test_ctrl_c_in_the_last_request_aborts_the_upload(bucket, proxy):

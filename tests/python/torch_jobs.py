@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 import treepack
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -217,6 +218,8 @@ def stock_ddp_resumes_bit_for_bit(as_view):
         torch.manual_seed(seed)
         layers = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4)))
         model = nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=2, gradient_as_bucket_view=as_view)
+        if as_view:
+            model.register_comm_hook(None, fp16_compress_hook)
         torch.manual_seed(dist.get_rank())
         return {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
 

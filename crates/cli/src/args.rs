@@ -155,6 +155,10 @@ pub struct Diff {
     #[arg(long, value_name = "X", value_parser = tolerance, allow_negative_numbers = true)]
     pub atol: Option<f64>,
 
+    /// Leave out the containers' classes and the arrays' frameworks, as between a checkpoint and its export
+    #[arg(long)]
+    pub values_only: bool,
+
     #[command(flatten)]
     pub reading: Reading,
 }

@@ -83,6 +83,9 @@ pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
             (rtol, atol) => a.compare_within(&b, rtol.unwrap_or(0.0), atol.unwrap_or(0.0)),
         }?
     };
+    let of_values = comparison.clone().values_only();
+    let (comparison, compared) =
+        if args.values_only { (&of_values, "values") } else { (&comparison, "trees") };
     let mut print = || {
         comparison.differences().iter().try_for_each(|difference| writeln!(out, "{difference}"))?;
         comparison
@@ -90,8 +93,15 @@ pub fn diff(args: &Diff, out: &mut impl Write) -> Outcome {
             .iter()
             .try_for_each(|close| writeln!(out, "{close} (within the tolerance)"))?;
         match (comparison.differences().len(), comparison.tolerated().len()) {
-            (0, 0) => writeln!(out, "the trees are the same"),
-            (0, _) => writeln!(out, "the trees are the same within the tolerance"),
+            (0, 0) => writeln!(out, "the {compared} are the same"),
+            (0, _) => writeln!(out, "the {compared} are the same within the tolerance"),
+            (differences, _) if of_values.is_same() => {
+                writeln!(
+                    out,
+                    "{}, in types alone; --values-only leaves those out",
+                    counted(differences, "difference")
+                )
+            }
             (differences, _) => writeln!(out, "{}", counted(differences, "difference")),
         }
     };

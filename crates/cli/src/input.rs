@@ -57,9 +57,10 @@ pub fn open(path: &Path, reading: &Reading, options: LoadOptions) -> Result<(Val
     // Metadata is the least of what may be left out.
     let left_out = left_out.try_iter().min_by_key(|what| matches!(what, LeftOut::Metadata(_)));
     match left_out {
-        Some(LeftOut::LaterItems) => {
-            warn(path, "the file has several arrays or pickles, and only the first is read")
-        }
+        Some(LeftOut::LaterItems) => warn(
+            path,
+            "the file has several arrays or pickles, and only the first is read; if equinox wrote it, name it .eqx",
+        ),
         Some(LeftOut::LaterBytes) => warn(path, "the file goes on after its tree, and the rest is not read"),
         Some(ref what @ LeftOut::OtherRanks(_)) => warn(path, what.to_string()),
         _ => {}

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use indicatif::{HumanBytes, HumanDuration};
 use serde_json::json;
-use treepack::checkpoint::{CheckpointReader, Step};
+use treepack::checkpoint::{CheckpointReader, Pick, Step};
 use treepack_core::text::Printable;
 
 use crate::args::Ls;
@@ -15,6 +15,12 @@ use crate::inspect::counted;
 pub fn list(args: &Ls, out: &mut impl Write) -> Outcome {
     let reader = CheckpointReader::new(&args.folder);
     let (steps, set_aside) = (reader.all_steps()?, reader.set_aside_folders()?);
+    if steps.is_empty()
+        && set_aside.is_empty()
+        && let Err(of_other_tools) = reader.open(Pick::Latest)
+    {
+        warn(&args.folder, of_other_tools.message());
+    }
     if args.json {
         let describe = |(number, step): &(u64, treepack::Result<Step>)| match step {
             Ok(step) => step_as_json(step),

@@ -20,7 +20,7 @@ const MAX_NESTING: usize = 4;
 
 /// The tree of a checkpoint's folder: a step, or one of its items. Its arrays stay unread.
 ///
-/// A step gives a dict of its items, unless it has only the one that Orbax names by default. A leaf or an item that
+/// A step gives a dict of its items, unless it has only the one that Orbax names by default, and perhaps metrics. A leaf or an item that
 /// cannot be read, or that the selection in `settings` leaves out, is a [`Value::Unreadable`].
 ///
 /// Fails if the save did not finish, or if what describes the whole tree is missing or damaged.
@@ -104,7 +104,8 @@ impl Item<'_> {
             }
             false => Err(damaged(format_args!("the folder of the item {} is missing", Excerpt(name)))),
         };
-        match names[..] {
+        // A manager with `best_fn` adds the metrics of its own accord.
+        match Vec::from_iter(names.iter().copied().filter(|&name| name != "metrics"))[..] {
             [only @ "default"] => return read(only, self.path.clone()),
             [only @ ("state" | "pytree")] if handler(only).contains(".v1.") => {
                 return read(only, self.path.clone());

@@ -62,4 +62,4 @@ pub use crate::location::Location;
 pub use crate::region::Region;
 pub use crate::requests::map_requests;
 pub use crate::spool::{Validator, cache_locally};
-pub use crate::storage::{FolderEntry, Opened, PendingFile, Storage, Unsynced, WriteMode};
+pub use crate::storage::{FolderEntry, Opened, PendingFile, Storage, UPLOAD_SUFFIX, Unsynced, WriteMode};

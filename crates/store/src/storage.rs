@@ -88,6 +88,10 @@ pub enum Opened {
     Stream(Box<dyn Read>),
 }
 
+/// A kill during a [`WriteMode::InPlace`] may leave a file with this after the name. Removing it frees the parts that
+/// a bucket holds unseen.
+pub const UPLOAD_SUFFIX: &str = ".upload";
+
 /// When a new file becomes visible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteMode {

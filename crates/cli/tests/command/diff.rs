@@ -13,6 +13,7 @@ fn it_shows_structure_and_the_largest_error() {
     assert_eq!((ran.status, lines[0], lines[2]), (Some(1), "/step: only in the first: 7", "2 differences"));
     assert_eq!(lines[1], "/w: 2 of 4 elements differ, largest error 0.5 at [0, 1]");
 
+    assert_eq!(shell.run("diff a.json b.json --values-only").out, ran.out);
     assert_eq!(shell.run("diff a.json a.json").success(), "the trees are the same\n");
     assert!(shell.run("diff a.json b.json --select w --atol 0.5").success().contains("within the tolerance"));
     assert_eq!(shell.run("diff a.json b.json --select w --rtol 0.19").status, Some(1));

@@ -170,6 +170,9 @@ fn the_tied_names_in_a_files_metadata_get_their_weights_back() {
     shell.run("convert a.safetensors deep/er/out --format huggingface").success();
     let file = shell.path("deep/er/out/model.safetensors");
     assert_eq!(treepack::open(&file).unwrap(), Value::dict([("head", one.clone()), ("wte", one)]));
+    shell.run("convert a.safetensors a.pt");
+    assert_eq!(shell.run("diff a.pt deep/er/out").status, Some(1));
+    assert_eq!(shell.run("diff a.pt deep/er/out --values-only").success(), "the values are the same\n");
     assert_eq!(
         format!("{:?}", treepack::safetensors::metadata(file).unwrap()),
         r#"{"format": "pt", "run": "7"}"#

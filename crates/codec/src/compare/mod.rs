@@ -18,6 +18,8 @@ use crate::tree::{
 pub struct Comparison {
     differences: Vec<Difference>,
     tolerated: Vec<Difference>,
+    /// The positions of the differences that are not in the values.
+    of_types: Vec<usize>,
 }
 
 impl Comparison {
@@ -34,6 +36,18 @@ impl Comparison {
     /// The numbers and arrays that differ, but within the tolerance.
     pub fn tolerated(&self) -> &[Difference] {
         &self.tolerated
+    }
+
+    /// Without the differences in the containers' classes and order, and in the arrays' frameworks and devices.
+    #[must_use]
+    pub fn values_only(self) -> Self {
+        let numbered = self.differences.into_iter().enumerate();
+        let kept = numbered.filter(|(position, _)| self.of_types.binary_search(position).is_err());
+        Self {
+            differences: kept.map(|(_, each)| each).collect(),
+            tolerated: self.tolerated,
+            of_types: Vec::new(),
+        }
     }
 }
 
@@ -81,6 +95,11 @@ impl Comparer {
         self.note(trail, kind, format_args!("{} against {}", Summary(a), Summary(b)));
     }
 
+    fn note_types(&mut self, trail: &Trail<'_>, a: &Value, b: &Value) {
+        self.found.of_types.push(self.found.differences.len());
+        self.note_both(trail, DifferenceKind::Node, a, b);
+    }
+
     fn note_data(
         &mut self,
         trail: &Trail<'_>,
@@ -126,7 +145,7 @@ impl Comparer {
             self.note_both(trail, DifferenceKind::Shape, a, b);
         } else {
             if (x.placement(), x.hint()) != (y.placement(), y.hint()) {
-                self.note_both(trail, DifferenceKind::Node, a, b);
+                self.note_types(trail, a, b);
             }
             if x.awaited_turn() != y.awaited_turn() {
                 self.note(trail, DifferenceKind::Data, "another array");
@@ -146,7 +165,10 @@ impl Comparer {
             (Value::Callable(_), Value::Callable(_)) => true,
             _ => is_container(a) && is_container(b) && a.as_dict().is_some() == b.as_dict().is_some(),
         };
-        if !same_kind || label_a != label_b {
+        // An empty node, or a function, has nothing but its label.
+        if same_kind && label_a != label_b && is_container(a) && a.child(0).is_some() {
+            self.note_types(trail, a, b);
+        } else if !same_kind || label_a != label_b {
             self.note_both(trail, DifferenceKind::Node, a, b);
         }
         if let (Some(x), Some(y)) = (a.as_dict(), b.as_dict()) {
@@ -186,6 +208,7 @@ impl Comparer {
             self.children(None, Some(child), &trail.child(Segment::Key(name)))?;
         }
         if ordered && !in_order {
+            self.found.of_types.push(self.found.differences.len());
             self.note(trail, DifferenceKind::Order, "the keys are in another order");
         }
         Ok(())

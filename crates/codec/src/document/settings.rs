@@ -68,7 +68,7 @@ impl fmt::Debug for LeewayFn {
 pub enum LeftOut {
     /// The arrays or pickles after the first.
     LaterItems,
-    /// Bytes after a .npy file's array that are not another one, or after a msgpack file's tree.
+    /// Bytes after a .npy file's array that are not another one.
     LaterBytes,
     /// Another program's entries in a safetensors header.
     Metadata(BTreeMap<String, String>),

@@ -104,8 +104,9 @@ impl PartialRestore {
             .flat_map(|(_, found)| found.clone())
             .collect();
         if !refused.is_empty() {
+            let places = if refused.len() == 1 { "place" } else { "places" };
             return Err(Error::listing(
-                format_args!("the saved tree does not fit the target in {} places:", refused.len()),
+                format_args!("the saved tree does not fit the target in {} {places}:", refused.len()),
                 refused,
             ));
         }

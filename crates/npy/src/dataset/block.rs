@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use treepack_codec::{Array, Dict, Error, Limits, Objects, Result, Value};
-use treepack_core::source::Integrity;
+use treepack_core::source::{Access, Integrity};
 use treepack_core::text::Excerpt;
 
 use super::column;
@@ -177,9 +177,20 @@ impl Block {
         Value::list(self.arrays().filter(|array| array.has_checksum()).cloned()).verify()
     }
 
+    /// Whether its rows can be read in parts at no cost, and with no check left out.
+    pub(super) fn can_be_cut(&self) -> bool {
+        let is_plain =
+            |array: &Array| !array.has_checksum() && matches!(array.source().access(), Access::Random);
+        self.held_len() == 0 && self.arrays().all(is_plain)
+    }
+
     /// Reads into memory the arrays among objects, and the columns that `is_wanted` picks.
-    pub(super) fn load(&mut self, limits: &Limits, is_wanted: impl Fn(&Array) -> bool) -> Result<()> {
-        let columns = self.columns.iter_mut().map(|(_, node)| node);
+    pub(super) fn load(
+        blocks: &mut [Self],
+        limits: &Limits,
+        is_wanted: impl Fn(&Array) -> bool,
+    ) -> Result<()> {
+        let columns = blocks.iter_mut().flat_map(|block| &mut block.columns).map(|(_, node)| node);
         let mut wanted: Vec<_> = columns.filter(|node| node.as_array().is_none_or(&is_wanted)).collect();
         let mut taken = Value::list(wanted.iter_mut().map(|node| std::mem::take(*node)));
         let loaded = taken.load_limited(limits);

@@ -37,14 +37,13 @@ impl Blocks {
             regroup.first = plan.first_columns(&all_files);
         }
         let chunks: Box<dyn Iterator<Item = Chunk> + Send> = if threads == 0 {
-            let (opener, reader) = (plan.clone(), plan.clone());
-            Box::new(
-                (0..plan.files.len())
-                    .flat_map(move |file| opener.chunks(file))
-                    .map(move |chunk| reader.read(chunk)),
-            )
+            let (opener, reader, mut rows) = (plan.clone(), plan.clone(), 0);
+            Box::new((0..plan.files.len()).flat_map(move |file| opener.chunks(file)).flat_map(move |chunk| {
+                let rows_before = chunk.count_rows(&mut rows);
+                reader.read(chunk, rows_before)
+            }))
         } else {
-            Box::new(Prefetch::start(plan.clone(), threads)?)
+            Box::new(Prefetch::start(plan.clone(), threads)?.flatten())
         };
         Ok(Self { plan, chunks: Some(chunks), regroup, skipped_file: None, has_failed: false })
     }
@@ -54,7 +53,10 @@ impl Blocks {
         loop {
             if let Some(mut block) = self.regroup.pop(self.chunks.is_none()).transpose()? {
                 // A batch gets memory of its own, so that keeping one does not keep its neighbours.
-                return block.load(&dataset.limits, |_| dataset.batch_size.is_some()).map(|()| Some(block));
+                Block::load(std::slice::from_mut(&mut block), &dataset.limits, |_| {
+                    dataset.batch_size.is_some()
+                })?;
+                return Ok(Some(block));
             }
             let Some(chunks) = &mut self.chunks else { return Ok(None) };
             let Some(Chunk { file, block }) = chunks.find(|chunk| Some(chunk.file) != self.skipped_file)

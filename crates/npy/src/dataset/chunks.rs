@@ -10,6 +10,8 @@ use super::labels::Labels;
 
 /// The most of a large file that is read at once for batches.
 const MAX_CHUNK_LEN: usize = 16 << 20;
+/// A smaller batch is quicker to copy than to read alone.
+const MIN_CUT_LEN: usize = 32 << 10;
 
 /// What the threads share.
 pub(super) struct Plan {
@@ -27,6 +29,11 @@ pub(super) struct Chunk {
 impl Chunk {
     pub fn byte_len(&self) -> usize {
         self.block.as_ref().map_or(0, Block::byte_len)
+    }
+
+    /// Adds its rows to the count, and returns the count before.
+    pub fn count_rows(&self, count: &mut usize) -> usize {
+        std::mem::replace(count, count.wrapping_add(self.block.as_ref().map_or(0, Block::rows)))
     }
 }
 
@@ -73,12 +80,27 @@ impl Plan {
         })
     }
 
-    /// Reads a chunk. What is mapped stays where it is.
-    pub fn read(&self, Chunk { file, block }: Chunk) -> Chunk {
-        let block = block.and_then(|mut block| {
-            block.load(&self.dataset.limits, |array| array.source().as_bytes().is_none())?;
-            self.labels.add(&self.files[file], &mut block).map(|()| block)
-        });
-        Chunk { file, block }
+    /// Reads a chunk that comes after `rows_before` rows. What is mapped stays where it is.
+    pub fn read(&self, Chunk { file, block }: Chunk, rows_before: usize) -> Vec<Chunk> {
+        let read = |block| {
+            let mut blocks = self.cut_at_batches(block, rows_before)?;
+            Block::load(&mut blocks, &self.dataset.limits, |array| array.source().as_bytes().is_none())?;
+            blocks.iter_mut().try_for_each(|block| self.labels.add(&self.files[file], block)).map(|()| blocks)
+        };
+        match block.and_then(read) {
+            Ok(blocks) => blocks.into_iter().map(|block| Chunk { file, block: Ok(block) }).collect(),
+            Err(error) => vec![Chunk { file, block: Err(error) }],
+        }
+    }
+
+    /// A batch that is read into memory of its own needs no copy later. Any other cut gives the same batches.
+    fn cut_at_batches(&self, block: Block, rows_before: usize) -> Result<Vec<Block>> {
+        let (rows, row_len) = (block.rows(), block.byte_len() / block.rows().max(1));
+        let is_large = |size: &usize| size.saturating_mul(row_len) >= MIN_CUT_LEN && rows > *size;
+        let Some(size) = self.dataset.batch_size.filter(|size| is_large(size) && block.can_be_cut()) else {
+            return Ok(vec![block]);
+        };
+        let (ends, mut start) = ((size - rows_before % size..rows).step_by(size).chain([rows]), 0);
+        ends.map(|end| Block::join(&[(&block, std::mem::replace(&mut start, end)..end)])).collect()
     }
 }

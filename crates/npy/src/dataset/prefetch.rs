@@ -31,9 +31,11 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     /// Each chunk that has room: its cost, and itself once it is read.
-    slots: VecDeque<(usize, Option<Chunk>)>,
+    slots: VecDeque<(usize, Option<Vec<Chunk>>)>,
     taken: usize,
     held: usize,
+    /// Of all the chunks that have had room.
+    rows: usize,
     /// The file whose chunks get room next.
     turn: usize,
     is_stopped: bool,
@@ -73,8 +75,8 @@ impl Shared {
             }
             let mut chunks = self.plan.chunks(file).peekable();
             while let Some(chunk) = chunks.next() {
-                let number = self.wait_for_room(&chunk, chunks.peek().is_none())?;
-                let chunk = self.plan.read(chunk);
+                let (number, rows_before) = self.wait_for_room(&chunk, chunks.peek().is_none())?;
+                let chunk = self.plan.read(chunk, rows_before);
                 let mut queue = lock(&self.queue);
                 let slot = number - queue.taken;
                 queue.slots.get_mut(slot)?.1 = Some(chunk);
@@ -86,8 +88,8 @@ impl Shared {
         }
     }
 
-    /// Returns the chunk's number.
-    fn wait_for_room(&self, chunk: &Chunk, is_last_of_file: bool) -> Option<usize> {
+    /// Returns the chunk's number, and how many rows come before it.
+    fn wait_for_room(&self, chunk: &Chunk, is_last_of_file: bool) -> Option<(usize, usize)> {
         let (cost, bound) = (chunk.byte_len().saturating_add(OVERHEAD), self.plan.dataset.prefetch_bytes);
         let mut queue = self.wait(&self.has_room, |queue| {
             queue.is_stopped
@@ -102,7 +104,7 @@ impl Shared {
             queue.turn += 1;
             self.has_room.notify_all();
         }
-        Some(queue.taken + queue.slots.len() - 1)
+        Some((queue.taken + queue.slots.len() - 1, chunk.count_rows(&mut queue.rows)))
     }
 
     fn wait(&self, signal: &Condvar, is_over: impl Fn(&Queue) -> bool) -> MutexGuard<'_, Queue> {
@@ -111,9 +113,9 @@ impl Shared {
 }
 
 impl Iterator for Prefetch {
-    type Item = Chunk;
+    type Item = Vec<Chunk>;
 
-    fn next(&mut self) -> Option<Chunk> {
+    fn next(&mut self) -> Option<Vec<Chunk>> {
         let shared = &self.0;
         let mut queue = shared.wait(&shared.has_chunk, |queue| {
             let is_at_end = queue.turn == shared.plan.files.len();

@@ -1,5 +1,6 @@
 """Putting back, from `like`, what another tool's file has not stored: names, ties and empty dicts."""
 
+import collections
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,7 +66,7 @@ class Leeway:
         if type(content) is list:
             if self._lacks_empty_dicts:
                 _add_empty_items(parts.content, content)
-            pairs = list(zip(parts.content, content, strict=False))
+            pairs = dict(enumerate(parts.content[: len(content)]))
         else:
             # These formats make a string of each key.
             wanted = {
@@ -81,10 +82,32 @@ class Leeway:
                     for key in wanted
                     if key not in content and (made := _hollow(wanted[key])) is not None
                 }
-            pairs = [(child, content[key]) for key, child in wanted.items() if key in content]
-        for child, own in pairs:
-            if type(own) is not Array:
-                self.complete(child, own)
+            pairs = {key: child for key, child in wanted.items() if key in content}
+        for key, child in pairs.items():
+            if type(content[key]) is not Array:
+                if self._lacks_empty_dicts and type(content[key]) is dict:
+                    content[key] = self._as_mapping(child, content[key])
+                else:
+                    self.complete(child, content[key])
+
+    def _as_mapping(self, like: Any, saved: dict[Any, Any]) -> Any:
+        """DCP makes a dict of any mapping, and a string of each key."""
+        if not isinstance(like, dict):
+            self.complete(like, saved)
+            return saved
+        self.complete(dict(like), saved)
+        keys = {str(key): key for key in like}
+        is_known, saved = (
+            saved.keys() <= keys.keys(),
+            {keys.get(name, name): own for name, own in saved.items()},
+        )
+        if type(like) is collections.Counter and is_known:
+            return Node("tuple", [saved], "collections.Counter")
+        if type(like) is collections.defaultdict:
+            return Node(
+                "record", {"__args__": UNSAVED, "__items__": saved}, "collections.defaultdict", "object"
+            )
+        return saved
 
     def _match_ties(self, wanted: dict[Any, Any], content: dict[Any, Any]) -> None:
         """transformers stores a tied weight once with no word of it, so the ties of `like` count too."""

@@ -87,6 +87,8 @@ def restore(
         )
         heading = f"the saved tree differs from {'the live one' if in_place else '`like`'} in {len(mismatches)} place{'s' * (len(mismatches) > 1)}:"
         message = "\n  ".join([heading if file is None else f"{file}: {heading}", *lines])
+        if matcher.has_unexpected:
+            message += "\nTo load only what fits, use `warm_start`."
         raise Error(message, kind="mismatch", file=file, mismatches=mismatches)
     matcher.read()
     if in_place is None:
@@ -125,6 +127,7 @@ class Matcher:
         self.other_statics: list[str] = []
         self.other_autograd: list[str] = []
         self.left_to_others: list[str] = []
+        self.has_unexpected = False
         # Whether a subtree of NumPy arrays that is just like the saved one may skip the matching of each leaf.
         self.takes_twins = False
         self._not_twins: set[int] = set()
@@ -342,7 +345,9 @@ class Matcher:
                 if _static.differs(_functions.arguments_of(like), saved.content):
                     self.other_statics.append(path)
                 return lambda: like
-            return self._misfit(path, describe_like(like), describe(saved))
+            return self._misfit(
+                path, describe_like(like), f"{describe(saved)} (put `...` in its place to take that)"
+            )
         if self._select is not None and not is_selected(self._select, [path])[0]:
             return self._misfit(path, f"all of the {describe_like(like)}", "a part, which `select` has made")
         label = parts.label
@@ -455,6 +460,7 @@ class Matcher:
     def _unexpected(self, path: str, saved: Any, is_in_empty: bool) -> None:
         """An empty dict is no new split of a pipeline. It is one that the run fills, and it must not lose its keys."""
         if path not in self._partial or (is_in_empty and path in self._partial.own):
+            self.has_unexpected = True
             self._misfit(path, "nothing", describe(saved))
         elif path in self._partial.own:
             self.left_to_others.append(path)

@@ -10,7 +10,7 @@ from ._decode import Decoder, built
 from ._engine import Array, DType, Node, PartialRestore
 from ._errors import Refusal, printable, step
 from ._files import Path, Readable, patterns
-from ._fitting import ABSENT, examine, is_data
+from ._fitting import ABSENT, content_for, examine, is_data
 from ._leeway import Leeway
 from ._like import UNSAVED, Maker, Matcher
 from ._load import Loading, LoadOptions, SourceOptions, from_path
@@ -231,7 +231,8 @@ class _WarmMatcher(Matcher):
     def _container(self, like: Any, parts: Parts, saved: Any, path: str) -> Maker:
         if self._is_in_leaf:
             return super()._container(like, parts, saved, path)
-        if (branches := _branches(saved)) is None and saved is not ABSENT:
+        # Orbax stores an object with no children as `None`.
+        if (branches := _branches(saved)) is None and saved is not ABSENT and content_for(saved, parts) != {}:
             self._leave_out(saved, path)
         left = {
             self._decoder.key(name) if type(name) in (Array, Node) else name: child

@@ -31,6 +31,8 @@ else:
 
 __all__ = ["CheckpointIO"]
 
+_PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning")
+
 
 class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
     """Writes the files that `torch.save` would, so `load_from_checkpoint` and `torch.load` read them.
@@ -118,13 +120,16 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
         return type(self), ()
 
 
+def _is_stock(definition: Any) -> bool:
+    return definition.__module__.partition(".")[0] in _PACKAGES
+
+
 def _may_be_late(file: str, caller: FrameType) -> bool:
     """Whether Lightning can do without the file for a while. It tells a plug-in nothing, so this looks at who calls."""
-    packages = ("lightning", "lightning_fabric", "pytorch_lightning")
     frames = [
         frame
         for frame, _ in traceback.walk_stack(caller)
-        if frame.f_globals.get("__name__", "").partition(".")[0] in packages
+        if frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES
     ]
     if not frames:
         return True
@@ -132,6 +137,20 @@ def _may_be_late(file: str, caller: FrameType) -> bool:
     callback, trainer = names.get("self"), names.get("trainer")
     # Any caller but a `ModelCheckpoint` may read the file next, and a link to it must not point at nothing.
     if callback is None or trainer is None or getattr(callback, "save_last", "link") == "link":
+        return False
+    # A subclass, a logger that uploads it, or whatever runs at the end of training may read it next.
+    uploads = (
+        getattr(logger, "_log_model", False)
+        or getattr(logger, "_log_model_checkpoints", False)
+        or not _is_stock(logger.after_save_checkpoint)
+        for logger in trainer.loggers
+    )
+    is_last = (
+        trainer.should_stop
+        or trainer.global_step == trainer.max_steps
+        or (trainer.current_epoch + 1 == trainer.max_epochs and trainer.is_last_batch)
+    )
+    if not _is_stock(type(callback)) or any(uploads) or is_last:
         return False
     # It chooses the next name by which files exist, so that name must not be this one.
     name, is_by_epoch = (

@@ -23,9 +23,9 @@ pub(crate) use self::client::Bucket;
 use self::download::Download;
 use self::retry::{Attempt, Pace};
 use self::runtime::run;
-use self::upload::Upload;
+use self::upload::{Upload, abort_noted, delete};
 use crate::file_input::Mapping;
-use crate::storage::{FolderEntry, Opened, PendingFile, Storage, WriteMode};
+use crate::storage::{FolderEntry, Opened, PendingFile, Storage, UPLOAD_SUFFIX, WriteMode};
 
 /// `None` for the empty object that some programs make to stand for the folder itself.
 fn relative_name(folder: &object_store::path::Path, object: &ObjectMeta) -> Option<String> {
@@ -86,7 +86,10 @@ impl Storage for Bucket {
         if object.key.as_ref().is_empty() || file.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(Error::io("cannot create", io::ErrorKind::IsADirectory.into()));
         }
-        Ok(Box::new(Upload::new(object, matches!(mode, WriteMode::Atomic { overwrite: true, .. }))))
+        let mut note = file.as_os_str().to_owned();
+        note.push(UPLOAD_SUFFIX);
+        let note = self.object(note.as_ref()).ok().filter(|_| mode == WriteMode::InPlace);
+        Ok(Box::new(Upload::new(object, matches!(mode, WriteMode::Atomic { overwrite: true, .. }), note)))
     }
 
     fn create_folder(&self, _: &Path) -> io::Result<()> {
@@ -110,9 +113,11 @@ impl Storage for Bucket {
     }
 
     fn remove_file(&self, file: &Path) -> io::Result<()> {
-        run(self
-            .object(file)?
-            .request(Pace::Quick, async |Attempt { store, key, .. }| Ok(store.delete(&key).await?)))
+        if let Some(unfinished) = file.to_str().and_then(|path| path.strip_suffix(UPLOAD_SUFFIX)) {
+            // It may have ended after all.
+            let _ = run(abort_noted(self.object(unfinished.as_ref())?, self.object(file)?));
+        }
+        run(delete(self.object(file)?))
     }
 
     fn remove_folder(&self, _: &Path) -> io::Result<()> {

@@ -41,6 +41,8 @@ pub(super) struct Upload {
     in_flight: VecDeque<Task<PartId>>,
     sent: Vec<PartId>,
     id: Option<MultipartId>,
+    /// Holds the id while there is one, so that the parts can be found after a kill.
+    note: Option<Object>,
 }
 
 fn cannot_write(cause: impl Into<io::Error>) -> Error {
@@ -48,7 +50,7 @@ fn cannot_write(cause: impl Into<io::Error>) -> Error {
 }
 
 impl Upload {
-    pub fn new(object: Object, overwrite: bool) -> Self {
+    pub fn new(object: Object, overwrite: bool, note: Option<Object>) -> Self {
         let (part, in_flight, sent) = Default::default();
         Self {
             object,
@@ -59,7 +61,19 @@ impl Upload {
             in_flight,
             sent,
             id: None,
+            note,
         }
+    }
+
+    /// An upload whose answer is lost has no parts, and so costs nothing.
+    fn start(&mut self) -> io::Result<MultipartId> {
+        let create = async |Attempt { store, key, .. }| Ok(store.create_multipart(&key).await?);
+        let id = self.id.insert(run(self.object.clone().request(Pace::Quick, create))?).clone();
+        if let Some(note) = self.note.clone() {
+            let payload = PutPayload::from(id.clone());
+            run(note.request(Pace::Quick, move |attempt| put(attempt, payload.clone(), true)))?;
+        }
+        Ok(id)
     }
 
     fn send_part(&mut self) -> io::Result<()> {
@@ -68,10 +82,8 @@ impl Upload {
             return Err(ErrorKind::FileTooLarge.into());
         }
         self.wait_until((IN_FLIGHT / self.part_len).max(2) - 1)?;
-        // An upload whose answer was lost has no parts, and is left to the bucket's lifecycle rule.
-        let create = async |Attempt { store, key, .. }| Ok(store.create_multipart(&key).await?);
-        let id = self.id.take().map_or_else(|| run(self.object.clone().request(Pace::Quick, create)), Ok)?;
-        let (id, payload) = (self.id.insert(id).clone(), PutPayload::from(std::mem::take(&mut self.part)));
+        let id = self.id.clone().map_or_else(|| self.start(), Ok)?;
+        let payload = PutPayload::from(std::mem::take(&mut self.part));
         let send = move |Attempt { store, key, .. }| {
             let (id, payload) = (id.clone(), payload.clone());
             async move { Ok(store.put_part(&key, &id, index, payload).await?) }
@@ -118,8 +130,31 @@ impl Upload {
                 }
             }
         };
-        run(self.object.clone().request(Pace::Slow, complete)).map(|()| self.id = None)
+        run(self.object.clone().request(Pace::Slow, complete))?;
+        self.id = None;
+        // A writer need not be allowed to delete.
+        let _ = self.note.take().map(|note| run(delete(note)));
+        Ok(())
     }
+}
+
+pub(super) async fn delete(object: Object) -> Result<(), Failure> {
+    object.request(Pace::Quick, async |Attempt { store, key, .. }| Ok(store.delete(&key).await?)).await
+}
+
+async fn abort(object: Object, id: MultipartId) -> Result<(), Failure> {
+    let send = move |Attempt { store, key, .. }| {
+        let id = id.clone();
+        async move { Ok(store.abort_multipart(&key, &id).await?) }
+    };
+    object.request(Pace::Quick, send).await
+}
+
+/// Aborts the upload of `object` that a killed process has left, whose id is in `note`.
+pub(super) async fn abort_noted(object: Object, note: Object) -> Result<(), Failure> {
+    let read = async |Attempt { store, key, .. }| Ok(store.get(&key).await?.bytes().await?);
+    let id = note.request(Pace::Quick, read).await?;
+    abort(object, String::from_utf8_lossy(&id).into_owned()).await
 }
 
 /// The size and the tag of the object that is there now. A writer need not be allowed to ask.
@@ -185,11 +220,12 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.in_flight.clear();
         let Some(id) = self.id.take() else { return };
-        let aborted = self.object.clone().request(Pace::Quick, move |Attempt { store, key, .. }| {
-            let id = id.clone();
-            async move { Ok(store.abort_multipart(&key, &id).await?) }
-        });
-        // A failure here is ignored, so as not to hide the first. The bucket's lifecycle rule then removes the parts.
+        let (object, note) = (self.object.clone(), self.note.take());
+        let aborted = async move {
+            abort(object, id).await?;
+            if let Some(note) = note { delete(note).await } else { Ok(()) }
+        };
+        // A failure here is ignored, so as not to hide the first.
         let _ = run(async move { tokio::time::timeout(ABORT_TIMEOUT, aborted).await.unwrap_or(Ok(())) });
     }
 }

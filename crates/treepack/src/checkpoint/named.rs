@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use treepack_core::text::Excerpt;
+use treepack_store::Location;
 
+use super::foreign::check_has_no_foreign;
 use super::reader::CheckpointReader;
 use super::retention::Best;
 use super::step::Step;
@@ -44,7 +46,11 @@ pub fn find_step(path: impl AsRef<Path>) -> Result<Option<PathBuf>> {
         }
         _ => return Ok(None),
     };
-    let mut steps = CheckpointReader::new(run).all_steps()?.into_iter().rev().map(|(_, step)| step);
+    let steps = CheckpointReader::new(run).all_steps()?;
+    if steps.is_empty() {
+        check_has_no_foreign(&Location::parse(run)?).map_err(|error| error.in_file(Some(path)))?;
+    }
+    let mut steps = steps.into_iter().rev().map(|(_, step)| step);
     let found = match best {
         None => steps
             .find(|step| !is_healthy_only || step.as_ref().is_ok_and(Step::is_healthy) || step.is_err())

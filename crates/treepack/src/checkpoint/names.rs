@@ -80,6 +80,9 @@ pub(super) fn is_array_file(name: &str) -> bool {
 /// Whether it is a message between the ranks of a job, or between the managers of a folder, or is not whole yet.
 pub(super) fn is_message(name: &str) -> bool {
     name.strip_suffix(PARTIAL_SUFFIX) == Some(MANIFEST)
+        || name
+            .strip_suffix(treepack_store::UPLOAD_SUFFIX)
+            .is_some_and(|name| name == MANIFEST || kind_of(name).is_some())
         || matches!(
             kind_of(name.strip_suffix(PARTIAL_SUFFIX).unwrap_or(name)),
             Some("start" | "offer" | "plan" | "receipt" | "refusal" | "commit")

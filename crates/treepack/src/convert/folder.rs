@@ -18,10 +18,11 @@ const CONFIG: &str = "config.json";
 /// Takes the place of a symlink, by a rename.
 const STAGED: &str = ".treepack-export.tmp";
 /// Weights that `from_pretrained` or another library may be asked for instead.
-const OTHER_WEIGHTS: [&str; 5] = [
+const OTHER_WEIGHTS: [&str; 6] = [
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "adapter_model.safetensors",
+    "adapter_model.bin",
     "diffusion_pytorch_model.safetensors",
     "diffusion_pytorch_model.safetensors.index.json",
 ];

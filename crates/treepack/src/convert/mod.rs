@@ -159,7 +159,8 @@ impl ConvertOptions {
         }
         let (mut tree, mut save) = (Cow::Borrowed(tree), self.save.clone());
         let mut metadata = self.source_metadata.clone();
-        if (self.is_huggingface || !self.renames.is_empty())
+        // The metadata ties the names only in the same kind of file, and only while they stay as they are.
+        if (self.is_huggingface || format != Some(Format::Safetensors) || !self.renames.is_empty())
             && !metadata.is_empty()
             && let Some(arrays) = tree.to_mut().as_dict_mut()
         {

@@ -84,6 +84,15 @@ pub(crate) fn name_file(error: Error, head: &[u8], path: Option<&Path>) -> Error
         refusal(what, cure)
     } else if matches!(head, [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..]) {
         refusal("compressed with zlib, as `joblib.dump` does", RESAVE)
+    } else if extension == "distcp" {
+        refusal("a shard of a DCP checkpoint", "give its folder")
+    } else if head.starts_with(b"{")
+        && (extension == "eqx" || head.windows(7).any(|bytes| bytes == b"\n\x93NUMPY"))
+    {
+        refusal(
+            "equinox's arrays after a line of settings",
+            "read that line, and give the load the open file",
+        )
     } else if extension.starts_with("data-0") {
         refusal("a part of a TensorFlow checkpoint", RESAVE)
     } else {
@@ -115,6 +124,8 @@ pub(crate) fn name_folder(error: Error, entries: &[FolderEntry]) -> Error {
             .to_owned()
     } else if let Some(name) = first(&super::sniff::is_model_index) {
         format!("give one of its files, such as {}", Excerpt(name))
+    } else if first(&|name| name.starts_with("shard-0") && name.ends_with(".safetensors")).is_some() {
+        "it has each rank's pieces from DCP's `HuggingFaceStorageWriter`; join them with its `enable_consolidation`".to_owned()
     } else if let Some(name) =
         first(&|name| name.contains("-of-0") && WEIGHTS.iter().any(|end| name.ends_with(end)))
     {

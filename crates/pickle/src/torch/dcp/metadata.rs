@@ -1,10 +1,11 @@
 //! DCP's `.metadata`: a pickle that says what each entry is, where its pieces are stored, and how the entries nest.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use treepack_codec::{DType, Error, Result};
 use treepack_core::path::Segment;
+use treepack_core::shape::byte_len;
 
 use crate::graph::{Graph, Id};
 use crate::torch::dtype_named;
@@ -46,6 +47,20 @@ impl<'a> Content<'a> {
             Self::Tensor { chunks, .. } => (None, &chunks[..]),
         };
         object.into_iter().chain(chunks.iter().map(|chunk| &chunk.stored))
+    }
+
+    pub fn has_gap(&self) -> bool {
+        let Self::Tensor { shape, chunks, .. } = self else { return false };
+        let len = |shape| byte_len(shape, 1).unwrap_or(usize::MAX);
+        chunks.iter().map(|chunk| len(&chunk.shape)).fold(0, usize::saturating_add) < len(shape)
+    }
+
+    /// Takes the chunks that it lacks from another rank's part of the same tensor.
+    pub fn add_chunks(&mut self, other: Self) {
+        if let (Self::Tensor { chunks, .. }, Self::Tensor { chunks: others, .. }) = (self, other) {
+            let own = HashSet::<_>::from_iter(chunks.iter().map(|chunk| chunk.offset.clone()));
+            chunks.extend(others.into_iter().filter(|chunk| !own.contains(&chunk.offset)));
+        }
     }
 }
 
@@ -100,16 +115,22 @@ fn content<'a>(graph: &'a Graph<'_>, name: &'a str, entry: Id, places: &Places<'
         let lens = graph.attribute(object, field).and_then(|lens| graph.shape(lens)).ok_or_else(bad)?;
         graph.expansion.limits.check_dimensions(lens.len()).map(|()| lens)
     };
-    let mut chunks = Vec::new();
+    let ((dtype, item_size), mut chunks) = (dtype_named(dtype)?, Vec::new());
     for &chunk in graph.attribute(entry, "chunks").and_then(|chunks| graph.items(chunks)).ok_or_else(bad)? {
         let (offset, shape) = (lens(chunk, "offsets")?, lens(chunk, "sizes")?);
         if !shape.contains(&0) {
             let stored = stored(graph, places.get(&(name, Some(offset.clone()))))?;
+            // An archive is longer than its data.
+            if byte_len(&shape, item_size)? as u64 == stored.range.end - stored.range.start {
+                return Err(unsupported(
+                    "this was saved with DCP's `SerializationFormat.SAFETENSORS`; save it with the default format",
+                ));
+            }
             chunks.push(Chunk { offset, shape, stored });
         }
         graph.expansion.check_work()?;
     }
-    Ok(Content::Tensor { dtype: dtype_named(dtype)?.0, shape: lens(entry, "size")?, chunks })
+    Ok(Content::Tensor { dtype, shape: lens(entry, "size")?, chunks })
 }
 
 fn stored<'a>(graph: &'a Graph<'_>, place: Option<&Id>) -> Result<Stored<'a>> {

@@ -25,15 +25,34 @@ use crate::parse::parse;
 /// The nested state of the checkpoint in `folder`, with its tensors joined and unread.
 ///
 /// `None` if `metadata` is some other pickle. A tensor that the settings do not select is null, and its files are not
-/// opened.
-pub fn read_dcp(folder: &Location, metadata: &Region, settings: &ReadSettings) -> Result<Option<Value>> {
+/// opened. If each rank has saved its own metadata, `other_ranks` gives theirs, for the rest of a sharded tensor.
+pub fn read_dcp(
+    folder: &Location,
+    metadata: &Region,
+    other_ranks: impl FnOnce() -> Result<Vec<Region>>,
+    settings: &ReadSettings,
+) -> Result<Option<Value>> {
     let expansion = Expansion::new(&settings.limits);
     let graph = parse(metadata, &expansion)?;
     if !metadata::is_metadata(&graph) {
         return Ok(None);
     }
-    let leaves = metadata::leaves(&graph)?;
-    let paths = Vec::from_iter(leaves.iter().map(|leaf| leaf.path.iter().map(Segment::to_string).collect()));
+    let mut leaves = metadata::leaves(&graph)?;
+    let spell = |leaf: &Leaf<'_>| String::from_iter(leaf.path.iter().map(Segment::to_string));
+    let paths = Vec::from_iter(leaves.iter().map(spell));
+
+    let has_gap = |index: &usize| leaves[*index].content.as_ref().is_ok_and(Content::has_gap);
+    let partial = BTreeMap::from_iter((0..leaves.len()).filter(has_gap).map(|index| (&paths[index], index)));
+    let others = if partial.is_empty() { Vec::new() } else { other_ranks()? };
+    let others = others.iter().map(|other| parse(other, &expansion)).collect::<Result<Vec<_>>>()?;
+    for graph in &others {
+        for other in metadata::leaves(graph)? {
+            if let Some(Ok(own)) = partial.get(&spell(&other)).map(|&index| &mut leaves[index].content) {
+                own.add_chunks(other.content?);
+            }
+        }
+    }
+
     let selected = settings.selection().map(|patterns| is_selected(&patterns, &paths));
     // A pattern may reach into any other value.
     let is_wanted = |index: usize| {

@@ -1,5 +1,6 @@
 """Loaders, and anything else that holds a place in the data."""
 
+import functools
 from typing import Any
 
 from torch.utils import data
@@ -44,6 +45,8 @@ class Loader(Part):
             if type(loader.worker_init_fn) is not WorkerInit:
                 loader.worker_init_fn, is_changed = WorkerInit(loader.worker_init_fn), True
             loader.worker_init_fn.holds_sigterm |= holds_sigterm
+        elif isinstance(loader.dataset, data.IterableDataset) and "_get_iterator" not in vars(loader):
+            loader._get_iterator = functools.partial(_iterator_from, loader, None)
         if is_changed and (begun := getattr(loader, "_iterator", None)) is not None:
             begun.treepack_is_early = True
 
@@ -54,7 +57,8 @@ class Loader(Part):
                 "random numbers; make the Checkpointer first"
             )
         state, generator = self.value.state_dict(), self.value.generator
-        return {"state": state, "generator": generator and generator.get_state()}
+        origin = getattr(getattr(self.value, "_iterator", None), "treepack_origin", None)
+        return {"state": state, "generator": generator and generator.get_state(), "origin": origin}
 
     def apply(self, restored: Any) -> Any:
         loader = self.value
@@ -65,15 +69,26 @@ class Loader(Part):
         # Its first iterator takes up the saved one, and draws seeds that the unbroken run drew before the save. It
         # cannot be made now, since the loop has yet to call its sampler's `set_epoch`.
         def first_iterator() -> Any:
-            del loader._get_iterator
+            loader._get_iterator = later_iterator
             own = filter(None, [loader.generator])
             with _generators.unchanged([*self._generators, *own]), as_when_saved(loader, restored["state"]):
-                iterator = loader._get_iterator()
+                origin = restored.get("origin")
+                iterator = _iterator_from(loader, origin) if origin else later_iterator()
             _correct_count(iterator, restored["state"])
             return iterator
 
-        loader._get_iterator = first_iterator
+        later_iterator, loader._get_iterator = loader._get_iterator, first_iterator
         return loader
+
+
+def _iterator_from(loader: Any, origin: dict[str, Any] | None) -> Any:
+    """An iterable dataset with no state is run again up to its place, and must draw what it drew the first time."""
+    if origin:
+        _generators.unpack_global(origin)
+    origin = _generators.pack_global()
+    iterator = type(loader)._get_iterator(loader)
+    iterator.treepack_origin = origin
+    return iterator
 
 
 def _correct_count(iterator: Any, saved: dict[str, Any]) -> None:

@@ -9,22 +9,31 @@ from typing import Any
 
 import torch
 
+from .._errors import warn
+
 
 def _parameters(ddp: Any) -> list[Any]:
     return [each for each in ddp._module_parameters if each.requires_grad]
 
 
+def _has_stateful_hook(ddp: Any) -> bool:
+    return any(not isinstance(state, torch.distributed.ProcessGroup | None) for _, state in ddp._comm_hooks)
+
+
 def _can_replay(ddp: Any) -> bool:
-    """Other settings keep their buckets, or have hooks and state that a further pass would disturb."""
-    is_usual = not (
-        ddp.find_unused_parameters or ddp.static_graph or ddp._comm_hooks or ddp._delay_all_reduce_params
-    )
+    """Other settings have hooks or state that a further pass would disturb."""
     has_hooks = any(
         each._backward_hooks or each._post_accumulate_grad_hooks or hasattr(each, "_in_backward_optimizers")
         for each in _parameters(ddp)
     )
     is_sparse = any(getattr(module, "sparse", False) is True for module in ddp.modules())
-    return is_usual and not has_hooks and not is_sparse and ddp.process_group.size() > 2
+    return not (
+        ddp.static_graph or ddp._delay_all_reduce_params or _has_stateful_hook(ddp) or has_hooks or is_sparse
+    )
+
+
+def _regroups(ddp: Any) -> bool:
+    return ddp.process_group.size() > 2 and (ddp.static_graph or not ddp.find_unused_parameters)
 
 
 class GradientOrder:
@@ -33,7 +42,7 @@ class GradientOrder:
         # A dict, as a set that keeps its order.
         self._order: dict[int, None] = {}
         self._hooks: dict[int, Any] = {}
-        for number, parameter in enumerate(self._parameters):
+        for number, parameter in enumerate(self._parameters if _can_replay(ddp) else ()):
             self._hooks[number] = parameter.register_post_accumulate_grad_hook(
                 functools.partial(self._note, number)
             )
@@ -43,7 +52,7 @@ class GradientOrder:
         found = (
             each for each in module.modules() if isinstance(each, torch.nn.parallel.DistributedDataParallel)
         )
-        return [cls(ddp) for ddp in found if _can_replay(ddp)]
+        return [cls(ddp) for ddp in found if _regroups(ddp)]
 
     def _note(self, number: int, _: Any) -> None:
         self._order.setdefault(number)
@@ -61,7 +70,15 @@ class GradientOrder:
 
     def replay(self, order: list[int]) -> None:
         """Every rank must call it."""
-        if sorted(order) != list(range(len(self._parameters))) or self._order or self._ddp._comm_hooks:
+        if self._order:
+            return
+        if not self._hooks or _has_stateful_hook(self._ddp):
+            warn(
+                "DDP's buckets cannot be made again with `static_graph`, sparse gradients or hooks that have state, so the "
+                "last bits may differ from an unbroken run's"
+            )
+            return
+        if sorted(order) != list(range(len(self._parameters))):
             return
         with torch.enable_grad():
             # Autograd takes the newest operation first.
