@@ -9,7 +9,8 @@ use treepack_core::parallel::WORTH_THREADS;
 use crate::tree::{Array, Value, load_all};
 
 /// An array is read together with up to this much of those that follow, so that they share the threads.
-const READ_AHEAD: usize = 48 << 20;
+/// With a device's five slots, that stays under 128 MiB.
+const READ_AHEAD: usize = 40 << 20;
 /// The same for small arrays that only pass through host memory.
 const PASSING_AHEAD: usize = 8 << 20;
 
