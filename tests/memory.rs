@@ -317,6 +317,24 @@ fn a_vec_with_the_attribute_is_not_copied() {
 }
 
 #[test]
+fn very_many_tiny_arrays_are_not_all_copied_and_each_keeps_its_own_data() {
+    let floats = |key: usize| Floats((0..127 + key % 2).map(|index| (key * 128 + index) as f32).collect());
+    let named: BTreeMap<_, _> = (0..100_000).map(|key| (format!("layer.{key}"), floats(key))).collect();
+    alone(|file| {
+        for file in [file, &file.with_extension("safetensors")] {
+            assert_within(80 * MIB, || unsynced().save(file, &named));
+            let loaded: BTreeMap<String, Floats> = treepack::load(file).unwrap();
+            assert!(
+                loaded
+                    .iter()
+                    .map(|(key, floats)| (key, &floats.0))
+                    .eq(named.iter().map(|(key, floats)| (key, &floats.0)))
+            );
+        }
+    });
+}
+
+#[test]
 fn the_arrays_of_a_fresh_hash_map_are_not_copied() {
     struct Named(Vec<Floats>);
     impl Serialize for Named {

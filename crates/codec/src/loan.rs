@@ -133,6 +133,18 @@ impl<'a> ArrayRef<'a> {
         self.len
     }
 
+    pub(crate) fn layout(&self) -> (DType, Shape) {
+        (self.dtype.clone(), Shape::from_slice(self.shape))
+    }
+
+    /// Whether [`with_data`](Self::with_data) would give `array`, its data aside.
+    #[inline]
+    pub(crate) fn is_like(&self, array: &Array) -> bool {
+        (&self.dtype, self.shape, self.len) == (array.dtype(), array.shape(), array.byte_len())
+            && (self.placement, self.hint) == (array.placement(), array.hint())
+            && array.marks().is_empty()
+    }
+
     /// Whether it can be copied without waiting for a device or calling `fetch`.
     #[inline]
     pub(crate) fn is_cheap(&self) -> bool {

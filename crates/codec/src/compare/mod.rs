@@ -190,9 +190,14 @@ impl Comparer {
         let other_keys_of_b = b.other_key_positions()?;
         let (mut paired, mut previous, mut in_order) = (vec![false; b.len()], None, true);
         for (position, (name, child)) in a.iter().enumerate() {
+            if self.stop_at_first && !self.found.is_same() {
+                return Ok(());
+            }
             let partner = match a.other_key(position) {
                 Some(key) => other_keys_of_b.get(&KeyId::of(key)?).copied(),
-                None => b.position(name).filter(|&partner| b.other_key(partner).is_none()),
+                None => {
+                    b.position_or_search(position, name).filter(|&partner| b.other_key(partner).is_none())
+                }
             };
             if let Some(partner) = partner {
                 paired[partner] = true;

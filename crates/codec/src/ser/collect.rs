@@ -66,7 +66,7 @@ impl<'a> Collector<'a> {
     fn child<T: Serialize + ?Sized>(
         &mut self,
         variant: Option<&str>,
-        segment: Segment<'_>,
+        (position, segment): (usize, Segment<'_>),
         value: &T,
         out: &mut Value,
     ) -> Result<()> {
@@ -74,7 +74,7 @@ impl<'a> Collector<'a> {
         self.limits.check_depth(self.depth)?;
         let earlier = self.earlier;
         (self.depth, self.earlier) =
-            (self.depth + 1, earlier.and_then(|node| child_of(node, variant, segment)));
+            (self.depth + 1, earlier.and_then(|node| child_of(node, variant, (position, segment))));
         let result = value.serialize(Slot { collector: self, out });
         (self.depth, self.earlier) = (self.depth - 1, earlier);
         result
@@ -266,7 +266,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
         value: &T,
     ) -> Result<()> {
         let mut content = Value::Null;
-        self.collector.child(None, Segment::Key(variant), value, &mut content)?;
+        self.collector.child(None, (0, Segment::Key(variant)), value, &mut content)?;
         self.fill(in_variant(Some(variant), content))
     }
 
@@ -312,7 +312,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
     fn serialize_map(self, len: Option<usize>) -> Result<Entries<'c, 'a>> {
         let dict = Dict::with_capacity(len.unwrap_or(0).min(1 << 20));
         let earlier = self.collector.earlier.and_then(Value::as_dict).map(Positions::of).transpose()?;
-        Ok(Entries { slot: self, dict, keyed: Vec::new(), key: None, earlier })
+        Ok(Entries { slot: self, dict, keyed: Vec::new(), key: None, is_in_step: true, earlier })
     }
 
     /// A second pass takes the entries in the first's order, so that their arrays are lent in turn.
@@ -324,7 +324,7 @@ impl<'c, 'a> ser::Serializer for Slot<'c, 'a> {
         let (mut map, mut early) = (self.serialize_map(Some(entries.size_hint().0))?, BTreeMap::new());
         for (key, value) in entries {
             let key = map.key(&key)?;
-            match map.earlier.as_ref().and_then(|earlier| earlier.find(&key)) {
+            match map.earlier.as_ref().and_then(|earlier| earlier.find(map.len(), &key)) {
                 Some((position, _)) if position > map.len() && !early.contains_key(&position) => {
                     early.insert(position, (key, value));
                 }
@@ -403,9 +403,9 @@ macro_rules! serialize_items {
 
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<()> {
-                let (segment, last) = (Segment::Index(self.len()), self.items.len());
+                let (place, last) = ((self.len(), Segment::Index(self.len())), self.items.len());
                 self.items.push(Value::Null);
-                self.slot.collector.child(self.variant, segment, item, &mut self.items[last])?;
+                self.slot.collector.child(self.variant, place, item, &mut self.items[last])?;
                 if !matches!(self.halves, Halves::No) {
                     self.gather_half();
                 }
@@ -445,8 +445,9 @@ macro_rules! serialize_fields {
 
             #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<()> {
+                let place = (self.dict.len(), Segment::Key(name));
                 let (_, out) = self.dict.push(CompactString::const_new(name))?;
-                self.slot.collector.child(self.variant, Segment::Key(name), value, out)
+                self.slot.collector.child(self.variant, place, value, out)
             }
 
             #[inline]
@@ -471,6 +472,8 @@ struct Entries<'c, 'a> {
     keyed: Vec<(Key, Value)>,
     key: Option<Key>,
     earlier: Option<Positions<'a>>,
+    /// The names so far are the first pass's, so none is repeated.
+    is_in_step: bool,
 }
 
 impl Entries<'_, '_> {
@@ -483,16 +486,20 @@ impl Entries<'_, '_> {
     }
 
     fn push<T: Serialize + ?Sized>(&mut self, key: Key, value: &T) -> Result<()> {
+        let position = self.len();
         match key {
             Key::Text(name) if self.keyed.is_empty() => {
-                let (name, out) = self.dict.push(name)?;
-                self.slot.collector.child(None, Segment::Key(name), value, out)
+                self.is_in_step &=
+                    self.earlier.as_ref().is_some_and(|earlier| earlier.has_at(position, &name));
+                let (name, out) =
+                    if self.is_in_step { self.dict.push_unindexed(name) } else { self.dict.push(name)? };
+                self.slot.collector.child(None, (position, Segment::Key(name)), value, out)
             }
             key => {
-                let earlier = self.earlier.as_ref().and_then(|earlier| earlier.find(&key));
+                let earlier = self.earlier.as_ref().and_then(|earlier| earlier.find(position, &key));
                 let name = earlier.map_or_else(|| key.base_name(), |(_, name)| name.into());
                 let mut out = Value::Null;
-                self.slot.collector.child(None, Segment::Key(&name), value, &mut out)?;
+                self.slot.collector.child(None, (position, Segment::Key(&name)), value, &mut out)?;
                 self.keyed.push((key, out));
                 Ok(())
             }

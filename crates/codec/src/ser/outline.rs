@@ -6,11 +6,13 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use hashbrown::HashMap;
 use serde::Serialize;
 use treepack_core::memory::Buffer;
 use treepack_core::path::Trail;
 use treepack_core::progress::ProgressFn;
 use treepack_core::remote::Barrier;
+use treepack_core::shape::Shape;
 use treepack_core::{DType, Error, Limits, Result};
 
 use super::collect::Collector;
@@ -22,9 +24,13 @@ use crate::write::{Dialect, Feed, Lend, Replay};
 
 /// The first pass copies arrays up to this size, so that a small state needs no second pass.
 const COPIED_ARRAY: usize = 64 << 10;
-/// Up to this total. The smallest cost no more than a node, and are always copied.
+/// Up to this total.
 const COPIED_TOTAL: usize = 8 << 20;
-const COPIED_ALWAYS: usize = 512;
+/// An array of this size is copied in less time than its node is made again, so it has a larger total.
+const TINY_ARRAY: usize = 512;
+const TINY_TOTAL: usize = 16 << 20;
+/// A writer may need a scalar's value for its text.
+const COPIED_ALWAYS: usize = 32;
 
 /// How to write.
 #[derive(Clone, Debug, Default)]
@@ -50,21 +56,32 @@ pub struct WriteSettings {
 struct FirstPass {
     copied_bytes: usize,
     awaited: usize,
+    /// Stand-ins for later arrays to share. Tiny arrays can be very many, but have few shapes.
+    tiny: HashMap<(DType, Shape), Array>,
 }
 
 impl FirstPass {
     #[inline]
     fn take(&mut self, array: &ArrayRef<'_>) -> Result<Array> {
         let len = array.byte_len();
-        let is_small =
-            len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied_bytes + len <= COPIED_TOTAL);
+        let total = if len <= TINY_ARRAY { TINY_TOTAL } else { COPIED_TOTAL };
+        let is_small = len <= COPIED_ALWAYS || (len <= COPIED_ARRAY && self.copied_bytes + len <= total);
         // A device would cost one wait for each array here, and a lazy array would be fetched twice.
         if is_small && array.is_cheap() {
             self.copied_bytes += len;
             return copy(array);
         }
         self.awaited += 1;
-        Ok(array.with_data(Data::Awaited { turn: self.awaited - 1, len }))
+        Ok(self.stand_in(array, self.awaited - 1))
+    }
+
+    fn stand_in(&mut self, array: &ArrayRef<'_>, turn: usize) -> Array {
+        let own = || array.with_data(Data::Awaited { turn, len: array.byte_len() });
+        if array.byte_len() > TINY_ARRAY {
+            return own();
+        }
+        let first = self.tiny.entry(array.layout()).or_insert_with(own);
+        array.is_like(first).then(|| first.awaited_again(turn)).flatten().unwrap_or_else(own)
     }
 }
 
@@ -158,12 +175,17 @@ fn second_pass<T: Serialize + ?Sized>(
     let mut turns = Turns { lend, next: 0, early: BTreeMap::new() };
     let mut take = |array: &ArrayRef<'_>, earlier: Option<&Value>| {
         let (earlier, len) = (earlier.and_then(Value::as_array), array.byte_len());
+        // The first's node is used again where it can be, so that the second tree is only its containers.
+        let alike = earlier.filter(|earlier| array.is_like(earlier));
         match earlier.and_then(|earlier| Some((earlier.awaited_turn()?, earlier.byte_len()))) {
             Some((turn, awaited_len)) if awaited_len == len => {
                 turns.take(turn, array).map_err(fail)?;
-                Ok(array.with_data(Data::Awaited { turn, len }))
+                Ok(alike.cloned().unwrap_or_else(|| array.with_data(Data::Awaited { turn, len })))
             }
-            None if len <= COPIED_ARRAY => copy(array),
+            None if len <= COPIED_ARRAY => {
+                let copy = copy(array)?;
+                Ok(alike.filter(|alike| alike.in_memory() == copy.in_memory()).cloned().unwrap_or(copy))
+            }
             _ => Err(changed()),
         }
     };

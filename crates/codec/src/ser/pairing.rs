@@ -9,15 +9,18 @@ use treepack_core::path::Segment;
 
 use crate::tree::{Dict, Key, KeyId, Value};
 
-/// The child of a container, which may itself be the content of a variant.
+/// The child of a container, which may itself be the content of a variant. It is most likely at `position`.
 pub(super) fn child_of<'a>(
     node: &'a Value,
     variant: Option<&str>,
-    segment: Segment<'_>,
+    (position, segment): (usize, Segment<'_>),
 ) -> Option<&'a Value> {
     let container = variant.map_or(Some(node), |variant| node.as_dict()?.get(variant))?;
     match segment {
-        Segment::Key(name) => container.as_dict()?.get(name),
+        Segment::Key(name) => {
+            let dict = container.as_dict()?;
+            Some(dict.entry_at(dict.position_or_search(position, name)?).1)
+        }
         Segment::Index(index) => container.as_items()?.get(index),
     }
 }
@@ -34,10 +37,15 @@ impl<'a> Positions<'a> {
         Ok(Self { dict, other_keys: dict.other_key_positions()? })
     }
 
-    /// The position and the name of the entry with this key.
-    pub fn find(&self, key: &Key) -> Option<(usize, &'a str)> {
+    /// Whether the entry at `position` has this name.
+    pub fn has_at(&self, position: usize, name: &str) -> bool {
+        self.dict.has_at(position, name)
+    }
+
+    /// The position and the name of the entry with this key, which is most likely at `expected`.
+    pub fn find(&self, expected: usize, key: &Key) -> Option<(usize, &'a str)> {
         let position = match key {
-            Key::Text(name) => self.dict.position(name)?,
+            Key::Text(name) => self.dict.position_or_search(expected, name)?,
             Key::Other(key) => *self.other_keys.get(&KeyId::of(key).ok()?)?,
         };
         Some((position, self.dict.entry_at(position).0))

@@ -47,6 +47,8 @@ pub struct Array {
     pub(super) body: Arc<Body>,
     notes: Option<Arc<Notes>>,
     placement: Placement,
+    /// For an awaited array that shares the body of one like it: how many turns later it comes.
+    turns_later: u32,
 }
 
 /// What most arrays do not have.
@@ -106,7 +108,8 @@ impl Array {
     /// The caller has checked that the dtype and the shape describe the data.
     #[inline(always)]
     pub(crate) fn new(dtype: DType, shape: Shape, data: Data) -> Self {
-        Self { body: Arc::new(Body { dtype, shape, data }), notes: None, placement: Placement::Host }
+        let body = Arc::new(Body { dtype, shape, data });
+        Self { body, notes: None, placement: Placement::Host, turns_later: 0 }
     }
 
     pub(crate) fn checked(dtype: DType, shape: &[usize], data: Data) -> Result<Self> {
@@ -198,7 +201,7 @@ impl Array {
     /// The same array with its data somewhere else.
     pub(crate) fn with_data(&self, data: Data) -> Self {
         let body = Body { dtype: self.dtype().clone(), shape: self.body.shape.clone(), data };
-        Self { body: Arc::new(body), notes: self.notes.clone(), placement: self.placement }
+        Self { body: Arc::new(body), notes: self.notes.clone(), placement: self.placement, turns_later: 0 }
     }
 
     /// Where its bytes come from.
@@ -247,10 +250,20 @@ impl Array {
     }
 
     pub(crate) fn awaited_turn(&self) -> Option<usize> {
-        if let Data::Awaited { turn, .. } = self.body.data { Some(turn) } else { None }
+        if let Data::Awaited { turn, .. } = self.body.data {
+            Some(turn + self.turns_later as usize)
+        } else {
+            None
+        }
     }
 
-    /// Equal for clones, and for no other array while this one lives.
+    /// This awaited array's like at a later turn, which takes no memory of its own.
+    pub(crate) fn awaited_again(&self, turn: usize) -> Option<Self> {
+        let Data::Awaited { turn: first, .. } = self.body.data else { return None };
+        Some(Self { turns_later: turn.checked_sub(first)?.try_into().ok()?, ..self.clone() })
+    }
+
+    /// Equal for clones, and for no other array with data while this one lives.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.body).addr()
     }

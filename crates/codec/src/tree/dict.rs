@@ -31,10 +31,32 @@ pub struct Dict {
 #[derive(Clone, Default)]
 struct Extra {
     hasher: DefaultHashBuilder,
-    /// Hashes, so that growing reads no name, and positions in `entries`. Only above [`SMALL`] entries.
-    index: HashTable<(u64, usize)>,
+    /// Only above [`SMALL`] entries.
+    index: HashTable<Indexed>,
     /// By position, the keys that are not strings. It ends with the last of them.
     keys: Vec<Option<Value>>,
+}
+
+/// A position in `entries`, under enough of its name's hash that growing the index reads no name.
+#[derive(Clone, Copy)]
+struct Indexed(u64);
+
+impl Indexed {
+    /// Room for more entries than any memory holds.
+    const POSITION_BITS: u32 = 38;
+
+    fn new(hasher: &DefaultHashBuilder, name: &str, position: usize) -> Self {
+        Self(hasher.hash_one(name) << Self::POSITION_BITS | position as u64)
+    }
+
+    fn position(self) -> usize {
+        (self.0 & ((1 << Self::POSITION_BITS) - 1)) as usize
+    }
+
+    /// The table uses both ends of a hash.
+    fn hash(&self) -> u64 {
+        (self.0 >> Self::POSITION_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
 }
 
 impl Dict {
@@ -136,9 +158,9 @@ impl Dict {
     pub fn remove(&mut self, name: &str) -> Option<Value> {
         let position = self.position(name)?;
         if let Some(Extra { index, keys, .. }) = self.extra.as_deref_mut() {
-            index.retain(|(_, other)| {
-                let is_kept = *other != position;
-                *other -= usize::from(*other > position);
+            index.retain(|other| {
+                let is_kept = other.position() != position;
+                other.0 -= u64::from(other.position() > position);
                 is_kept && self.entries.len() > SMALL + 1
             });
             if position < keys.len() {
@@ -237,8 +259,19 @@ impl Dict {
     }
 
     fn look_up(&self, extra: &Extra, name: &str) -> Option<usize> {
-        let is_it = |&(_, position): &(u64, usize)| self.entries[position].0 == name;
-        extra.index.find(extra.hasher.hash_one(name), is_it).map(|&(_, position)| position)
+        let hash = Indexed::new(&extra.hasher, name, 0).hash();
+        extra.index.find(hash, |other| self.entries[other.position()].0 == name).map(|found| found.position())
+    }
+
+    #[inline]
+    pub(crate) fn has_at(&self, position: usize, name: &str) -> bool {
+        self.entries.get(position).is_some_and(|(own, _)| own == name)
+    }
+
+    /// Like [`position`](Self::position), and quicker if that is `expected`.
+    #[inline]
+    pub(crate) fn position_or_search(&self, expected: usize, name: &str) -> Option<usize> {
+        if self.has_at(expected, name) { Some(expected) } else { self.position(name) }
     }
 
     /// Adds a string key at the end, unless it is there already, for the caller to fill in its value.
@@ -251,10 +284,16 @@ impl Dict {
         if !is_new {
             return Err(repeated_key(&name));
         }
+        Ok(self.push_unindexed(name))
+    }
+
+    /// For a name that is known to be new, in a dict with no index. Lookups are slow until the next `push` makes one.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn push_unindexed(&mut self, name: CompactString) -> (&str, &mut Value) {
         let last = self.entries.len();
         self.entries.push((name, Value::Null));
         let (name, value) = &mut self.entries[last];
-        Ok((name, value))
+        (name, value)
     }
 
     fn rebuild_index(&mut self) {
@@ -268,10 +307,10 @@ impl Dict {
     fn index(&mut self) -> (&mut Extra, &[(CompactString, Value)]) {
         let extra = &mut **self.extra.get_or_insert_default();
         if extra.index.is_empty() {
-            extra.index.reserve(self.entries.capacity(), |entry| entry.0);
+            extra.index.reserve(self.entries.capacity(), Indexed::hash);
             for (position, (name, _)) in self.entries.iter().enumerate() {
-                let hash = extra.hasher.hash_one(name.as_str());
-                extra.index.insert_unique(hash, (hash, position), |entry| entry.0);
+                let indexed = Indexed::new(&extra.hasher, name, position);
+                extra.index.insert_unique(indexed.hash(), indexed, Indexed::hash);
             }
         }
         (extra, &self.entries)
@@ -280,15 +319,12 @@ impl Dict {
     /// Enters `name` in the index as the next entry's, unless it is there.
     fn index_next(&mut self, name: &str) -> bool {
         let (Extra { hasher, index, .. }, entries) = self.index();
-        let hash = hasher.hash_one(name);
-        match index.entry(
-            hash,
-            |&(other, position)| other == hash && entries[position].0 == name,
-            |entry| entry.0,
-        ) {
+        let next = Indexed::new(hasher, name, entries.len());
+        let is_it = |other: &Indexed| other.hash() == next.hash() && entries[other.position()].0 == name;
+        match index.entry(next.hash(), is_it, Indexed::hash) {
             Entry::Occupied(_) => false,
             Entry::Vacant(slot) => {
-                slot.insert((hash, entries.len()));
+                slot.insert(next);
                 true
             }
         }
