@@ -113,8 +113,11 @@ fn the_structure_takes_under_1_kib_a_node() {
             (0..50_000)
                 .map(|key| (format!("model.layers.{key}.attention.weight"), Array::from(vec![0u8; 16]))),
         );
-        assert_within(50_000 << 10, || unsynced().save(file, &tree));
-        assert_within(50_000 << 10, || unsynced().save(file, &treepack::open(file)?));
+        // The buffers of more threads would count too, by how many happen to be busy.
+        rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+            assert_within(50_000 << 10, || unsynced().save(file, &tree));
+            assert_within(50_000 << 10, || unsynced().save(file, &treepack::open(file)?));
+        });
     });
 }
 
