@@ -81,8 +81,8 @@ def content_for(saved: Any, parts: Parts) -> Any:
         and parts.label.name is not None
         and type(parts.content) is dict
     ):
-        names = [key for key in parts.content if key not in parts.static]
-        return dict(enumerate(saved or ())) if names == list(range(len(saved or ()))) else None
+        fields = [key for key in parts.content if key not in parts.static]
+        return dict(enumerate(saved or ())) if fields == list(range(len(saved or ()))) else None
     if type(saved) is not Node:
         return saved if type(saved) is type(parts.content) else None
     names = (saved.name, parts.label.name)

@@ -66,7 +66,7 @@ class Leeway:
         if type(content) is list:
             if self._lacks_empty_dicts:
                 _add_empty_items(parts.content, content)
-            pairs = dict(enumerate(parts.content[: len(content)]))
+            pairs: dict[Any, Any] = dict(enumerate(parts.content[: len(content)]))
         else:
             # These formats make a string of each key.
             wanted = {
