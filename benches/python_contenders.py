@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 import treepack
 from numpy.typing import NDArray
-from timing import leave_free_memory_idle, seconds, wake_free_memory
+from timing import seconds, seconds_when_idle, wake_free_memory
 
 Tree = dict[str, NDArray[Any]]
 SaveAndLoad = tuple[Callable[[Path], object], Callable[[Path], Any]]
@@ -111,8 +111,7 @@ class Contender:
         return self._time(self._load)
 
     def time_load_when_idle(self) -> float:
-        leave_free_memory_idle()
-        return seconds(lambda: self._load(self._file))
+        return seconds_when_idle(lambda: self._load(self._file))
 
     def loads_what_it_saved(self) -> bool:
         found = self._load(self._file)

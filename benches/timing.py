@@ -21,10 +21,14 @@ def wake_free_memory(nbytes: int) -> None:
     np.ones(nbytes, np.uint8)
 
 
-def leave_free_memory_idle() -> None:
-    """Long enough for a virtual machine to hand it back, which Linux starts to do after 2 s."""
+def seconds_when_idle(work: Callable[[], object]) -> float:
+    """Waits until a virtual machine has handed free memory back, which Linux starts to do after 2 s."""
     _trim()
     time.sleep(5)
+    elapsed = seconds(work)
+    # Or this process would keep the few pages that were not handed back from the next contender.
+    _trim()
+    return elapsed
 
 
 def _trim() -> None:

@@ -1,6 +1,7 @@
 //! Host memory for arrays: allocation that can fail, and that large arrays can fill quickly.
 
 mod available;
+mod fresh;
 mod pages;
 
 use std::cell::Cell;
@@ -10,11 +11,15 @@ use bytemuck::Pod;
 use bytemuck::allocation::{pod_collect_to_vec, try_cast_vec, try_zeroed_vec};
 
 pub use self::available::Available;
+pub(crate) use self::fresh::FreshPages;
 pub use self::pages::PageBuffer;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The size of a huge page, which is also a good size for a job.
 pub const HUGE_PAGE: usize = 2 << 20;
+
+/// Fewer bytes are quicker to fault in by writing them.
+const MIN_PREFAULT: usize = 64 << 10;
 
 /// Bytes in a `Vec` of their elements' alignment, so that it becomes a `Vec<f32>` with no copy.
 #[derive(Debug)]
@@ -138,9 +143,12 @@ pub use system::{advise_huge_pages, machine_bytes, prefault};
 #[cfg(all(target_os = "linux", not(miri)))]
 #[allow(unsafe_code)]
 mod system {
+    use std::ops::Range;
     use std::sync::LazyLock;
+    use std::time::Duration;
 
     use rustix::mm::{Advice, madvise};
+    use rustix::time::{ClockId, clock_gettime};
 
     /// The size of the machine's memory.
     pub fn machine_bytes() -> u64 {
@@ -160,9 +168,23 @@ mod system {
 
     /// Faults in pages that are about to be written with one call, instead of one trap each.
     pub fn prefault(memory: &mut [u8]) {
-        if memory.len() >= 64 << 10 {
+        if memory.len() >= super::MIN_PREFAULT {
             advise(memory, Advice::LinuxPopulateWrite);
         }
+    }
+
+    /// Has the pages at these addresses that are not there yet come as small ones.
+    pub fn refuse_huge_pages(addresses: Range<usize>) {
+        let page = rustix::param::page_size();
+        let start = addresses.start.next_multiple_of(page);
+        let len = addresses.end.saturating_sub(start) / page * page;
+        // SAFETY: this advice reads and changes no memory, whatever is at the addresses.
+        let _ = unsafe { madvise(std::ptr::without_provenance_mut(start), len, Advice::LinuxNoHugepage) };
+    }
+
+    /// The processor time that this thread has taken.
+    pub fn thread_time() -> Duration {
+        clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
     }
 
     fn advise<T>(memory: &mut [T], advice: Advice) {
@@ -188,4 +210,12 @@ mod system {
 
     /// There is no such call here.
     pub fn prefault(_: &mut [u8]) {}
+
+    /// There is no such advice here.
+    pub fn refuse_huge_pages(_: std::ops::Range<usize>) {}
+
+    /// Nothing here is worth timing.
+    pub fn thread_time() -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
 }

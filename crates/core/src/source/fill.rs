@@ -7,7 +7,7 @@ use super::jobs::{Chunk, jobs};
 use super::{Access, Source};
 use crate::error::Result;
 use crate::io::ReadPlan;
-use crate::memory::{Buffer, HUGE_PAGE, prefault};
+use crate::memory::{Buffer, FreshPages, HUGE_PAGE};
 use crate::parallel::{in_flight, in_order};
 
 /// Read and checksummed in one go, while it is in the cache.
@@ -28,14 +28,24 @@ pub struct Part<'a> {
 
 /// Fills each buffer from its source, which has the same length, and checks the checksums.
 pub fn fill<'a>(sources: &[&'a dyn Source], buffers: Vec<&'a mut [u8]>) -> Result<()> {
+    let fresh = FreshPages::new(buffers.iter().map(|buffer| &**buffer));
     let parts = sources.iter().zip(buffers).map(|(&source, out)| Part { source, start: 0, out });
-    fill_parts(parts.collect(), &mut RunningChecksum::default(), true)
+    fill_pages(parts.collect(), &mut RunningChecksum::default(), Some(fresh))
 }
 
 /// Fills each part, and checks each array that ends in one.
 ///
 /// `checksum` carries an unfinished array to the next call. `is_fresh` says that the buffers' pages may be untouched.
-pub fn fill_parts(mut parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_fresh: bool) -> Result<()> {
+pub fn fill_parts(parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_fresh: bool) -> Result<()> {
+    // These buffers are filled again and again, so even a slow huge page pays.
+    fill_pages(parts, checksum, is_fresh.then(FreshPages::default))
+}
+
+fn fill_pages(
+    mut parts: Vec<Part<'_>>,
+    checksum: &mut RunningChecksum,
+    fresh: Option<FreshPages>,
+) -> Result<()> {
     let mut plan = ReadPlan::with_many_readers();
     parts.iter().for_each(|part| part.source.plan(part.start..part.start + part.out.len(), &mut plan));
     // These share the threads themselves. Several at once would be read out of the plan's order, and each
@@ -55,22 +65,23 @@ pub fn fill_parts(mut parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_f
     let has_device = parts.iter().any(|part| part.source.remote().is_some());
     let total = if has_device { 0 } else { extents.iter().map(|extent| extent.0).sum() };
     // Jobs end on huge-page boundaries: two threads that fault on one page would each clear one.
-    let jobs = jobs(extents.into_iter(), if is_fresh || plan.is_cold() { HUGE_PAGE } else { WARM_JOB }).map(
-        move |job| {
-            let cut = |Chunk { array, range }| {
-                let Part { source, start, out } = &mut parts[array];
-                Part {
-                    source: *source,
-                    start: *start + range.start,
-                    out: out.split_off_mut(..range.len()).unwrap_or_default(),
-                }
-            };
-            job.into_iter().map(cut).collect::<Vec<_>>()
-        },
-    );
+    let jobs =
+        jobs(extents.into_iter(), if fresh.is_some() || plan.is_cold() { HUGE_PAGE } else { WARM_JOB }).map(
+            move |job| {
+                let cut = |Chunk { array, range }| {
+                    let Part { source, start, out } = &mut parts[array];
+                    Part {
+                        source: *source,
+                        start: *start + range.start,
+                        out: out.split_off_mut(..range.len()).unwrap_or_default(),
+                    }
+                };
+                job.into_iter().map(cut).collect::<Vec<_>>()
+            },
+        );
     let is_cold = plan.is_cold();
     let work = |job: Vec<_>| {
-        job.into_iter().map(|part| read_part(part, is_fresh, is_cold)).collect::<Result<Vec<_>>>()
+        job.into_iter().map(|part| read_part(part, fresh.as_ref(), is_cold)).collect::<Result<Vec<_>>>()
     };
     let mut finish = |read: Vec<_>| {
         read.into_iter().try_for_each(|(crc, source, end)| checksum.add(crc, source, end).map(drop))
@@ -82,11 +93,11 @@ pub fn fill_parts(mut parts: Vec<Part<'_>>, checksum: &mut RunningChecksum, is_f
 }
 
 /// Returns the part's checksum, its source, and where in that it ends.
-fn read_part(
-    Part { source, start, out }: Part<'_>,
-    is_fresh: bool,
+fn read_part<'a>(
+    Part { source, start, out }: Part<'a>,
+    fresh: Option<&FreshPages>,
     is_cold: bool,
-) -> Result<(Hasher, &dyn Source, usize)> {
+) -> Result<(Hasher, &'a dyn Source, usize)> {
     let block_len = match source.access() {
         Access::Sequential(len) => len,
         Access::Whole => source.len().max(1),
@@ -99,8 +110,8 @@ fn read_part(
     let mut crc = Hasher::new();
     for (index, block) in out.chunks_mut(block_len).enumerate() {
         // A larger block is shared between threads, which fault their own pages in.
-        if is_fresh && block.len() <= HUGE_PAGE {
-            prefault(block);
+        if let Some(fresh) = fresh.filter(|_| block.len() <= HUGE_PAGE) {
+            fresh.prefault(block);
         }
         source.read_at(start + index * block_len, block)?;
         if source.needs_crc() {

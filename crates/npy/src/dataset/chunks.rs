@@ -37,6 +37,13 @@ impl Chunk {
     }
 }
 
+impl Dataset {
+    pub(super) fn max_chunk_len(&self) -> usize {
+        let limit = self.limits.chosen_bytes().and_then(|bytes| bytes.try_into().ok());
+        MAX_CHUNK_LEN.min(self.prefetch_bytes / 4).min(limit.unwrap_or(usize::MAX))
+    }
+}
+
 impl Plan {
     /// Opens a file. There is at least one chunk, and none is read yet.
     pub fn chunks(&self, file: usize) -> Box<dyn Iterator<Item = Chunk> + Send> {
@@ -47,16 +54,13 @@ impl Plan {
     }
 
     fn split(&self, path: &Path) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
-        let Dataset { open, rows, batch_size, prefetch_bytes, limits, .. } = &self.dataset;
+        let Dataset { open, rows, batch_size, limits, .. } = &self.dataset;
         let whole = Block::new(open(path, batch_size.is_none() && *rows == (0..usize::MAX))?)?;
         let end = rows.end.min(whole.rows());
         let rows = rows.start.min(end)..end;
         let row_len = whole.byte_len() / whole.rows().max(1);
-        let max_len = MAX_CHUNK_LEN.min(prefetch_bytes / 4).min(
-            limits.chosen_bytes().map_or(MAX_CHUNK_LEN, |bytes| bytes.try_into().unwrap_or(MAX_CHUNK_LEN)),
-        );
         let rows_per_chunk = match batch_size {
-            Some(_) if row_len > 0 => (max_len / row_len).max(1),
+            Some(_) if row_len > 0 => (self.dataset.max_chunk_len() / row_len).max(1),
             _ => usize::MAX,
         };
         let is_whole = rows.len() == whole.rows() && rows.len() <= rows_per_chunk;

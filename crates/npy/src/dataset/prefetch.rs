@@ -4,6 +4,7 @@
 //! a later one holds.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -44,6 +45,9 @@ struct Queue {
 
 impl Prefetch {
     pub fn start(plan: Arc<Plan>, threads: usize) -> Result<Self> {
+        // glibc keeps free memory up to twice the largest block that it has seen freed. With only small chunks, it
+        // would give the queue's memory back whenever the caller caught up, and page faults would double the time.
+        drop(black_box(Vec::<u8>::with_capacity(plan.dataset.max_chunk_len())));
         let (next_file, queue, has_room, has_chunk) = Default::default();
         let threads = threads.min(plan.files.len());
         let prefetch = Self(Arc::new(Shared { plan, next_file, queue, has_room, has_chunk }));
