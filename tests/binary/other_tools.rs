@@ -174,3 +174,11 @@ fn a_folder_that_is_no_checkpoint_says_what_in_it_is() {
         assert_mentions(&treepack::open(folder.0.path()).unwrap_err(), words);
     }
 }
+
+#[test]
+fn the_same_bytes_have_the_same_format_in_a_slice_and_in_a_stream() {
+    // A map of numbers in msgpack, or damaged text. Only its last bytes would tell.
+    let bytes = b"\x85\x22\x00\x00\x00\x0ddtqe\x81[G";
+    assert_fails(treepack::from_slice::<Value>(bytes), Malformed, "found the byte 0x85");
+    assert_fails(treepack::from_reader::<Value>(&bytes[..]), Malformed, "found the byte 0x85");
+}

@@ -53,6 +53,12 @@ pub(crate) fn row_starting(head: &[u8]) -> Option<&'static Row> {
     )
 }
 
+/// No more than is seen of a file or a stream, so that the same bytes have the same format wherever they are.
+#[inline]
+fn head_of(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len().min(HEAD_LEN)]
+}
+
 #[inline]
 pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
     if let Some(name) = file.location.and_then(|file| file.path().file_name()?.to_str())
@@ -62,7 +68,7 @@ pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
         return Ok(row);
     }
     let mut buffer = [0; HEAD_LEN];
-    let head = file.in_memory.map_or_else(|| file.input.head(&mut buffer), Ok)?;
+    let head = file.in_memory.map(head_of).map_or_else(|| file.input.head(&mut buffer), Ok)?;
     match row_starting(head) {
         Some(Row { signature: Signature::Likely(_, confirms), .. })
             if !confirms(&*file.input, head, file.path)? => {}
@@ -80,6 +86,7 @@ pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
 /// The compression or the text encoding around a file. A binary format's own first bytes may look like either.
 #[inline]
 pub(crate) fn detect_encoding(head: &[u8]) -> Option<Encoding> {
+    let head = head_of(head);
     let encoding = Encoding::detect(head)?;
     match row_starting(head).map(|row| &row.signature) {
         Some(Signature::Sure(_)) => None,
