@@ -182,3 +182,20 @@ fn the_same_bytes_have_the_same_format_in_a_slice_and_in_a_stream() {
     assert_fails(treepack::from_slice::<Value>(bytes), Malformed, "found the byte 0x85");
     assert_fails(treepack::from_reader::<Value>(&bytes[..]), Malformed, "found the byte 0x85");
 }
+
+#[test]
+fn a_pickle_that_starts_like_safetensors_is_a_pickle() {
+    for number in [10u64 << 32, 32 << 32, 123 << 32] {
+        let pickle = SaveOptions::new().format(treepack::Format::Pickle).to_vec(&number).unwrap();
+        assert_eq!(treepack::from_slice::<u64>(&pickle).unwrap(), number);
+    }
+    let header = format!("{{}}{}", " ".repeat(0x4b_0280 - 2));
+    let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
+    assert!(treepack::from_slice::<BTreeMap<String, Array>>(&file).unwrap().is_empty());
+}
+
+#[test]
+fn a_dtype_that_could_not_be_read_back_is_refused() {
+    let error = "[('a', '<f4', (0, 9232372036854775807))]".parse::<treepack::DType>().unwrap_err();
+    assert_mentions(&error, "under 2^63");
+}

@@ -33,8 +33,8 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let ours = treepack_fuzz::load(text, Format::Npz);
     match (&ours, serde_json::from_slice::<Json>(text)) {
         (_, Ok(theirs)) if has_tag(&theirs) => {}
-        // jaxns 3's results, which come back as the tree that they stand for.
-        (_, Ok(theirs)) if theirs.get("treedef").is_some() && theirs.get("leaves").is_some() => {}
+        // jaxns 3's results are read as the tree that they stand for, and so is a copy in jaxns's dialect.
+        (_, Ok(theirs)) if theirs.get("treedef").is_some() && theirs.get("leaves").is_some() => return,
         (Ok(ours), Ok(theirs)) => assert!(agrees(ours, &theirs), "{ours:?} against {theirs}"),
         // Of a repeated key, serde_json has only the last value, so the fault may be in one that it dropped.
         (Err(ours), Ok(_)) => assert!(

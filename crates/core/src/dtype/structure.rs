@@ -261,6 +261,10 @@ fn subarray(base: DType, shape: &Literal) -> Result<DType> {
     if shape.is_empty() {
         return Ok(base);
     }
+    // Beside an empty axis or an empty base, the element's size does not bound them.
+    if shape.iter().any(|&len| i64::try_from(len).is_err()) {
+        return Err(bad("a subarray's length must be under 2^63"));
+    }
     let times = |size: usize, &len: &usize| size.checked_mul(len).filter(|&size| size <= MAX_ITEM_SIZE);
     let size =
         base.item_size().map(|size| shape.iter().try_fold(size, times).ok_or_else(too_large)).transpose()?;

@@ -69,6 +69,9 @@ pub(crate) fn identify(file: &File<'_>) -> Result<&'static Row> {
     }
     let mut buffer = [0; HEAD_LEN];
     let head = file.in_memory.map(head_of).map_or_else(|| file.input.head(&mut buffer), Ok)?;
+    if is_pickle_that_starts_as_safetensors(&*file.input, head)? {
+        return Ok(Format::Pickle.row());
+    }
     match row_starting(head) {
         Some(Row { signature: Signature::Likely(_, confirms), .. })
             if !confirms(&*file.input, head, file.path)? => {}
@@ -106,6 +109,19 @@ pub(crate) fn validate_start(
         row_starting(head).filter(|row| row.code.is_some() || matches!(row.signature, Signature::Sure(_)));
     let kept = row.unwrap_or(Format::Json.row()).code()?.validate_start(head, path, will_load, options);
     kept.map_err(|error| name_file(error, &head[..head.len().min(LOOK_LEN)], path))
+}
+
+/// A pickle whose first value has four zero bytes, such as 10 << 32, starts like the length of a header.
+#[inline]
+fn is_pickle_that_starts_as_safetensors(input: &dyn Input, head: &[u8]) -> Result<bool> {
+    let &[0x80, protocol @ 2..=5, opcode @ b'('..=0xff, next @ 0..=7, 0, 0, 0, 0, ..] = head else {
+        return Ok(false);
+    };
+    let (header_end, last) = (8 + u64::from(u32::from_le_bytes([0x80, protocol, opcode, next])), &mut [0]);
+    if header_end <= input.size() {
+        input.read_at(header_end - 1, last)?;
+    }
+    Ok(last != b"}" && !last[0].is_ascii_whitespace() && ends_as_pickle(input)?)
 }
 
 /// A map with a string or a small number as its first key, a list of maps or arrays, or an array. No text starts so.
