@@ -175,9 +175,7 @@ mod system {
 
     /// Has the pages at these addresses that are not there yet come as small ones.
     pub fn refuse_huge_pages(addresses: Range<usize>) {
-        let page = rustix::param::page_size();
-        let start = addresses.start.next_multiple_of(page);
-        let len = addresses.end.saturating_sub(start) / page * page;
+        let (start, len) = whole_pages(addresses);
         // SAFETY: this advice reads and changes no memory, whatever is at the addresses.
         let _ = unsafe { madvise(std::ptr::without_provenance_mut(start), len, Advice::LinuxNoHugepage) };
     }
@@ -188,13 +186,18 @@ mod system {
     }
 
     fn advise<T>(memory: &mut [T], advice: Advice) {
-        let page = rustix::param::page_size();
-        let start = memory.as_mut_ptr().cast::<u8>();
-        let lead = start.addr().next_multiple_of(page) - start.addr();
-        let len = size_of_val(memory).saturating_sub(lead) / page * page;
+        let all = memory.as_mut_ptr_range();
+        let (start, len) = whole_pages(all.start.addr()..all.end.addr());
         // SAFETY: the range is whole pages inside `memory`, which is borrowed exclusively, and no
         // advice changes what the pages hold. It is only advice, so a refusal does no harm.
-        let _ = unsafe { madvise(start.wrapping_add(lead).cast(), len, advice) };
+        let _ = unsafe { madvise(all.start.with_addr(start).cast(), len, advice) };
+    }
+
+    /// The start and the length of the pages that lie wholly inside `addresses`.
+    fn whole_pages(addresses: Range<usize>) -> (usize, usize) {
+        let page = rustix::param::page_size();
+        let start = addresses.start.next_multiple_of(page);
+        (start, addresses.end.saturating_sub(start) / page * page)
     }
 }
 

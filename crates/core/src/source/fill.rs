@@ -64,22 +64,20 @@ fn fill_pages(
     let extents: Vec<_> = parts.iter().map(|part| (part.out.len(), address(part))).collect();
     let has_device = parts.iter().any(|part| part.source.remote().is_some());
     let total = if has_device { 0 } else { extents.iter().map(|extent| extent.0).sum() };
-    // Jobs end on huge-page boundaries: two threads that fault on one page would each clear one.
-    let jobs =
-        jobs(extents.into_iter(), if fresh.is_some() || plan.is_cold() { HUGE_PAGE } else { WARM_JOB }).map(
-            move |job| {
-                let cut = |Chunk { array, range }| {
-                    let Part { source, start, out } = &mut parts[array];
-                    Part {
-                        source: *source,
-                        start: *start + range.start,
-                        out: out.split_off_mut(..range.len()).unwrap_or_default(),
-                    }
-                };
-                job.into_iter().map(cut).collect::<Vec<_>>()
-            },
-        );
     let is_cold = plan.is_cold();
+    // Jobs end on huge-page boundaries: two threads that fault on one page would each clear one.
+    let job_len = if fresh.is_some() || is_cold { HUGE_PAGE } else { WARM_JOB };
+    let jobs = jobs(extents.into_iter(), job_len).map(move |job| {
+        let cut = |Chunk { array, range }| {
+            let Part { source, start, out } = &mut parts[array];
+            Part {
+                source: *source,
+                start: *start + range.start,
+                out: out.split_off_mut(..range.len()).unwrap_or_default(),
+            }
+        };
+        job.into_iter().map(cut).collect::<Vec<_>>()
+    });
     let work = |job: Vec<_>| {
         job.into_iter().map(|part| read_part(part, fresh.as_ref(), is_cold)).collect::<Result<Vec<_>>>()
     };
