@@ -16,7 +16,8 @@ const MIB: usize = 1 << 20;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// The counters are the whole process's, so the tests take turns. The pool is as wide as we ever use.
+/// The counters are the whole process's, so the tests take turns, and each makes its data inside its turn. The pool
+/// is as wide as we ever use.
 fn alone(test: impl FnOnce(&std::path::Path) + Send) {
     static TURN: Mutex<()> = Mutex::new(());
     let (_turn, folder) =
@@ -113,20 +114,17 @@ fn the_structure_takes_under_1_kib_a_node() {
             (0..50_000)
                 .map(|key| (format!("model.layers.{key}.attention.weight"), Array::from(vec![0u8; 16]))),
         );
-        // The buffers of more threads would count too, by how many happen to be busy.
-        rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
-            assert_within(50_000 << 10, || unsynced().save(file, &tree));
-            assert_within(50_000 << 10, || unsynced().save(file, &treepack::open(file)?));
-        });
+        assert_within(50_000 << 10, || unsynced().save(file, &tree));
+        assert_within(50_000 << 10, || unsynced().save(file, &treepack::open(file)?));
     });
 }
 
 #[test]
 fn nothing_is_reserved_on_a_headers_word() {
     let text = br#"{"type": "__ndarray__", "__dtype__": "float32", "__shape__": [999999999], "__data__": "AAAA", "__crc32__": "00000000"}"#;
-    let npy = npy_of("<f4", false, "999999999,", &[0; 4]);
-    let (npz, safetensors) = (zip_file(&[("a.npy", &npy)]), b"\0\0\0\x05\0\0\0\0{}");
     alone(|_| {
+        let npy = npy_of("<f4", false, "999999999,", &[0; 4]);
+        let (npz, safetensors) = (zip_file(&[("a.npy", &npy)]), b"\0\0\0\x05\0\0\0\0{}");
         for file in [&text[..], &npy, &npz, safetensors] {
             let error = assert_within(MIB, || Ok(treepack::from_slice::<Value>(file).unwrap_err()));
             assert!(["cut off", "needs"].iter().any(|words| error.message().contains(words)), "{error}");
@@ -241,12 +239,13 @@ fn a_slice_of_any_format_takes_at_most_64_mib_more_than_its_own_size() {
 
 #[test]
 fn a_slice_of_an_array_in_another_order_does_too() {
-    // 80 MiB of large elements, which are quick to reorder with no optimiser.
-    let (data, windows) = (vec![0; 80 * MIB], [[100..110, 0..640], [1..512, 1..640]]);
-    let npy = npy_of("|V256", true, "512, 640", &data);
-    let tensor = b"ctorch._utils\n_rebuild_tensor\n((Vstorage\nctorch\nByteStorage\nV0\nVcpu\nI83886080\ntQ\
-                   I0\n(I4096\nI20480\nt(I1\nI4096\nttR.";
     alone(|file| {
+        // 80 MiB of large elements, which are quick to reorder with no optimiser.
+        let (data, windows) = (vec![0; 80 * MIB], [[100..110, 0..640], [1..512, 1..640]]);
+        let npy = npy_of("|V256", true, "512, 640", &data);
+        let tensor =
+            b"ctorch._utils\n_rebuild_tensor\n((Vstorage\nctorch\nByteStorage\nV0\nVcpu\nI83886080\ntQ\
+                   I0\n(I4096\nI20480\nt(I1\nI4096\nttR.";
         std::fs::write(file, &npy).unwrap();
         assert_slices_are_streamed(file, &windows);
         std::fs::write(file, zip_file(&[("a.npy", &npy)])).unwrap();
@@ -322,8 +321,8 @@ fn a_vec_with_the_attribute_is_not_copied() {
 #[test]
 fn very_many_tiny_arrays_are_not_all_copied_and_each_keeps_its_own_data() {
     let floats = |key: usize| Floats((0..127 + key % 2).map(|index| (key * 128 + index) as f32).collect());
-    let named: BTreeMap<_, _> = (0..100_000).map(|key| (format!("layer.{key}"), floats(key))).collect();
     alone(|file| {
+        let named: BTreeMap<_, _> = (0..100_000).map(|key| (format!("layer.{key}"), floats(key))).collect();
         for file in [file, &file.with_extension("safetensors")] {
             assert_within(80 * MIB, || unsynced().save(file, &named));
             let loaded: BTreeMap<String, Floats> = treepack::load(file).unwrap();

@@ -9,10 +9,10 @@ use crate::harness::*;
 
 #[test]
 fn pieces_on_any_axes_save_as_the_whole() {
-    let shape = [3, 700, 2101];
-    let whole = Array3::from_shape_vec(shape, (0..3 * 700 * 2101).collect::<Vec<u32>>()).unwrap();
-    let expected = marked(Array::from_vec(&shape, whole.as_slice().unwrap().to_vec()).unwrap());
     on_every_driver(|| {
+        let shape = [3, 700, 2101];
+        let whole = Array3::from_shape_vec(shape, (0..3 * 700 * 2101).collect::<Vec<u32>>()).unwrap();
+        let expected = marked(Array::from_vec(&shape, whole.as_slice().unwrap().to_vec()).unwrap());
         let (folder, streams) = (tempfile::tempdir().unwrap(), [0, second_gpu()].map(new_stream));
         let mut manager = CheckpointManager::new(&folder).unwrap();
         for (step, cuts) in (0..).zip([[1, 700, 2101], [3, 700, 1000], [2, 333, 2100]]) {
