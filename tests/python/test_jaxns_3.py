@@ -26,6 +26,16 @@ def test_such_a_dict_that_we_saved_comes_back_as_it_was():
     assert treepack.loads(json.dumps(plain | {"note": 1})) == plain | {"note": 1}
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("key", ["treedef", "bytes"])
+def test_base64_of_a_wrong_length_is_damage(key):
+    plain = json.loads((FIXTURES / "jaxns.json").read_text())
+    holder = plain if key == "treedef" else plain["leaves"][0]
+    holder[key] = holder[key][:5]
+    with pytest.raises(treepack.Error, match="not base64: it has 5 symbols"):
+        treepack.loads(json.dumps(plain))
+
+
 @pytest.mark.long
 def test_the_results_of_a_run_load_as_working_objects(python):
     if not JAXNS_3.is_dir():

@@ -26,15 +26,15 @@ fn is_lenient(text: &[u8], refusal: &serde_json::Error) -> bool {
     !is_json_in_utf8
         || ["NaN", "Infinity"].into_iter().any(has)
         || ["recursion limit", "out of range"].iter().any(|cause| refusal.to_string().contains(cause))
-        || (has("__data__") && refusal.to_string().contains("control character"))
+        || (["__data__", "treedef"].into_iter().any(has) && refusal.to_string().contains("control character"))
 }
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let ours = treepack_fuzz::load(text, Format::Npz);
     match (&ours, serde_json::from_slice::<Json>(text)) {
         (_, Ok(theirs)) if has_tag(&theirs) => {}
-        // jaxns 3's results are read as the tree that they stand for, and so is a copy in jaxns's dialect.
-        (_, Ok(theirs)) if theirs.get("treedef").is_some() && theirs.get("leaves").is_some() => return,
+        // jaxns 3's results are read as the tree that they stand for.
+        (_, Ok(theirs)) if theirs.get("treedef").is_some() && theirs.get("leaves").is_some() => {}
         (Ok(ours), Ok(theirs)) => assert!(agrees(ours, &theirs), "{ours:?} against {theirs}"),
         // Of a repeated key, serde_json has only the last value, so the fault may be in one that it dropped.
         (Err(ours), Ok(_)) => assert!(
@@ -46,7 +46,11 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         (Ok(ours), Err(theirs)) => assert!(is_lenient(text, &theirs), "{ours:?} against {theirs}"),
         (Err(_), Err(_)) => {}
     }
-    if let Ok(text) = ours.and_then(|tree| SaveOptions::new().dialect(Dialect::Jaxns).to_vec(&tree)) {
+    // In jaxns's dialect, a dict with the fields of such results is the very file that jaxns writes.
+    if let Ok(tree) = ours
+        && tree.get("/treedef").is_none()
+        && let Ok(text) = SaveOptions::new().dialect(Dialect::Jaxns).to_vec(&tree)
+    {
         treepack::from_slice::<Value>(&text).unwrap();
     }
 });

@@ -9,10 +9,11 @@ use treepack_core::{DType, Limits, Result};
 
 use super::cursor::Cursor;
 use super::payload::Payload;
-use crate::tree::Array;
+use crate::tree::{Array, Value};
 
-/// The text with a number in place of each string under one of `keys`, and the unread bytes that each number stands for.
-pub fn split_base64(input: &Arc<dyn Input>, keys: &[&str], limits: &Limits) -> Result<(Vec<u8>, Vec<Array>)> {
+/// The text with a number in place of each string under one of `keys`, and what each number stands for: an array of
+/// unread bytes, or an unreadable node.
+pub fn split_base64(input: &Arc<dyn Input>, keys: &[&str], limits: &Limits) -> Result<(Vec<u8>, Vec<Value>)> {
     let keys = Vec::from_iter(keys.iter().map(|key| format!("\"{key}\"")));
     let (mut cursor, mut budget) = (Cursor::new(&**input, None, limits.budget()), limits.budget());
     let (mut text, mut sources) = (Vec::new(), Vec::new());
@@ -21,14 +22,12 @@ pub fn split_base64(input: &Arc<dyn Input>, keys: &[&str], limits: &Limits) -> R
         if byte == b'"' && key().is_some_and(|key| keys.iter().any(|wanted| key.ends_with(wanted.as_bytes())))
         {
             let payload = Payload::locate(&mut cursor, None)?;
-            let len = payload.checked_len()?;
             budget.spend(super::NODE_BYTES + size_of::<Base64>())?;
             text.extend(sources.len().to_string().bytes());
-            sources.push(Array::from_source(
-                DType::UINT8,
-                &[len],
-                Arc::new(Base64 { input: input.clone(), payload }),
-            )?);
+            let array = payload.checked_len().and_then(|len| {
+                Array::from_source(DType::UINT8, &[len], Arc::new(Base64 { input: input.clone(), payload }))
+            });
+            sources.push(array.map(Value::from).or_else(Value::unreadable)?);
         } else {
             budget.spend(2)?;
             text.push(byte);

@@ -133,6 +133,7 @@ impl Value {
     /// The array, or an error that says what this is instead.
     #[inline]
     pub fn into_array(self) -> Result<Array> {
+        self.check_readable()?;
         match self {
             Self::Array(array) => Ok(array),
             other => Err(Error::mismatch(format_args!("expected an array, found {}", Summary(&other)))),

@@ -19,6 +19,9 @@ impl FileFormat for JaxnsJson {
         // Whatever else it may be, the reader of JSON says where it is damaged.
         let parts = (!options.settings.is_flat).then(|| split(&file, limits).ok().flatten()).flatten();
         let Some((treedef, leaves)) = parts else { return Json.read(file, options) };
+        let treedef = Region::of_source(
+            treedef.into_array().map_err(|error| error.about("jaxns's `treedef`"))?.shared_source(),
+        );
         let (treedef, _) = read_pickle(&treedef, &Expansion::new(limits))?;
         let tree = unflatten(&treedef, leaves, limits).map_err(Error::blame_file)?;
         Document::of_entry(Entry::Tree(tree), file.path, &options.settings)
@@ -26,11 +29,11 @@ impl FileFormat for JaxnsJson {
 }
 
 /// The pickle and the arrays. `None` unless the file has just the fields that jaxns writes.
-fn split(file: &File<'_>, limits: &Limits) -> Result<Option<(Region, Vec<Value>)>> {
+fn split(file: &File<'_>, limits: &Limits) -> Result<Option<(Value, Vec<Value>)>> {
     let (text, sources) = split_base64(&file.input, &["treedef", "bytes"], limits)?;
     let outline: Value = LoadOptions::new().limits(*limits).flat(true).from_slice(&text)?;
     let size = |node: &Value| usize::try_from(node.as_u64()?).ok();
-    let source = |node: Option<&Value>| sources.get(size(node?)?).map(Array::shared_source);
+    let source = |node: Option<&Value>| sources.get(size(node?)?).cloned();
     let leaf = |leaf: &Value| {
         let leaf = leaf
             .as_dict()
@@ -39,14 +42,12 @@ fn split(file: &File<'_>, limits: &Limits) -> Result<Option<(Region, Vec<Value>)
         let (dtype, bytes) = (leaf.get("dtype")?.as_str()?, source(leaf.get("bytes"))?);
         let array = limits
             .check_dimensions(shape.len())
-            .and_then(|()| Array::from_source(dtype.parse()?, &shape, bytes));
+            .and_then(|()| Array::from_source(dtype.parse()?, &shape, bytes.into_array()?.shared_source()));
         array.map(Value::from).or_else(Value::unreadable).ok()
     };
     let parts = || {
         let top = outline.as_dict().filter(|top| top.len() == 3 && top.get("version") == Some(&1.into()))?;
-        source(top.get("treedef"))
-            .map(Region::of_source)
-            .zip(top.get("leaves")?.as_items()?.iter().map(leaf).collect())
+        source(top.get("treedef")).zip(top.get("leaves")?.as_items()?.iter().map(leaf).collect())
     };
     Ok(parts())
 }
