@@ -22,18 +22,17 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     pub fn readable(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Self::new(object, 0)
+        Self::new(object, ffi::PyBUF_C_CONTIGUOUS)
     }
 
     pub fn writable(object: &Bound<'_, PyAny>) -> PyResult<Writable> {
-        Self::new(object, ffi::PyBUF_WRITABLE).map(Writable)
+        Self::new(object, ffi::PyBUF_C_CONTIGUOUS | ffi::PyBUF_WRITABLE).map(Writable)
     }
 
     fn new(object: &Bound<'_, PyAny>, flags: i32) -> PyResult<Self> {
         let mut view = Box::new(ffi::Py_buffer::new());
         // SAFETY: the GIL is held, and the view has a fixed address until it is released.
-        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &mut *view, flags | ffi::PyBUF_C_CONTIGUOUS) }
-        {
+        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &mut *view, flags) } {
             0 => Ok(Self(view)),
             _ => Err(PyErr::fetch(object.py())),
         }
@@ -42,6 +41,12 @@ impl Buffer {
     fn start(&self) -> *mut u8 {
         if self.0.len == 0 { std::ptr::dangling_mut() } else { self.0.buf.cast() }
     }
+}
+
+/// Where the first element of an array of any layout is. NumPy's own ways to ask take several times as long.
+#[pyfunction]
+pub fn address_of(array: &Bound<'_, PyAny>) -> PyResult<usize> {
+    Buffer::new(array, ffi::PyBUF_STRIDES).map(|strided| strided.0.buf.addr())
 }
 
 impl Drop for Buffer {

@@ -35,6 +35,8 @@ mod _engine {
     #[pymodule_export]
     use crate::array::{Array, DType};
     #[pymodule_export]
+    use crate::buffer::address_of;
+    #[pymodule_export]
     use crate::checkpoint::{Flag, Manager, Reader};
     #[pymodule_export]
     use crate::convert::Converter;

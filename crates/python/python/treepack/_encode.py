@@ -28,8 +28,9 @@ class Encoder:
         self._is_for_pickle, self._loses_order = format in ("pickle", "torch"), format == "pickle"
         self._is_for_npy = format == "npy"
         self._ancestors: set[int] = set()
-        # Each value is kept, so that no other can take its identity.
-        self._firsts: dict[Hashable, tuple[Any, Array | Node]] = {}
+        self._firsts: dict[Hashable, Array | Node] = {}
+        # So that no other value can take their identities. A tuple for each would keep the garbage collector busy.
+        self._kept: list[Any] = []
         self._aliases: dict[Hashable, dict[int, tuple[int, Any]]] = {}
         self._is_in_pytree = False
 
@@ -69,8 +70,9 @@ class Encoder:
 
     def _tied(self, value: Any, identity: Hashable | None, node: Any) -> Any:
         if identity is not None and not self._is_for_jaxns:
-            _, first = self._firsts.setdefault(identity, (value, node))
-            if first is not node:
+            if (first := self._firsts.setdefault(identity, node)) is node:
+                self._kept.append(value)
+            else:
                 tie(first, node)
         return node
 

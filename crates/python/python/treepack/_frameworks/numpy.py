@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _dtypes
-from .._engine import Array
+from .._engine import Array, address_of
 from .._errors import Refusal, Unsupported
 from .._memory import Arena
 from .base import Box, Framework, Order, Pending, Storage, Template, host_empty, index_of, shape_of
@@ -56,7 +56,7 @@ class NumPy(Framework):
     def storage(self, array: Any) -> Storage | None:
         if not isinstance(array, np.ndarray) or not array.flags.writeable:
             return None
-        return Storage(array, array.__array_interface__["data"][0], array.strides, array.itemsize)
+        return Storage(array, address_of(array), array.strides, array.itemsize)
 
     def begin_in(self, local: Any) -> Pending:
         def write(box: Box, data: bytearray) -> None:
@@ -75,7 +75,8 @@ class NumPy(Framework):
 
 
 def _view(array: Any) -> Hashable:
-    return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+    # Flat, so that the garbage collector soon forgets it.
+    return address_of(array), array.dtype, *array.shape, *array.strides
 
 
 def _scalar(array: Any, saved: Array) -> object:
