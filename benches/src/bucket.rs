@@ -16,11 +16,10 @@ use crate::workloads::Weights;
 const ROUNDS: usize = 5;
 const PART: u64 = 8 << 20;
 const IN_FLIGHT: usize = 12;
-const KEY: &str = "bench.json";
 
-async fn upload(store: &AmazonS3, file: &Path) -> Result<()> {
+async fn upload(store: &AmazonS3, key: &str, file: &Path) -> Result<()> {
     let mut upload =
-        WriteMultipart::new_with_chunk_size(store.put_multipart(&KEY.into()).await?, PART as usize);
+        WriteMultipart::new_with_chunk_size(store.put_multipart(&key.into()).await?, PART as usize);
     let file = File::open(file)?;
     loop {
         let mut part = Vec::with_capacity(PART as usize);
@@ -33,10 +32,10 @@ async fn upload(store: &AmazonS3, file: &Path) -> Result<()> {
 }
 
 /// It keeps the parts as they come, and does not join them.
-async fn download(store: &AmazonS3, size: u64) -> Result<impl Sized> {
+async fn download(store: &AmazonS3, key: &'static str, size: u64) -> Result<impl Sized> {
     let fetch = |start: u64| {
         let store = store.clone();
-        tokio::spawn(async move { store.get_range(&KEY.into(), start..size.min(start + PART)).await })
+        tokio::spawn(async move { store.get_range(&key.into(), start..size.min(start + PART)).await })
     };
     let parts = stream::iter((0..size).step_by(PART as usize)).map(fetch).buffered(IN_FLIGHT);
     Ok(parts.try_collect::<Vec<_>>().await?.into_iter().collect::<object_store::Result<Vec<_>>>()?)
@@ -49,34 +48,41 @@ pub fn run(title: &str, weights: &Weights, folder: &Path) -> Result<()> {
     };
     let (store, runtime) =
         (AmazonS3Builder::from_env().with_url(&bucket).build()?, tokio::runtime::Runtime::new()?);
-    let (url, file, bytes) = (format!("{bucket}/{KEY}"), folder.join(KEY), weights.bytes());
-    treepack::save(&file, weights)?;
-    let size = file.metadata()?.len();
-    let saves = medians(
-        ROUNDS,
-        [&mut || timed(bytes, || runtime.block_on(upload(&store, &file))), &mut || {
-            timed(bytes, || treepack::save(&url, weights))
-        }],
-    )?;
-    if treepack::load::<Weights>(&url)? != *weights {
-        return Err("a load gave other values than were saved".into());
-    }
-    let loads = medians(
-        ROUNDS,
-        [&mut || timed(bytes, || runtime.block_on(download(&store, size))), &mut || {
-            timed(bytes, || treepack::load::<Weights>(&url))
-        }],
-    )?;
-    let saving = extra_memory(|| treepack::save(&url, weights), 0)?;
-    let loading = extra_memory(|| treepack::load::<Weights>(&url), bytes)?;
-
     println!("\n### {title}, to and from S3\n");
     println!(
         "| Work | Plain transfer | treepack | Ratio | Memory beyond the arrays |\n|---|---|---|---|---|"
     );
-    for (work, [plain, ours], memory) in [("Save", saves, saving), ("Load", loads, loading)] {
-        let memory = memory.map_or("unknown".to_owned(), |bytes| format!("{} MiB", bytes >> 20));
-        println!("| {work} | {} | {} | {:.2}x | {memory} |", duration(plain), duration(ours), plain / ours);
+    for key in ["a.safetensors", "a.json"] {
+        let (url, file, bytes) = (format!("{bucket}/{key}"), folder.join(key), weights.bytes());
+        treepack::save(&file, weights)?;
+        let size = file.metadata()?.len();
+        let saves = medians(
+            ROUNDS,
+            [&mut || timed(bytes, || runtime.block_on(upload(&store, key, &file))), &mut || {
+                timed(bytes, || treepack::save(&url, weights))
+            }],
+        )?;
+        if treepack::load::<Weights>(&url)? != *weights {
+            return Err("a load gave other values than were saved".into());
+        }
+        let loads = medians(
+            ROUNDS,
+            [&mut || timed(bytes, || runtime.block_on(download(&store, key, size))), &mut || {
+                timed(bytes, || treepack::load::<Weights>(&url))
+            }],
+        )?;
+        let saving = extra_memory(|| treepack::save(&url, weights), 0)?;
+        let loading = extra_memory(|| treepack::load::<Weights>(&url), bytes)?;
+        for (work, [plain, ours], memory) in [("Save", saves, saving), ("Load", loads, loading)] {
+            let memory = memory.map_or("unknown".to_owned(), |bytes| format!("{} MiB", bytes >> 20));
+            println!(
+                "| {work} {key} | {} | {} | {:.2}x | {memory} |",
+                duration(plain),
+                duration(ours),
+                plain / ours
+            );
+        }
+        std::fs::remove_file(file)?;
     }
-    Ok(std::fs::remove_file(file)?)
+    Ok(())
 }

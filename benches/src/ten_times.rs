@@ -10,7 +10,7 @@ use crate::measure::{duration, extra_memory, in_new_process, medians, peak_resid
 use crate::workloads::{Weights, like_gpt2, small_arrays};
 use crate::{Result, peers};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 
 pub fn run(folder: &Path) -> Result<()> {
     println!("\n### Ten times the size, to and from a file\n");
