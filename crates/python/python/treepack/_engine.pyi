@@ -19,6 +19,7 @@ __all__ = [
     "Saver",
     "TorchFile",
     "absolute",
+    "address_of",
     "arrays_of_twin",
     "check_path",
     "fail_at_exit",
